@@ -6,8 +6,8 @@ A job that is set aside has no message and occupies no worker, so it delays no o
 from uuid import UUID
 
 from jobs import claims, limits
-from jobs.database import bounded_transaction
 from jobs.models import Job, PausedQueue, State
+from seawall.sql.transactions import bounded_transaction
 
 
 def start(job_id: UUID, worker: str, task_id: str = "") -> Job | None:

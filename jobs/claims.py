@@ -9,10 +9,11 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from jobs import rows
-from jobs.database import idle_limit, later_sql
+from jobs.database import later_sql
 from jobs.models import Job, PausedQueue, State
 from jobs.rows import COLUMNS, TABLE
 from seawall.config import config
+from seawall.sql.transactions import idle_limit
 
 _UNPAUSED = (
     f"NOT EXISTS (SELECT 1 FROM {PausedQueue._meta.db_table} AS paused WHERE paused.name = {TABLE}.queue)"

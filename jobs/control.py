@@ -9,12 +9,12 @@ from django.db.models.functions import Now
 
 from jobs import enqueueing, events, hooks, limits
 from jobs.celery.publishing import publisher
-from jobs.database import bounded_transaction
 from jobs.definitions import find, registry
 from jobs.errors import JobError
 from jobs.models import Dependency, Job, PausedQueue, State
 from jobs.options import Choices, Options, queue_name
 from jobs.states import PENDING
+from seawall.sql.transactions import bounded_transaction
 
 __all__ = [
     "CANCELLABLE",

@@ -9,13 +9,13 @@ from asgiref.sync import async_to_sync
 from django.db import IntegrityError, connection, transaction
 
 from jobs import context, events
-from jobs.database import bounded_transaction
 from jobs.definitions import find
 from jobs.models import Job
 from seawall import Cancelled
 from seawall.config import config
 from seawall.interrupts import interruptible
 from seawall.scopes import Scope
+from seawall.sql.transactions import bounded_transaction
 
 T = TypeVar("T")
 

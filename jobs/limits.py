@@ -10,12 +10,12 @@ from datetime import UTC, datetime, timedelta
 
 from django.db import Error, transaction
 
-from jobs import database
 from jobs.celery.publishing import publisher
 from jobs.models import Job, Limiter, State
 from seawall.config import config
 from seawall.rates import Log, Rate
 from seawall.sql import clock
+from seawall.sql.transactions import bounded_transaction
 
 FIELDS = ("name", "queue", "priority", "limit_key", "concurrency", "rate_count", "rate_period", "promoted")
 MOST_PROMOTED = 500
@@ -96,7 +96,7 @@ class Limit:
 
 
 def promote(key: str) -> int:
-    with database.bounded_transaction():
+    with bounded_transaction():
         return Limit(key).promote()
 
 
@@ -104,7 +104,7 @@ def pass_on(job: Job, *, refund: bool = False) -> None:
     """Give the place that `job` had, or was promised, to the next in line. Call it after the commit."""
     if job.limit_key:
         # Upkeep or time makes up for a failure, and what was committed must not be written again.
-        with suppress(Error), database.bounded_transaction():
+        with suppress(Error), bounded_transaction():
             limit = Limit(job.limit_key)
             if refund:
                 limit.refund(job)

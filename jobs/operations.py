@@ -8,7 +8,6 @@ from typing import Any
 from uuid import UUID
 
 from jobs import control, hooks, overview
-from jobs.database import bounded_transaction
 from jobs.definitions import find, known_names
 from jobs.models import Job, State
 from jobs.states import PENDING
@@ -16,6 +15,7 @@ from jobs.upkeep import pruning
 from seawall import cancellation, operators, reading
 from seawall.history.actions import LONGEST_WORK, Action, Progress
 from seawall.history.selection import Selection
+from seawall.sql.transactions import bounded_transaction
 from seawall.wording import plural
 
 

@@ -9,11 +9,11 @@ from django.db import connection, transaction
 from django.db.models.functions import Now
 
 from jobs import claims, events, hooks, limits, policy, prepared
-from jobs.database import bounded_transaction
 from jobs.errors import Fail, Retry, Snooze
 from jobs.models import Attempt, Job, Outcome, State
 from jobs.policy import Verdict
 from seawall.config import config
+from seawall.sql.transactions import bounded_transaction
 from seawall.wording import one_line
 
 LONGEST_ERROR = 1000

@@ -1,5 +1,6 @@
 """What operators can do to upstreams. The admin, the commands and the REST API call these."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -15,7 +16,7 @@ from outbound.breaker.circuits import circuits
 from outbound.clients import policy_of
 from outbound.models import Steering
 from outbound.retry_policy import is_failure
-from outbound.steering import TOPIC, Decisions, Mode, decisions_in
+from outbound.steering import TOPIC, Decisions, Mode, decisions_in, steering
 from seawall import operators
 from seawall.config import config
 from seawall.config.validation import validate
@@ -25,6 +26,7 @@ from seawall.redis import RedisDown, news
 __all__ = [
     "Mode",
     "Refused",
+    "capacity",
     "checked_fault",
     "clear_fault",
     "force_open",
@@ -58,6 +60,20 @@ def upstream(name: str) -> dict[str, Any]:
 def is_open_here(name: str) -> bool:
     """Whether this process's own circuit is open, which is known without Redis."""
     return circuits().is_open(name)
+
+
+def capacity(name: str) -> float:
+    """How many calls at once this process may make now. An open circuit allows none, and then one probe."""
+    policy = policy_of(name)
+    if "breaker" in policy.pipeline:
+        mode = steering().of(name).mode
+        if mode is Mode.FORCED_OPEN:
+            return 0
+        if policy.breaker and not policy.breaker.observe_only and mode is not Mode.OBSERVE_ONLY:
+            circuit = circuits().of(name, name, policy.breaker)
+            if circuit.state != "closed":
+                return 0 if circuit.refusing else 1
+    return ("limit" in policy.pipeline and policy.max_concurrency) or math.inf
 
 
 def force_open(name: str, actor: str) -> dict[str, Any]:

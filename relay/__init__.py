@@ -1,4 +1,9 @@
 """Cached reads and durable deliveries to the upstreams that the configuration declares.
 
-The relay's interface is HTTP: mount `relay.urls` at /relay/ and `relay.api.urls` at /api/v1/.
+Mount `relay.urls` at /relay/ and `relay.api.urls` at /api/v1/. Python code calls `deliver`.
 """
+
+from relay.delivering import deliver
+from relay.errors import BacklogFull, KeyReused, Refusal
+
+__all__ = ["BacklogFull", "KeyReused", "Refusal", "deliver"]

@@ -20,6 +20,11 @@ class Route:
     upstream: UpstreamConfig
     relay: RelayConfig
 
+    @property
+    def takes_repeats(self) -> bool:
+        """Whether a write of any method may be sent again after an attempt that may have been processed."""
+        return self.upstream.honours_idempotency_key or self.relay.delivery.at_least_once
+
 
 @dataclass(frozen=True)
 class Access:
@@ -49,6 +54,10 @@ def find_route(name: str) -> Route | None:
 
 def route_names() -> list[str]:
     return sorted(name for name, upstream in config().upstreams.items() if upstream.relay)
+
+
+def routes() -> list[Route]:
+    return list(filter(None, map(find_route, route_names())))
 
 
 def access_of(user: Identity, name: str) -> Access:

@@ -1,6 +1,7 @@
 from django.apps import AppConfig
 from django.core import checks
 
+from jobs import sidecars
 from seawall import front, panels
 
 
@@ -12,9 +13,11 @@ class RelayApp(AppConfig):
 
     def ready(self) -> None:
         from relay.checks import attempts_can_finish
+        from relay.deliveries.sidecar import SenderSidecar
         from relay.panel import panel
         from relay.reads import in_front
 
         checks.register(attempts_can_finish)
+        sidecars.register(SenderSidecar())
         front.register(in_front.respond)
         panels.register("deliveries", panel, place=40)

@@ -5,10 +5,12 @@ import math
 from rest_framework.exceptions import APIException
 
 from seawall import idempotency_keys
-from seawall.errors import SeawallError
+from seawall.errors import SeawallError, Unavailable
 
 
-class Refusal(SeawallError, APIException):
+class Refusal(SeawallError, APIException, ValueError):
+    """Nothing was stored or sent. The message says what to change."""
+
     status_code = 400
 
 
@@ -39,10 +41,12 @@ class TooManyRequests(Refusal):
         self.wait = max(1, math.ceil(wait))  # DRF makes Retry-After of it.
 
 
-class BacklogFull(Refusal):
+class BacklogFull(Refusal, Unavailable):
+    """The upstream has `delivery.max_backlog` pending deliveries. Uncaught in a view, this gives 503."""
+
     status_code = 503
-    default_code = "backlog_full"
-    wait = 30
+    default_code = code = "backlog_full"
+    wait = retry_after = 30
 
 
 class BadTarget(Refusal):
@@ -56,6 +60,10 @@ class TargetTooLong(Refusal):
 
 class BadHeader(Refusal):
     default_code = "bad_header"
+
+
+class BadOrderKey(Refusal):
+    default_code = "bad_order_key"
 
 
 class BadKey(Refusal):
@@ -80,6 +88,8 @@ class BodyTooLarge(Refusal):
 
 
 class KeyReused(Refusal):
+    """The idempotency key already belongs to another write."""
+
     status_code = 422
     default_code = idempotency_keys.REUSED
     default_detail = "You have used this Idempotency-Key for a different request. Send a new key."

@@ -28,4 +28,5 @@ undelivered = Event(
     logging.WARNING,
     labels=("upstream", "state"),
 )
+sender_failed = Event("relay.sender_failed", "The sender met {error}, and carries on", logging.ERROR)
 pruned = Event("relay.deliveries_pruned", "Pruned {count} finished deliveries")

@@ -3,18 +3,31 @@ from django.db import models
 from django.utils import timezone
 
 from relay.answers import Answer
-from relay.states import Outcome, State
+from relay.states import Outcome, State, TurnState
+from seawall import traces
+from seawall.config.relay import DeliveryConfig
 from seawall.ids import new_id
+
+PYTHON_CALLER = "(relay.deliver)"  # No user can have this name.
+
+# The conditions of partial indexes. A query that is to use one must repeat its condition.
+QUEUED = models.Q(state=State.PENDING, run_at__isnull=False, job_id__isnull=True)
+OWNED_BY_JOB = models.Q(state=State.PENDING, job_id__isnull=False)
+RELEASING_KEYS = models.Q(in_line=True, finished_at__isnull=False) & ~models.Q(state=State.UNKNOWN)
 
 
 class Delivery(models.Model):
-    """A caller's write, kept until the upstream has it."""
+    """A caller's write, kept until the upstream has it. This table is the senders' queue.
+
+    Processes that know only format 1 may share it during an upgrade. So each later column is nullable or
+    has a default in the database, and no column of theirs is dropped.
+    """
 
     BULKY = ("body", "response_body")
     ACTS_KEPT = 50
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)  # These sort by age.
-    format = models.PositiveSmallIntegerField(default=1)  # Of the target, headers and fingerprint.
+    format = models.PositiveSmallIntegerField(default=2)  # In format 1, a job sent each delivery.
     upstream = models.CharField(max_length=64)
     caller = models.ForeignKey(
         settings.AUTH_USER_MODEL, null=True, on_delete=models.SET_NULL, related_name="+", db_index=False
@@ -27,15 +40,25 @@ class Delivery(models.Model):
     target = models.TextField(blank=True)
     headers = models.JSONField(default=dict)
     body = models.BinaryField()
+    trace = models.TextField(blank=True, default="", db_default="")  # Of the request that stored it.
+
+    queue = models.CharField(max_length=64, default="default", db_default="default")
+    retries = models.PositiveIntegerField(default=0, db_default=0)
+    retry_delay = models.FloatField(default=0, db_default=0)
+    failures = models.PositiveIntegerField(default=0, db_default=0)  # Starts again when a person replays it.
+    # From when it may be claimed, on the database's clock. Null unless it is pending and its turn has come.
+    run_at = models.DateTimeField(null=True)
+    in_line = models.BooleanField(default=False, db_default=False)  # It has turns that are not done.
+    sender = models.CharField(max_length=255, blank=True, default="", db_default="")  # Of the latest attempt.
+    lease_until = models.DateTimeField(null=True)
 
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     in_doubt = models.BooleanField(default=False)  # An attempt may have been processed; none is known to.
     detail = models.CharField(max_length=300, blank=True)
-    held = models.BooleanField(default=False)  # Its job sleeps because the upstream was paused.
+    # A person has chosen to send it in spite of that doubt. The next uncertain attempt ends this consent.
+    resend_allowed = models.BooleanField(default=False, db_default=False)
     acts = models.JSONField(default=list)  # What people did to it: [[when, what, who], ...].
     attempt_count = models.PositiveIntegerField("attempts", default=0)
-    # No foreign key: jobs are pruned on their own schedule.
-    job_id = models.UUIDField()
     created_at = models.DateTimeField(default=timezone.now)
     due_at = models.DateTimeField(default=timezone.now)  # Later if it was delayed or replayed.
     finished_at = models.DateTimeField(null=True)
@@ -44,6 +67,11 @@ class Delivery(models.Model):
     response_headers = models.JSONField(default=dict)
     response_body = models.BinaryField(null=True)  # Null if it was too large or broke off.
     bodies_expired = models.BooleanField(default=False)
+
+    # These three are for format 1: see `relay.deliveries.legacy`. Jobs are pruned on their own schedule.
+    job_id = models.UUIDField(null=True)  # While this is set, that job alone may send it.
+    former_job_id = models.UUIDField(null=True)
+    held = models.BooleanField(default=False)  # Its job is delayed only because the upstream was paused.
 
     class Meta:
         verbose_name_plural = "deliveries"
@@ -54,9 +82,19 @@ class Delivery(models.Model):
                 fields=["idempotency_key", "caller"],
                 condition=~models.Q(idempotency_key=""),
                 name="seawall_delivery_key",
-            )
+            ),
+            models.UniqueConstraint(
+                fields=["idempotency_key", "upstream"],
+                condition=~models.Q(idempotency_key="") & models.Q(caller_name=PYTHON_CALLER),
+                name="seawall_delivery_python_key",
+            ),
         ]
         indexes = [
+            models.Index(
+                fields=["upstream", "queue", "run_at"], condition=QUEUED, name="seawall_delivery_queued"
+            ),
+            models.Index(fields=["state", "job_id"], condition=OWNED_BY_JOB, name="seawall_delivery_job"),
+            models.Index(fields=["finished_at"], condition=RELEASING_KEYS, name="seawall_delivery_releasing"),
             models.Index(fields=["caller", "id"], name="seawall_delivery_list_caller"),
             models.Index(fields=["upstream", "id"], name="seawall_delivery_list_upstream"),
             models.Index(fields=["state", "id"], name="seawall_delivery_list_state"),
@@ -75,6 +113,14 @@ class Delivery(models.Model):
 
     def __str__(self) -> str:
         return f"{self.method} to {self.upstream} ({self.id})"
+
+    def take_retries_from(self, policy: DeliveryConfig) -> None:
+        self.queue, self.retries, self.retry_delay = policy.queue, policy.retries, policy.delay
+
+    @property
+    def request_id(self) -> str:
+        """What its log lines and its attempts carry."""
+        return traces.request_id_in(self.trace) or str(self.id)
 
     @property
     def request_line(self) -> str:
@@ -106,6 +152,55 @@ class Attempt(models.Model):
 
     def __str__(self) -> str:
         return f"Attempt {self.number}"
+
+
+class OrderKey(models.Model):
+    """An order key that has unfinished deliveries. Locking this row puts their inserts in one order."""
+
+    digest = models.CharField(max_length=64, primary_key=True)
+    shared = models.BooleanField(default=False)  # A delivery has joined since the one that made this row.
+
+    class Meta:
+        default_permissions = []
+
+    def __str__(self) -> str:
+        return self.digest
+
+
+class Turn(models.Model):
+    """A delivery's place in the line of one order key. Within a key, ids follow the order of commits."""
+
+    delivery = models.ForeignKey(Delivery, on_delete=models.CASCADE, related_name="turns")
+    digest = models.CharField(
+        max_length=64
+    )  # Of the key, its upstream and, if it is a caller's, that caller.
+    key = models.CharField(max_length=255)
+    state = models.CharField(max_length=16, choices=TurnState)
+    overtaken = models.BooleanField(default=False)  # By a delivery that has since been pruned.
+
+    class Meta:
+        default_permissions = []
+        indexes = [
+            models.Index(fields=["digest", "state", "id"], name="seawall_turn_line"),
+            models.Index(fields=["key"], name="seawall_turn_key"),
+        ]
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Limiter(models.Model):
+    """What all senders know of one upstream. Locking this row makes its limits and its order exact."""
+
+    upstream = models.CharField(max_length=64, primary_key=True)
+    starts = models.JSONField(default=list)  # [[until when they count, how many], ...], for the rate.
+    senders = models.JSONField(default=dict)  # When each last had work for it. They share its concurrency.
+
+    class Meta:
+        default_permissions = []
+
+    def __str__(self) -> str:
+        return self.upstream
 
 
 class Pause(models.Model):

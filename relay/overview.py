@@ -12,7 +12,6 @@ from seawall.wording import number, span
 
 COUNTED = (State.PENDING, State.FAILED, State.UNKNOWN)
 MOST_COUNTED = 10_000
-MOST_UPSTREAMS = 200
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Backlog:
 
 def backlogs(most: int = MOST_COUNTED) -> list[Backlog]:
     """Each upstream that has a `relay` table, is paused or has such deliveries, by name."""
-    paused = dict(Pause.objects.values_list("upstream", "paused_at")[:MOST_UPSTREAMS])
+    paused = dict(Pause.objects.values_list("upstream", "paused_at"))
     present = {state: upstreams_with(state) for state in COUNTED}
 
     def backlog(name: str) -> Backlog:
@@ -69,9 +68,7 @@ def upstreams_with(state: State) -> list[str]:
     """One step through the index for each name, where DISTINCT would read every row."""
     names = Delivery.objects.filter(state=state).order_by("upstream").values_list("upstream", flat=True)
     found: list[str] = []
-    while len(found) < MOST_UPSTREAMS:
-        if not (name := names.filter(upstream__gt=found[-1] if found else "").first()):
-            break
+    while name := names.filter(upstream__gt=found[-1] if found else "").first():
         found.append(name)
     return found
 

@@ -22,6 +22,14 @@ class Outcome(models.TextChoices):
     UNCERTAIN = "uncertain"
 
 
+class TurnState(models.TextChoices):
+    """Where a delivery stands in the line of one order key."""
+
+    WAITING = "waiting"
+    HOLDING = "holding"
+    DONE = "done"
+
+
 OPEN = frozenset({State.PENDING, State.RUNNING})
 # What a person may do. A running delivery cannot be cancelled: its bytes have left.
 CANCELLABLE = (State.PENDING, State.FAILED)

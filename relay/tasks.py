@@ -2,11 +2,10 @@ from django.utils import timezone
 
 from jobs import job
 from relay.deliveries import retention
-from relay.deliveries.caps import apply_caps
-from relay.deliveries.job import deliver, wake
-from relay.deliveries.recurring import send
+from relay.deliveries.from_python import send
+from relay.deliveries.legacy import deliver, no_longer_needed
 
-__all__ = ["apply_caps", "deliver", "prune_finished_deliveries", "send", "wake"]
+__all__ = ["deliver", "no_longer_needed", "prune_finished_deliveries", "send"]
 
 
 @job(name="relay.prune", cron="*/10 * * * *", retries=0)

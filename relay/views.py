@@ -1,5 +1,6 @@
 """/relay/<upstream>/<path>"""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
@@ -14,7 +15,7 @@ from rest_framework.response import Response
 
 from relay import answers, events, headers, targets
 from relay.access import Route, access_of
-from relay.deliveries import intake
+from relay.deliveries import intake, ordering, waiting
 from relay.deliveries.bodies import read_body
 from relay.deliveries.timing import asked_time
 from relay.errors import Refusal, UnknownUpstream
@@ -41,19 +42,26 @@ class RelayView(ProblemView):
         read = fetching.read(route, target, headers.to_upstream(route, request.headers, headers.ON_READS))
         return answers.as_response(read.for_caller(route, target, request.headers))
 
-    def post(self, request: Request, upstream: str, path: str) -> Response:
+    def post(self, request: Request, upstream: str, path: str) -> HttpResponse:
         route, target = _admit(request, upstream, path)
-        key = headers.idempotency_key(request.headers)
+        sent = request.headers
+        key, wait = headers.idempotency_key(sent), waiting.asked_wait(sent)
         write = intake.Write(
             method=str(request.method),
             target=target,
-            headers=headers.to_upstream(route, request.headers, headers.ON_WRITES),
-            when=asked_time(request.headers, timezone.now()),
+            headers=headers.to_upstream(route, sent, headers.ON_WRITES),
+            when=asked_time(sent, timezone.now()),
+            order_key=ordering.checked(sent["seawall-order-key"]) if "seawall-order-key" in sent else "",
             body=read_body(request._request, route.relay.delivery.max_body_size),
         )
         delivery, is_new = intake.accept(route, identity_of(request.user), write, key)
-        response = Response({"id": str(delivery.id), "state": delivery.state}, status=202)
-        response["Location"] = reverse("seawall_relay_api:delivery-detail", args=[delivery.id])
+        if wait and (answer := waiting.answer_within(delivery, wait)):
+            response = answers.as_response(answers.relocated(answer, route, target))
+            response["Preference-Applied"] = f"wait={math.ceil(wait)}"
+        else:
+            response = Response({"id": str(delivery.id), "state": delivery.state}, status=202)
+            response["Location"] = reverse("seawall_relay_api:delivery-detail", args=[delivery.id])
+        response["Seawall-Delivery"] = str(delivery.id)
         if not is_new:
             response["Idempotent-Replayed"] = "true"
         return response

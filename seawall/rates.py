@@ -54,11 +54,11 @@ class Rate:
             if self.room(log, moment) > 0
         )
 
-    def added(self, log: Log, now: float) -> Log:
-        """The log with one more event. Rounding its end up keeps the log short, and the limit safe."""
+    def added(self, log: Log, now: float, events: int = 1) -> Log:
+        """The log with more events. Rounding their end up keeps the log short, and the limit safe."""
         counts = {until: count for until, count in log if until > now}
         until = self._end(now)
-        counts[until] = counts.get(until, 0) + 1
+        counts[until] = counts.get(until, 0) + events
         return [[until, count] for until, count in sorted(counts.items())]
 
     def removed(self, log: Log, added_at: float) -> Log:
@@ -75,3 +75,11 @@ class Rate:
     def _end(self, at: float) -> float:
         step = self.period / SLICES
         return max(math.ceil((at + self.period) / step) * step, at + self.period)
+
+
+def aged(log: Log, seconds: float) -> Log:
+    """The log as if `seconds` had passed, for tests.
+
+    It goes a little further, because a window is rounded up, and a minute must be enough for "1/m".
+    """
+    return [[until - seconds * (1 + 1 / SLICES), count] for until, count in log]

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from celery import Celery
+from celery.events import get_exchange
 
 from jobs import events
 from jobs.celery.messages import Message, new_task_id, task_name
@@ -65,6 +66,22 @@ class Publisher:
             return self._on_redis and set(_ON_REDIS.values()) <= set(self._producer.channel.priority_steps)
 
         return bool(self._call(ask))
+
+    def send_events(self, batch: list[dict[str, Any]]) -> None:
+        """Publish task events in one message, as a worker's own dispatcher does."""
+
+        def publish(celery: Celery) -> None:
+            exchange = get_exchange(self._producer.connection, name=celery.conf.event_exchange)
+            self._producer.publish(
+                batch,
+                exchange=exchange.name,
+                routing_key="task.multi",
+                declare=[exchange],
+                serializer=celery.conf.event_serializer,
+                delivery_mode=1,
+            )
+
+        self._call(publish)
 
     def close(self) -> None:
         producer, self._producer = self._producer, None

@@ -4,6 +4,7 @@ Heartbeats come from here because a job that holds the GIL would starve a thread
 Sweeps run here, and not as a queued task, because they must work when the queue or beat does not.
 """
 
+import atexit
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -23,6 +24,7 @@ from jobs.celery.messages import Message, job_of, task_name
 from jobs.celery.request import JobRequest
 from jobs.celery.roster import Runner, roster
 from jobs.celery.stopping import Stopper
+from jobs.celery.supervisor import Supervisor
 from jobs.celery.task import is_job
 from jobs.definitions import registry
 from jobs.options import DEFAULT_QUEUE
@@ -31,6 +33,7 @@ from jobs.upkeep.duty import Duty, each, stop_at_exit
 from jobs.upkeep.lost_messages import LostMessages
 from seawall import presence
 from seawall.config import config
+from seawall.sql.leases import ExpiredLeases
 
 T = TypeVar("T")
 
@@ -60,7 +63,8 @@ class Upkeep:
         self._name = worker.hostname
         self.stopper = Stopper(self._name)
         self._lost_messages: dict[str, LostMessages] = {}
-        self._expired_leases = rescue.ExpiredLeases()
+        self._expired_leases = ExpiredLeases()
+        self._sidecars = Supervisor(self._name)
         self._revoked: set[str] = set()
         # Celery's event loop must not wait for the database, so its signals leave their writes here.
         self._errands: deque[Callable[[], object]] = deque(maxlen=MOST_ERRANDS)
@@ -78,11 +82,13 @@ class Upkeep:
                 min(heartbeat_every, settings.sweep_every / 4),
             ),
             Duty("stop jobs", self._stop, settings.poll_every),
+            Duty("supervise sidecars", self._supervise, settings.poll_every),
             Duty("queue due jobs", self._poll, settings.poll_every),
             Duty("sweep", self._sweep, settings.sweep_every),
         ]
         # At exit and no sooner: jobs still need heartbeats while a warm shutdown waits for them.
         stop_at_exit("worker", duties)
+        atexit.register(self._sidecars.join)
 
     def on_received(self, request: Any, **_: Any) -> None:
         if is_job(request.task):
@@ -112,6 +118,25 @@ class Upkeep:
             self.stopper.begin_shutdown()
         self.stopper.look(self._runners())
 
+    def _supervise(self) -> None:
+        if board.stopping:
+            self._sidecars.stop()
+        else:
+            self._sidecars.keep_running(self._queues(), self._sends_task_events())
+
+    def _queues(self) -> list[str]:
+        """The queues that this worker serves, under the names that jobs know them by."""
+        names = set(_copy(self._worker.app.amqp.queues.consume_from))
+        default = publishing.broker_queue(self._worker.app, DEFAULT_QUEUE)
+        return sorted(names | {DEFAULT_QUEUE} if default in names else names)
+
+    def _sends_task_events(self) -> bool:
+        """Flower turns them on by remote control, at any time."""
+        dispatcher = self._worker.consumer.event_dispatcher
+        return bool(
+            dispatcher and dispatcher.enabled and (not dispatcher.groups or "task" in dispatcher.groups)
+        )
+
     def _poll(self) -> None:
         each(self._run_errands, self._cancel_revoked, releasing.release_ready, queueing.queue_due_jobs)
 
@@ -130,13 +155,11 @@ class Upkeep:
         self._revoked = revoked
 
     def _sweep(self) -> None:
-        each(partial(self._expired_leases.sweep, alive_here=list(self._runners())), self._send_lost_messages)
+        each(partial(rescue.sweep, self._expired_leases, list(self._runners())), self._send_lost_messages)
 
     def _send_lost_messages(self) -> None:
-        default = publishing.broker_queue(self._worker.app, DEFAULT_QUEUE)
-        for queue in list(self._worker.app.amqp.queues.consume_from):
-            for name in {queue, DEFAULT_QUEUE} if queue == default else {queue}:
-                self._lost_from(name).sweep()
+        for queue in self._queues():
+            self._lost_from(queue).sweep()
 
     def _lost_from(self, queue: str) -> LostMessages:
         return self._lost_messages.get(queue) or self._lost_messages.setdefault(queue, LostMessages(queue))

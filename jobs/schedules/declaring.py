@@ -2,13 +2,13 @@
 
 from django.db import InterfaceError, OperationalError
 
-from jobs import database
 from jobs.definitions import find, registry
 from jobs.models import Schedule
 from jobs.outcomes import summary
 from jobs.schedules import events
 from jobs.schedules.timing import Timing
 from seawall.sql import clock
+from seawall.sql.transactions import bounded_transaction
 
 
 def is_declared(name: str) -> bool:
@@ -37,7 +37,7 @@ def declare(*, replace: bool) -> None:
 
 
 def _declare(name: str, timing: Timing, replace: bool) -> None:
-    with database.bounded_transaction():
+    with bounded_transaction():
         schedule, created = Schedule.objects.select_for_update().get_or_create(
             name=name, defaults={"job_name": name, "declared": True}
         )

@@ -10,7 +10,6 @@ from typing import Any
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import Q, QuerySet
 
-from jobs import database
 from jobs.definitions import JobFunction, find
 from jobs.enqueueing import store
 from jobs.errors import JobError
@@ -22,6 +21,7 @@ from jobs.schedules.errors import ScheduleConflict
 from jobs.schedules.timing import GRACE, SKIP
 from jobs.states import ENDED
 from seawall.sql import clock
+from seawall.sql.transactions import bounded_transaction
 
 
 class NotInThisCode(ScheduleConflict):
@@ -55,7 +55,7 @@ def fire(schedule: Schedule, now: datetime) -> bool:
     definition_of(schedule)
     if not _has_tick(schedule, now) and would_overlap(schedule):
         return False
-    with database.bounded_transaction():
+    with bounded_transaction():
         # Skipping, so that a beat frozen on one row holds up no other schedule.
         row = _due(now).filter(id=schedule.id).select_for_update(skip_locked=True).first()
         if row is None:
@@ -132,7 +132,7 @@ def _note_broken(schedule: Schedule, error: Exception) -> None:
         stored_arguments=schedule.stored_arguments,
         error=schedule.error,
     )
-    with database.bounded_transaction():
+    with bounded_transaction():
         noted = unchanged.select_for_update(skip_locked=True).exists() and unchanged.update(error=text)
     if noted:
         events.broken(None if expected else error, schedule=schedule.name, job=schedule.job_name, error=text)

@@ -13,7 +13,6 @@ from typing import Unpack
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
-from jobs import database
 from jobs.errors import JobError
 from jobs.models import Job, Schedule
 from jobs.schedules import drafts, firing
@@ -22,6 +21,7 @@ from jobs.schedules.drafts import Fields, TimingFields
 from jobs.schedules.errors import BadSchedule, ScheduleConflict, UnknownSchedule
 from seawall import operators
 from seawall.sql import clock
+from seawall.sql.transactions import bounded_transaction
 
 __all__ = ["create", "delete", "pause", "resume", "run", "update"]
 
@@ -160,7 +160,7 @@ def _coming(schedule: Schedule) -> Iterator[datetime]:
 
 @contextmanager
 def _locked(name: str) -> Iterator[Schedule]:
-    with database.bounded_transaction():
+    with bounded_transaction():
         yield _one(Schedule.objects.select_for_update(), name)
 
 

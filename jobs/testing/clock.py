@@ -3,12 +3,13 @@ from datetime import timedelta
 from django.apps import apps
 from django.db.models import DateTimeField, F
 
+from jobs import sidecars
 from jobs.definitions import find
 from jobs.models import Attempt, Job, Limiter, PausedQueue, Schedule
 from jobs.schedules.declaring import declare
 from jobs.schedules.firing import fire_due
+from seawall import rates
 from seawall.config.values import DurationLike, seconds
-from seawall.rates import SLICES
 from seawall.sql import clock
 
 
@@ -26,6 +27,8 @@ class Clock:
         """Each schedule with a tick in that time enqueues one job. Call `drain` to run what is now due."""
         step = timedelta(seconds=seconds(duration))
         self._pass_for_jobs(step)
+        for sidecar in sidecars.registry.values():
+            sidecar.advance(step)
         self._pass_for_schedules(step)
         self._passed += step
 
@@ -33,10 +36,8 @@ class Clock:
         for model in (Job, Attempt, Limiter, PausedQueue):
             times = [field.name for field in model._meta.fields if isinstance(field, DateTimeField)]
             model._default_manager.update(**{name: F(name) - step for name in times})
-        # A little further, because a rate's window is rounded up: a minute must be enough for "1/m".
-        back = step.total_seconds() * (1 + 1 / SLICES)
         for limiter in Limiter.objects.all():
-            limiter.starts = [[until - back, count] for until, count in limiter.starts]
+            limiter.starts = rates.aged(limiter.starts, step.total_seconds())
             limiter.save(update_fields=["starts"])
 
     def _pass_for_schedules(self, step: timedelta) -> None:

@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from jobs import running
+from jobs import running, sidecars
 from jobs.definitions import JobFunction, known_names
 from jobs.models import Job, Limiter, Outcome, State
 from jobs.upkeep.releasing import release_ready
@@ -22,19 +22,23 @@ def drain(ahead: DurationLike = 0, *, limit: int = 1000) -> int:
     """Run due jobs in this thread until none is left, and return the number of attempts made.
 
     A job that is due within `ahead` counts as due, and so does each such retry. A job that snoozes is
-    left for the next call. What a job raises is on its row, as it would be with a worker.
+    left for the next call. What a job raises is on its row, as it would be with a worker. The relay's
+    deliveries are sent too.
     """
     snoozed: set[UUID] = set()
-    attempts = 0
-    while job_id := _next(timedelta(seconds=seconds(ahead)), snoozed):
-        if attempts == limit:
-            raise AssertionError(f"Jobs are still due after {limit} attempts. Does one enqueue itself?")
-        Job.objects.filter(id=job_id, state=State.SCHEDULED).update(state=State.QUEUED)
-        if ending := running.run(job_id, WORKER):  # Or else it was set aside, as blocked or paused.
-            attempts += 1
-            if ending.verdict.outcome == Outcome.SNOOZED:
-                snoozed.add(job_id)
-    return attempts
+    attempts, within = 0, timedelta(seconds=seconds(ahead))
+    while True:
+        while job_id := _next(within, snoozed):
+            if attempts >= limit:
+                raise AssertionError(f"Jobs are still due after {limit} attempts. Does one enqueue itself?")
+            Job.objects.filter(id=job_id, state=State.SCHEDULED).update(state=State.QUEUED)
+            if ending := running.run(job_id, WORKER):  # Or else it was set aside, as blocked or paused.
+                attempts += 1
+                if ending.verdict.outcome == Outcome.SNOOZED:
+                    snoozed.add(job_id)
+        if not (others := sum(sidecar.drain(within) for sidecar in sidecars.registry.values())):
+            return attempts
+        attempts += others
 
 
 def _next(ahead: timedelta, snoozed: set[UUID]) -> UUID | None:

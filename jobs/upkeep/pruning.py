@@ -6,12 +6,13 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from jobs import database, events
+from jobs import events
 from jobs.models import Job, Limiter
 from jobs.states import FINISHED
 from seawall import cancellation
 from seawall.config import config
 from seawall.sql import clock
+from seawall.sql.transactions import bounded_transaction
 
 BATCH = 500
 PAUSE = 0.02  # Lets SQLite's other writers in.
@@ -36,7 +37,7 @@ def prune(keep: float | None = None, progress: Callable[[int], object] | None = 
 
 def _delete(rows: QuerySet[Any]) -> Iterator[int]:
     while True:
-        with database.bounded_transaction():
+        with bounded_transaction():
             # Locked, or a cancelled job that a person retries at this moment would be deleted.
             keys = list(rows.select_for_update(skip_locked=True).values_list("pk", flat=True)[:BATCH])
             rows.model.objects.filter(pk__in=keys).only("pk").delete()

@@ -3,10 +3,10 @@
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from jobs import database
 from jobs.celery.publishing import publisher
 from jobs.models import Job, State
 from seawall.sql import clock
+from seawall.sql.transactions import bounded_transaction
 
 BATCH = 200
 MOST_BATCHES = 25  # In one go, so that other duties get their turn.
@@ -24,7 +24,7 @@ def send(jobs: QuerySet[Job]) -> int:
         # PostgreSQL would then look for a match through the whole backlog.
         if not jobs.values_list("id")[:1]:
             break
-        with database.bounded_transaction():
+        with bounded_transaction():
             batch = list(jobs.select_for_update(skip_locked=True).only("name", "queue", "priority")[:BATCH])
             now = clock.now()
             Job.objects.filter(id__in=[job.id for job in batch]).update(state=State.QUEUED, queued_at=now)

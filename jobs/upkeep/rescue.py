@@ -10,43 +10,22 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from jobs import claims, hooks, outcomes, policy
-from jobs.database import bounded_transaction
 from jobs.definitions import find
 from jobs.errors import Interrupted
 from jobs.models import Job, State
 from jobs.upkeep.duty import each
 from seawall.sql import clock
+from seawall.sql.leases import BATCH, ExpiredLeases
 
-BATCH = 500
 
-
-class ExpiredLeases:
-    """Rescues a job when two sweeps in a row find the same expired lease.
-
-    One is not enough: after a database restart, or a long write on SQLite, healthy leases have run out
-    too, and their heartbeats are about to land.
-    """
-
-    def __init__(self) -> None:
-        self._seen: set[tuple[UUID, datetime | None]] = set()
-
-    def sweep(self, alive_here: Collection[str] = ()) -> int:
-        """`alive_here` are the ids of the tasks that this worker is running."""
-        expired = Job.objects.filter(state=State.RUNNING, lease_until__lt=Now())
-        expired = expired.exclude(task_id__in=alive_here).order_by("lease_until")
-        seen, self._seen = self._seen, set()
-        if not expired.exists():
-            return 0
-        if connection.vendor == "postgresql":
-            _unpin_overdue(expired)
-        # Only a sighting under the lock counts: while SQLite's is held elsewhere, no heartbeat can land.
-        with bounded_transaction():
-            self._seen = set(
-                expired.select_for_update(skip_locked=True).values_list("id", "lease_until")[:BATCH]
-            )
-        # A transaction for each, so that one job's failure hook cannot hold up the rescue of the others.
-        rescues = [partial(hooks.transact, partial(_rescue, *lease)) for lease in self._seen & seen]
-        return sum(each(*rescues))
+def sweep(leases: ExpiredLeases, alive_here: Collection[str] = ()) -> int:
+    """Rescue the jobs whose lease is lost. `alive_here` are the ids of the tasks that this worker runs."""
+    running = Job.objects.filter(state=State.RUNNING).exclude(task_id__in=alive_here)
+    if connection.vendor == "postgresql":
+        _unpin_overdue(running.filter(lease_until__lt=Now()).order_by("lease_until"))
+    # A transaction for each, so that one job's failure hook cannot hold up the rescue of the others.
+    rescues = [partial(hooks.transact, partial(_rescue, *lease)) for lease in leases.sweep(running).items()]
+    return sum(each(*rescues))
 
 
 def _rescue(job_id: UUID, lease_until: datetime | None) -> bool:

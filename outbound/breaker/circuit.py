@@ -89,12 +89,20 @@ class Circuit(pybreaker.CircuitBreakerListener):
     def state(self) -> str:
         return self._breaker.current_state
 
+    @property
+    def refusing(self) -> bool:
+        """Whether it would refuse an attempt now, even as the probe."""
+        with self._lock:
+            return self.state != pybreaker.STATE_CLOSED and (
+                self._probing or self._clock() < self._open_until
+            )
+
     def admit(self, probe_for: float) -> Ticket:
         """Raises `CircuitOpen`. Only the attempt that may be the probe asks Redis."""
         with self._lock:
             if self.state == pybreaker.STATE_CLOSED:
                 return Ticket(self._generation)
-            if self._probing or self._clock() < self._open_until:
+            if self.refusing:
                 raise self._refusal()
             self._probing = True
             generation, known = self._generation, self._epoch

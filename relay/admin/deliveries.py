@@ -10,7 +10,7 @@ from django.template.defaultfilters import truncatechars
 
 from jobs.models import Job
 from relay.admin import filters
-from relay.deliveries import operations, timeline
+from relay.deliveries import operations, ordering, timeline
 from relay.deliveries.selection import DeliverySelection
 from relay.models import Delivery
 from relay.states import State
@@ -22,6 +22,7 @@ from seawall.wording import timestamp
 
 # It stands for either verdict until the operator has given one.
 _SETTLE = replace(operations.SETTLE[State.DELIVERED], done="settled")
+_OUT_OF_ORDER = "out-of-order"
 _VERDICTS = {State.DELIVERED.value: "Yes, settle as delivered", State.FAILED.value: "No, settle as failed"}
 
 
@@ -30,14 +31,23 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
     list_display = ["request", "status", "upstream", "caller_name", "attempt_count", "created", "last_error"]
     list_filter = filters.FILTERS
     search_help_text = "An id, an idempotency key, or part of a path."
-    actions = ["replay", "settle", "cancel"]
+    actions = ["replay", "resend", "settle", "cancel"]
 
     select = DeliverySelection
-    verbs = {"replay": operations.REPLAY, "settle": _SETTLE, "cancel": operations.CANCEL}
+    verbs = {
+        "replay": operations.REPLAY,
+        "resend": operations.RESEND,
+        "settle": _SETTLE,
+        "cancel": operations.CANCEL,
+    }
     consequences = {
         "replay": (
             "Each is sent again as it was stored, under the same id, with all its retries. "
             "An old write can overwrite a newer one."
+        ),
+        "resend": (
+            "Each is sent again under the same id, with all its retries. If the upstream did process it, "
+            "and does not honour its `Idempotency-Key`, the work is done twice."
         ),
         "settle": (
             "Did the upstream process what is listed here? Look in its own records first: a delivery's id "
@@ -48,22 +58,38 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
     }
 
     def link(self, row: Delivery) -> Link:
-        return Link(row.id, f"{truncatechars(row.request_line, 80)} to {row.upstream}", row.state)
+        return timeline.link(row)
 
     def timeline_context(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
-        return {"entries": timeline.of(row), "job": Job.objects.filter(id=row.job_id).first()}
+        job = Job.objects.filter(id=row.job_id or row.former_job_id).first()  # Only format 1 has one.
+        return {"entries": timeline.of(row), "job": job, "request_id": (job or row).request_id}
 
     def warning(self, action: Action[Delivery], targets: Sequence[Delivery]) -> str:
         in_doubt = action is not _SETTLE and sum(each.in_doubt for each in targets)
-        return f"{in_doubt} of these may have been processed already." if in_doubt else ""
+        overtaken = action is operations.REPLAY and len(ordering.overtaken(each.id for each in targets))
+        said = [f"{in_doubt} of these may have been processed already."] if in_doubt else []
+        if overtaken:
+            said.append(f"{overtaken} of these would arrive after a later write with the same order key.")
+        return " ".join(said)
+
+    def answers(self, action: Action[Delivery], targets: Sequence[Delivery]) -> dict[str, str]:
+        if action is _SETTLE:
+            return _VERDICTS
+        if action is operations.REPLAY and (overtaken := ordering.overtaken(each.id for each in targets)):
+            in_order = {"yes": "Replay only the others"} if len(overtaken) < len(targets) else {}
+            return in_order | {_OUT_OF_ORDER: "Replay out of order"}
+        return super().answers(action, targets)
 
     def act(
         self, request: HttpRequest, action: Action[Delivery], selection: Selection[Delivery]
     ) -> HttpResponse | None:
+        if action is operations.REPLAY and request.POST.get("confirmed") == _OUT_OF_ORDER:
+            self.apply(request, operations.REPLAY_OUT_OF_ORDER, selection)
+            return None
         if action is not _SETTLE:
             return super().act(request, action, selection)
         if (verdict := operations.SETTLE.get(request.POST.get("confirmed", ""))) is None:
-            return self.ask(request, action, selection, name_each=True, answers=_VERDICTS)
+            return self.ask(request, action, selection, name_each=True)
         if not selection.ids:
             raise PermissionDenied  # Its confirmation names them, so that none is settled unseen.
         self.apply(request, verdict, selection)
@@ -87,6 +113,10 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
     @admin.action(description="Replay selected deliveries", permissions=["operate"])
     def replay(self, request: HttpRequest, _: QuerySet[Delivery]) -> HttpResponse | None:
         return self.act(request, operations.REPLAY, self.selected(request))
+
+    @admin.action(description="Resend selected unknown deliveries", permissions=["operate"])
+    def resend(self, request: HttpRequest, _: QuerySet[Delivery]) -> HttpResponse | None:
+        return self.act(request, operations.RESEND, self.selected(request))
 
     @admin.action(description="Settle selected unknown deliveries", permissions=["operate"])
     def settle(self, request: HttpRequest, _: QuerySet[Delivery]) -> HttpResponse | None:

@@ -91,11 +91,20 @@ class Deliveries(
         """Send a pending delivery no more, or give up on a failed one. A caller may cancel its own."""
         return self._apply_to_one(operations.CANCEL)
 
-    @_on_one()
+    @_on_one(serializers.ReplaySerializer)
     @action(detail=True, methods=["post"])
     def replay(self, request: Request, id: UUID) -> Response:
         """Send a failed or cancelled delivery again, under the same id, with all its retries."""
+        has_json = "json" in request.content_type.lower()  # The body is optional, so a form's is ignored.
+        if has_json and self.read(serializers.ReplaySerializer)["out_of_order"]:
+            return self._apply_to_one(operations.REPLAY_OUT_OF_ORDER)
         return self._apply_to_one(operations.REPLAY)
+
+    @_on_one()
+    @action(detail=True, methods=["post"])
+    def resend(self, request: Request, id: UUID) -> Response:
+        """Send an unknown delivery again, although the upstream may have processed it."""
+        return self._apply_to_one(operations.RESEND)
 
     @_on_one(serializers.VerdictSerializer)
     @action(detail=True, methods=["post"])
@@ -109,11 +118,19 @@ class Deliveries(
         """Cancel up to 1,000 deliveries, oldest first. A filter without a state takes the pending ones."""
         return self._apply_to_many(operations.CANCEL, self.read(DeliverySelectionSerializer))
 
-    @_on_many("replay")
+    @_on_many("replay", serializers.ReplayManySerializer)
     @action(detail=False, methods=["post"], url_path="replay")
     def replay_many(self, request: Request) -> Response:
         """Replay up to 1,000 deliveries, oldest first. A filter without a state takes the failed ones."""
-        return self._apply_to_many(operations.REPLAY, self.read(DeliverySelectionSerializer))
+        given = self.read(serializers.ReplayManySerializer)
+        replay = operations.REPLAY_OUT_OF_ORDER if given["out_of_order"] else operations.REPLAY
+        return self._apply_to_many(replay, given)
+
+    @_on_many("resend")
+    @action(detail=False, methods=["post"], url_path="resend")
+    def resend_many(self, request: Request) -> Response:
+        """Send up to 1,000 unknown deliveries again, oldest first."""
+        return self._apply_to_many(operations.RESEND, self.read(DeliverySelectionSerializer))
 
     @_on_many("settle", serializers.VerdictOnManySerializer)
     @action(detail=False, methods=["post"], url_path="settle")
@@ -126,6 +143,8 @@ class Deliveries(
         delivery = self.get_object()
         # What callers do to their own deliveries would push operators' acts out of the audit record.
         if not what.change(delivery, self.actor, recorded=is_operator(self.request.user)):
+            if what is operations.REPLAY and delivery.state in what.states:
+                raise Conflict(operations.OVERTAKEN, "overtaken")
             raise Conflict(f"The delivery's state is {delivery.state}. {what.rule}", "wrong_state")
         return Response(DeliveryDetailSerializer(delivery).data)
 

@@ -4,9 +4,11 @@ from typing import Any
 
 from rest_framework import serializers
 
+from relay.deliveries import ordering
 from relay.deliveries.operations import SETTLE
 from relay.deliveries.selection import DeliveryFilter
 from relay.models import Attempt, Delivery
+from relay.states import State
 from seawall.api.fields import Id, Input, Time, Word
 from seawall.api.history import FilterSerializer, SelectionSerializer
 from seawall.history.actions import MOST_AT_ONCE
@@ -37,9 +39,18 @@ class DeliverySerializer(serializers.ModelSerializer[Delivery]):
 
 class DeliveryDetailSerializer(DeliverySerializer):
     attempts = DeliveryAttemptSerializer(many=True)
+    order_keys = serializers.SerializerMethodField()
+    waits_for = serializers.SerializerMethodField(help_text="The deliveries that hold its order keys.")
 
     class Meta(DeliverySerializer.Meta):
-        fields = [*DeliverySerializer.Meta.fields, "attempts"]
+        fields = [*DeliverySerializer.Meta.fields, "attempts", "order_keys", "waits_for"]
+
+    def get_order_keys(self, delivery: Delivery) -> list[str]:
+        return [turn.key for turn in delivery.turns.order_by("id")]
+
+    def get_waits_for(self, delivery: Delivery) -> list[str]:
+        holders = ordering.holders(delivery) if delivery.state == State.PENDING else []
+        return sorted({str(turn.delivery_id) for turn in holders})
 
 
 class DeliveryFilterSerializer(FilterSerializer):
@@ -48,6 +59,16 @@ class DeliveryFilterSerializer(FilterSerializer):
 
 class DeliverySelectionSerializer(SelectionSerializer):
     filter = DeliveryFilterSerializer(required=False)
+
+
+class ReplaySerializer(Input):
+    out_of_order = serializers.BooleanField(
+        default=False, help_text="Also if a later write with the same order key has overtaken it."
+    )
+
+
+class ReplayManySerializer(ReplaySerializer, DeliverySelectionSerializer):
+    pass
 
 
 class VerdictSerializer(Input):

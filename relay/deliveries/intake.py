@@ -2,19 +2,23 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from django.db import IntegrityError, transaction
+from django.db import transaction
+from django.db.models.functions import Now
 
 from relay import events
 from relay.access import Route
-from relay.deliveries import backlog, job
+from relay.deliveries import backlog, ordering, wakeups
 from relay.deliveries.timing import NOW, When
-from relay.errors import KeyReused
+from relay.errors import BacklogFull, KeyReused
 from relay.headers import PREFERENCES
-from relay.models import Delivery
+from relay.models import Delivery, Turn
+from seawall import traces
 from seawall.identities import Identity
+from seawall.sql import batches
 
 
 @dataclass(frozen=True)
@@ -24,46 +28,77 @@ class Write:
     headers: dict[str, str]
     body: bytes
     when: When = NOW
+    order_key: str = ""
 
 
 def accept(route: Route, caller: Identity, write: Write, key: str = "") -> tuple[Delivery, bool]:
     """Return the write's delivery, and whether this call stored it."""
-    fingerprint = _fingerprint(route.name, write)
-    if earlier := _earlier(caller, key, fingerprint):
+    delivery = build(route, caller, write, key)
+    try:
+        backlog.admit(route)
+    except BacklogFull:
+        if earlier := _earlier(delivery):  # A full backlog must still answer a repeat.
+            return earlier, False
+        raise
+    order_keys = ordering.keys_of(route, write.target, write.order_key, caller.user_id)
+    if store(delivery, order_keys):
+        return delivery, True
+    if earlier := _earlier(delivery):
         return earlier, False
-    backlog.admit(route)
+    return accept(route, caller, write, key)  # The one with this key was pruned just now.
+
+
+def build(route: Route, caller: Identity, write: Write, key: str = "") -> Delivery:
     delivery = Delivery(
         upstream=route.name,
         caller_id=caller.user_id,
         caller_name=caller.name[:255],
         idempotency_key=key,
-        fingerprint=fingerprint,
+        fingerprint=_fingerprint(route.name, write),
         method=write.method,
         target=write.target,
         headers=write.headers,
         body=write.body,
+        trace=traces.saved(),
     )
+    delivery.take_retries_from(route.relay.delivery)
     delivery.due_at = write.when.counted_from(delivery.created_at)
-    try:
+    return delivery
+
+
+def store(delivery: Delivery, order_keys: Mapping[str, str]) -> bool:
+    """False if its idempotency key is taken. Without order keys, this is one INSERT."""
+    is_due = delivery.due_at <= delivery.created_at
+    delivery.run_at = Now() if is_due else delivery.due_at
+    if order_keys:
         with transaction.atomic():
-            delivery.job_id = job.enqueue(delivery, write.when)
-            delivery.save(force_insert=True)
-            transaction.on_commit(partial(events.stored, id=str(delivery.id), upstream=route.name))
-    except IntegrityError:
-        # The unique index let another request with this key in first, and this job was rolled back.
-        if earlier := _earlier(caller, key, fingerprint):
-            return earlier, False
-        raise
-    return delivery, True
+            turns = ordering.join(delivery, order_keys)
+            if stored := batches.insert(delivery):
+                Turn.objects.bulk_create(turns)
+            else:
+                transaction.set_rollback(True)
+    else:
+        stored = batches.insert(delivery)
+    if stored:
+        transaction.on_commit(partial(events.stored, id=str(delivery.id), upstream=delivery.upstream))
+        if is_due and delivery.run_at is not None:
+            transaction.on_commit(wakeups.send)
+    del delivery.run_at  # It may be an expression. Django reads it from the row if anyone asks.
+    return stored
 
 
-def _earlier(caller: Identity, key: str, fingerprint: str) -> Delivery | None:
-    if not key:
+def _earlier(new: Delivery) -> Delivery | None:
+    """The delivery that has this one's idempotency key already."""
+    if not new.idempotency_key:
         return None
-    # The exclusion repeats the index's condition, without which SQLite does not use the index.
-    keyed = Delivery.objects.exclude(idempotency_key="").defer(*Delivery.BULKY).order_by()
-    for earlier in keyed.filter(caller=caller.user_id, idempotency_key=key):
-        if earlier.fingerprint != fingerprint:
+    # The exclusion repeats the indexes' condition, without which SQLite does not use them.
+    keyed = Delivery.objects.exclude(idempotency_key="").filter(idempotency_key=new.idempotency_key)
+    if new.caller_id is None:
+        keyed = keyed.filter(caller_name=new.caller_name, upstream=new.upstream)
+    else:
+        keyed = keyed.filter(caller=new.caller_id)
+    for earlier in keyed.defer(*Delivery.BULKY).order_by():
+        if earlier.fingerprint != new.fingerprint:
             raise KeyReused
         return earlier
     return None
@@ -71,7 +106,8 @@ def _earlier(caller: Identity, key: str, fingerprint: str) -> Delivery | None:
 
 def _fingerprint(upstream: str, write: Write) -> str:
     meaningful = {name: value for name, value in write.headers.items() if name not in PREFERENCES}
-    head = json.dumps(
-        [upstream, write.method, write.target, meaningful, write.when], sort_keys=True, default=str
-    )
+    parts = [upstream, write.method, write.target, meaningful, write.when]
+    if write.order_key:  # Only then, so that the fingerprints of format 1 still match.
+        parts.append(write.order_key)
+    head = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(head.encode() + b"\n" + write.body).hexdigest()

@@ -8,15 +8,13 @@ from django.db import transaction
 
 from jobs import control
 from relay import overview
-from relay.deliveries import job, transitions
+from relay.deliveries import transitions, wakeups
 from relay.models import Delivery, Pause
 from relay.states import CANCELLABLE, REPLAYABLE, SETTLEABLE, State
 from seawall import cancellation, operators
 from seawall.errors import SeawallError
 from seawall.history.actions import Action
 from seawall.reading import spelled_as
-
-_WAKE_AGAIN_AFTER = 5
 
 
 class NoSuchUpstream(SeawallError):
@@ -31,21 +29,39 @@ class DeliveryAction(Action[Delivery]):
 
     def change(self, row: Delivery, actor: str, *, recorded: bool) -> bool:
         cancellation.check()
-        former_job = row.job_id
+        former_job = row.job_id or row.former_job_id
         with cancellation.shield():
             with transaction.atomic():
                 if (changed := self.transition(row, actor)) and recorded:
                     self.record(actor, str(row.id))
-            # That job has nothing left to do, and a failed one would go on asking for a person. Apart from
-            # the transaction, because a job that ends takes the two locks in the other order.
-            if changed:
+            # The job of a delivery of format 1 has nothing left to do. This is apart from the transaction,
+            # because a job that ends takes the two locks in the other order.
+            if changed and former_job:
                 control.cancel(former_job)
         return changed
 
 
-REPLAY = DeliveryAction(
-    "replay", "replayed", REPLAYABLE, [State.FAILED], partial(transitions.replay, enqueue=job.enqueue)
+class _ReplayInOrder(DeliveryAction):
+    @property
+    def rule(self) -> str:
+        return f"{super().rule} {OVERTAKEN}"
+
+
+OVERTAKEN = (
+    "One that a later write with its order key has overtaken could undo that write, so it is replayed "
+    "only with your consent: `--out-of-order`, or `out_of_order` in the API."
 )
+
+REPLAY = _ReplayInOrder("replay", "replayed", REPLAYABLE, [State.FAILED], transitions.replay)
+REPLAY_OUT_OF_ORDER = DeliveryAction(
+    "replay",
+    "replayed",
+    REPLAYABLE,
+    [State.FAILED],
+    partial(transitions.replay, out_of_order=True),
+    note=" even if out of order",
+)
+RESEND = DeliveryAction("resend", "resent", SETTLEABLE, SETTLEABLE, transitions.resend)
 CANCEL = DeliveryAction("cancel", "cancelled", CANCELLABLE, [State.PENDING], transitions.cancel)
 SETTLE = {
     verdict.value: DeliveryAction(
@@ -76,9 +92,7 @@ def set_paused(upstream: str, paused: bool, actor: str) -> tuple[overview.Backlo
         if paused:
             pause, changed = Pause.objects.get_or_create(upstream=name)
         elif changed := bool(Pause.objects.filter(upstream=name).delete()[0]):
-            job.wake.enqueue(name)
-            # For a job that had seen the pause, and was not yet asleep.
-            job.wake.using(delay=_WAKE_AGAIN_AFTER).enqueue(name)
+            transaction.on_commit(wakeups.send)
         if changed:
             operators.record(actor, "deliveries.pause" if paused else "deliveries.resume", name)
     return replace(backlog, paused_at=pause.paused_at if paused else None), changed

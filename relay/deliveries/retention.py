@@ -11,6 +11,7 @@ from jobs import control
 from jobs.models import Job
 from relay import events
 from relay.access import find_route
+from relay.deliveries import ordering
 from relay.models import Delivery
 from relay.overview import upstreams_with
 from relay.states import State
@@ -27,7 +28,8 @@ def prune(now: datetime) -> int:
             route = find_route(upstream)
             policy = route.relay.delivery if route else DeliveryConfig()
             finished = Delivery.objects.filter(state=state, upstream=upstream).order_by()
-            count += _delete(finished.filter(finished_at__lt=now - timedelta(seconds=policy.keep)))
+            old = finished.filter(finished_at__lt=now - timedelta(seconds=policy.keep))
+            count += _delete(old.filter(in_line=False))  # One that is in line has keys to pass on.
             if state == State.DELIVERED:  # The others can be replayed.
                 _expire_bodies(finished.filter(finished_at__lt=now - timedelta(seconds=policy.keep_bodies)))
     if count:
@@ -38,13 +40,14 @@ def prune(now: datetime) -> int:
 def _delete(old: QuerySet[Delivery]) -> int:
     count = 0
     for batch in _batches(old):
-        # A failed job waits for a person for ever, which has no point once its delivery is gone.
+        # The failed job of a delivery of format 1 would wait for a person for ever.
         theirs = old.filter(id__in=batch).values("job_id")
         for job_id in list(Job.objects.filter(id__in=theirs, state="failed").values_list("id", flat=True)):
             control.cancel(job_id)
         with transaction.atomic():
             # Django deletes by id alone, so without the lock it could take one that has just been replayed.
             still_old = list(old.filter(id__in=batch).select_for_update().values_list("id", flat=True))
+            ordering.remember_overtaking(still_old)
             Delivery.objects.filter(id__in=still_old).only("id").delete()
         count += len(still_old)
     return count

@@ -4,17 +4,27 @@ from collections.abc import Collection
 
 from relay.states import Outcome, State
 
+MAX_LOST_ATTEMPTS = 3  # From this many on, an attempt whose worker was lost spends a retry like any other.
 
-def is_repeatable(method: str, honours_idempotency_key: bool) -> bool:
-    """Whether the upstream does the work once however often it gets the request."""
-    return honours_idempotency_key or method in {"PUT", "DELETE"}
+
+def is_repeatable(method: str, takes_repeats: bool) -> bool:
+    """Whether it does no harm if the upstream gets the request more than once."""
+    return takes_repeats or method in {"PUT", "DELETE"}
 
 
 def outcome_of_status(
-    status: int, retry_statuses: Collection[int], *, key_may_be_held: bool = False
+    status: int,
+    retry_statuses: Collection[int],
+    *,
+    key_may_be_held: bool = False,
+    may_be_deleted: bool = False,
 ) -> Outcome:
-    """`key_may_be_held` if the upstream honours the key, and may still be working on an earlier attempt."""
-    if 200 <= status < 300:
+    """Both flags are about an earlier attempt whose answer was lost.
+
+    `key_may_be_held` if the upstream honours the key, and may still be working on that attempt.
+    `may_be_deleted` if that attempt was a DELETE, so that finding nothing there is what success looks like.
+    """
+    if 200 <= status < 300 or (may_be_deleted and status in {404, 410}):
         return Outcome.ACCEPTED
     if status in retry_statuses:
         return Outcome.NOT_PROCESSED

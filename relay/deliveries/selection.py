@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django_filters import FilterSet
 
 from relay.access import route_names
-from relay.models import Delivery
+from relay.models import Delivery, Turn
 from relay.states import State
 from seawall.config.relay import WRITES
 from seawall.history.filters import AnyCaseFilter, PastFilter, TextFilter
@@ -28,6 +28,7 @@ class DeliveryFilter(FilterSet):
     )
     path = TextFilter(field_name="target", lookup_expr="startswith", help_text="only paths that start so")
     idempotency_key = TextFilter(method="with_key", help_text="only deliveries with this key of a caller")
+    order_key = TextFilter(method="in_order", help_text="only deliveries with this order key")
     detail = TextFilter(lookup_expr="icontains", help_text="only those whose detail has this, such as 503")
     since = PastFilter(method="stored", help_text="stored since this time, or this long ago, such as 2h")
     until = PastFilter(method="stored", help_text="stored before this time, or this long ago")
@@ -39,6 +40,9 @@ class DeliveryFilter(FilterSet):
     def with_key(self, deliveries: Deliveries, _: str, key: str) -> Deliveries:
         # The exclusion is the condition of the key's index, which is not used without it.
         return deliveries.exclude(idempotency_key="").filter(idempotency_key=key)
+
+    def in_order(self, deliveries: Deliveries, _: str, key: str) -> Deliveries:
+        return deliveries.filter(id__in=Turn.objects.filter(key=key).values("delivery"))
 
     def stored(self, deliveries: Deliveries, bound: str, moment: datetime) -> Deliveries:
         return made(deliveries, bound, moment)

@@ -1,87 +1,54 @@
-"""One attempt at a delivery: mark it, send it, record what came back."""
+"""One attempt at a delivery, on the wire. No SQL runs here."""
 
-import random
 import time
-from functools import partial
-from uuid import UUID
+from dataclasses import dataclass, field
 
-from django.utils import timezone
 from requests import RequestException, Response, Timeout
 
 import outbound
-from jobs import Snooze
 from relay import calls, events, headers
 from relay.access import Route
-from relay.deliveries import retry_safety, silence, timing, transitions
+from relay.deliveries import retry_safety, timing
 from relay.deliveries.signing import signature_headers
-from relay.deliveries.transitions import Result
-from relay.models import Delivery, Pause
-from relay.states import OPEN
-from seawall import Cancelled, cancellation
+from relay.models import Attempt, Delivery
+from relay.states import Outcome
+from seawall import Cancelled
 from seawall.scopes import Scope
-from seawall.sql.patience import patiently
-
-PAUSED_SLEEP = 300.0  # Resuming ends it.
-
-_REASONS = {
-    "paused": "Postponed: deliveries to the upstream are paused",
-    "silent": "Postponed: the upstream has stopped answering, so it gets one attempt at a time",
-    "circuit_open": "Postponed: the upstream's circuit is open",
-    "upstream_overloaded": "Postponed: the upstream's max_concurrency is reached",
-}
 
 
-def attempt(route: Route, delivery: Delivery, job_id: UUID, *, attempts_left: bool) -> Result | None:
-    """Bring `delivery` up to date. None if it was not to be sent, and `Snooze` if not yet."""
-    repeatable = is_repeatable(route, delivery)
-    paused = Pause.objects.filter(upstream=route.name).exists()
-    if paused or not silence.take_turn(route, str(delivery.id)):
-        why = "paused" if paused else "silent"
-        transitions.postpone(delivery, job_id, _REASONS[why], held=paused, repeatable=repeatable)
-        if delivery.state in OPEN:
-            raise _snooze(delivery, why, PAUSED_SLEEP if paused else 0)
-        return None
-    result = None
-    try:
-        cancellation.check()
-        # From the mark to the record, an interruption would leave nobody knowing what happened.
-        with cancellation.shield():
-            mark = transitions.begin(delivery, job_id, repeatable=repeatable)
-            if mark is None:
-                return None
-            try:
-                result = _send(route, delivery)
-            except (outbound.CircuitOpen, outbound.Overloaded) as refusal:
-                patiently(partial(transitions.withdraw, delivery, mark, _REASONS[refusal.code]))
-                raise _snooze(delivery, refusal.code, refusal.retry_after or 0) from refusal
-            # Patiently, or a database that restarts now would turn a known outcome into `unknown`.
-            patiently(
-                partial(
-                    transitions.finish,
-                    delivery,
-                    mark,
-                    result,
-                    repeatable=repeatable,
-                    attempts_left=attempts_left,
-                )
-            )
-        return result
-    finally:
-        silence.end_turn(route, str(delivery.id), timed_out=result.timed_out if result else None)
+@dataclass(frozen=True)
+class AttemptResult:
+    """What came of sending a delivery once."""
+
+    outcome: Outcome
+    duration: float | None = None
+    status: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    body: bytes | None = None
+    error: str = ""
+    retry_after: float | None = None
+    timed_out: bool = False
+    withdrawn: bool = False  # It was turned away before it left this process, and so is no attempt.
+
+    def __str__(self) -> str:
+        return self.error if self.status is None else f"The upstream answered {self.status}"
 
 
-def is_repeatable(route: Route | None, delivery: Delivery) -> bool:
-    honours_key = route is not None and route.upstream.honours_idempotency_key
-    return retry_safety.is_repeatable(delivery.method, honours_key)
+@dataclass(eq=False)
+class Claim:
+    """A delivery that is marked as being sent, with the attempt that is its mark."""
+
+    route: Route
+    delivery: Delivery
+    attempt: Attempt
+    counted_at: float  # When it was counted against the upstream's rate.
 
 
-def _snooze(delivery: Delivery, why: str, least: float) -> Snooze:
-    events.postponed(id=str(delivery.id), upstream=delivery.upstream, why=why)
-    waited = (timezone.now() - delivery.due_at).total_seconds()
-    return Snooze(timing.postponement(least, waited, random.random()), refund=True)
+WITHDRAWN = AttemptResult(Outcome.NOT_PROCESSED, withdrawn=True)
+LOST = AttemptResult(Outcome.UNCERTAIN, error="The worker stopped during the call")
 
 
-def _send(route: Route, delivery: Delivery) -> Result:
+def send(route: Route, delivery: Delivery) -> AttemptResult:
     policy, key, body = route.relay.delivery, str(delivery.id), bytes(delivery.body)
     signature = signature_headers(policy.signing_secrets, key, time.time(), body)
     sent = delivery.headers | signature | {"Idempotency-Key": key}
@@ -89,22 +56,30 @@ def _send(route: Route, delivery: Delivery) -> Result:
     try:
         with Scope() as reading:  # The response's body is read under the cancellation of its call.
             response = calls.write(route, delivery.method, delivery.target, sent, body)
-    except RequestException as error:
+    except (Exception, Cancelled) as error:
         reached = outbound.may_have_reached(error)
         if isinstance(error, outbound.CircuitOpen | outbound.Overloaded) and not reached:
-            raise
-        return Result(
+            events.postponed(id=key, upstream=route.name, why=error.code)
+            return AttemptResult(Outcome.NOT_PROCESSED, retry_after=error.retry_after, withdrawn=True)
+        if not isinstance(error, RequestException):  # From a pipeline stage of the project's, for one.
+            events.sender_failed(error, error=type(error).__name__)
+        return AttemptResult(
             retry_safety.outcome_of_error(reached),
             _since(started),
-            error=type(error).__name__,  # The class alone: a message may quote the URL.
+            error=type(error).__name__[:100],  # The class alone: a message may quote the URL.
             timed_out=isinstance(error, Timeout),
         )
     # Only now: a deadline around the call would pass for ours, and the breaker would not count it.
     reading.move_deadline(started + timing.longest_attempt(route.upstream))
     answer, trouble = _body(response)
-    held = delivery.in_doubt and route.upstream.honours_idempotency_key
-    return Result(
-        retry_safety.outcome_of_status(response.status_code, policy.retry_statuses, key_may_be_held=held),
+    outcome = retry_safety.outcome_of_status(
+        response.status_code,
+        policy.retry_statuses,
+        key_may_be_held=delivery.in_doubt and route.upstream.honours_idempotency_key,
+        may_be_deleted=delivery.in_doubt and delivery.method == "DELETE",
+    )
+    return AttemptResult(
+        outcome,
         _since(started),
         status=response.status_code,
         headers=headers.to_caller(route, response.headers),

@@ -3,17 +3,20 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from django.template.defaultfilters import filesizeformat
+from django.template.defaultfilters import filesizeformat, truncatechars
 from django.utils import timezone
 
-from jobs.models import Job
-from jobs.models import State as JobState
-from relay.access import find_route
+from jobs.models import PausedQueue
+from outbound import operations as upstreams
+from relay import overview
+from relay.access import Route, find_route
+from relay.deliveries import ordering
 from relay.headers import ON_WRITES
-from relay.models import Attempt, Delivery, Pause
-from relay.states import Outcome, State
+from relay.models import Attempt, Delivery, Limiter, Pause, Turn
+from relay.states import REPLAYABLE, Outcome, State
 from seawall import presence
-from seawall.history.timeline import Entry
+from seawall.history.timeline import Entry, Link
+from seawall.rates import Rate
 from seawall.wording import NO_WORKER, span
 
 SHOWN_BYTES = 4096
@@ -26,6 +29,12 @@ _OUTCOMES = {  # What to call each, and whose colour it takes.
     Outcome.NOT_PROCESSED.value: ("was not processed", "pending"),
     Outcome.UNCERTAIN.value: ("may have been processed", "unknown"),
 }
+
+
+def link(delivery: Delivery) -> Link:
+    return Link(
+        delivery.id, f"{truncatechars(delivery.request_line, 80)} to {delivery.upstream}", delivery.state
+    )
 
 
 def of(delivery: Delivery) -> list[Entry]:
@@ -58,43 +67,62 @@ def _present(delivery: Delivery) -> Iterator[Entry]:
         yield _waiting(delivery)
     elif state != State.RUNNING:
         yield Entry(state.capitalize(), state, delivery.finished_at, list(_advice(delivery)))
+    if followers := ordering.next_in_line(delivery):
+        yield _in_line("Holds back later deliveries with", followers, "The next in line is:")
+
+
+def _in_line(title: str, turns: list[Turn], note: str) -> Entry:
+    keys = " and ".join(turn.key for turn in turns)
+    links = list(dict.fromkeys(link(turn.delivery) for turn in turns))
+    return Entry(f"{title} the order key {keys}", "pending", notes=[note], links=links)
 
 
 def _advice(delivery: Delivery) -> Iterator[str]:
-    if delivery.detail.startswith("Its job"):  # No attempt or act tells this.
+    if delivery.detail.startswith("Its job"):  # In format 1. No attempt or act tells this.
         yield delivery.detail
     if delivery.state == State.UNKNOWN:
         yield (
             "Sending it again could do the work twice. Look for it in the upstream's own records, where its "
-            "Idempotency-Key is its id, and then settle it."
+            "Idempotency-Key is its id, and then settle it or resend it."
         )
     elif delivery.in_doubt:
         yield "An attempt may have been processed, so do not assume that nothing happened."
-    if delivery.state == State.FAILED:
+    if delivery.state in REPLAYABLE and ordering.overtaken([delivery.id]):
+        yield "A later write with its order key has overtaken it, and a replay could undo that write."
+    elif delivery.state == State.FAILED:
         yield "It can be replayed until it is pruned."
 
 
 def _waiting(delivery: Delivery) -> Entry:
-    now = timezone.now()
-    job = Job.objects.filter(id=delivery.job_id).only("state", "run_at", "queue").first()
-    if Pause.objects.filter(upstream=delivery.upstream).exists() and delivery.due_at <= now:
-        return Entry(f"Waits for deliveries to {delivery.upstream} to be resumed", "paused")
-    notes = [f"{delivery.detail}."] if delivery.detail.startswith("Postponed") else []
-    if find_route(delivery.upstream) is None:
-        notes.append(f"The configuration no longer has [upstreams.{delivery.upstream}.relay].")
-    if job is None:
-        return Entry("Has lost its job", "failed", notes=[*notes, "Cancel it, and then replay it."])
-    if job.state == JobState.SCHEDULED and job.run_at > now:
-        return Entry(
-            f"Next attempt in {span((job.run_at - now).total_seconds())}", "pending", job.run_at, notes
-        )
-    if not presence.present("worker"):
-        notes.append(NO_WORKER)
-    waits_for = {
-        JobState.BLOCKED.value: "the upstream's concurrency or rate limit",
-        JobState.PAUSED.value: f"the queue {job.queue}",
-    }
-    return Entry(f"Waits for {waits_for.get(job.state, 'a worker')}", "pending", notes=notes)
+    now, name = timezone.now(), delivery.upstream
+    if holders := ordering.holders(delivery):
+        return _in_line("Waits for another delivery with", holders, "That key is held by:")
+    if Pause.objects.filter(upstream=name).exists() and delivery.due_at <= now:
+        return Entry(f"Waits for deliveries to {name} to be resumed", "paused")
+    if (run_at := delivery.run_at or delivery.due_at) > now:
+        return Entry(f"Next attempt in {span((run_at - now).total_seconds())}", "pending", run_at)
+    if (route := find_route(name)) is None:
+        notes = [f"The configuration no longer has [upstreams.{name}.relay]. Restore that, or cancel this."]
+        return Entry("Waits for its upstream to be configured", "pending", notes=notes)
+    if PausedQueue.objects.filter(name=delivery.queue).exists():
+        return Entry(f"Waits for the queue {delivery.queue} to be resumed", "paused")
+    notes = [] if presence.present("worker") else [NO_WORKER]
+    return Entry(f"Waits for {_obstacle(route, now) or 'a worker'}", "pending", notes=notes)
+
+
+def _obstacle(route: Route, now: datetime) -> str | None:
+    policy, state = route.relay.delivery, upstreams.upstream(route.name)
+    if state["circuit"] == "open" and state["mode"] != upstreams.Mode.OBSERVE_ONLY:
+        return "the upstream's circuit to close"
+    starts = Limiter.objects.filter(upstream=route.name).values_list("starts", flat=True).first()
+    if policy.rate and Rate.read(policy.rate).room(starts or [], now.timestamp()) <= 0:
+        return f"the upstream's rate of {policy.rate}"
+    if (
+        policy.concurrency
+        and overview.count(route.name, State.RUNNING, policy.concurrency) >= policy.concurrency
+    ):
+        return f"one of the upstream's {policy.concurrency} attempts at once to end"
+    return None
 
 
 def _response(delivery: Delivery) -> str:

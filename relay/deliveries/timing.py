@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from django.utils.dateparse import parse_datetime
 
-from relay.errors import BadHeader
+from relay.errors import BadHeader, Refusal
+from seawall.backoff import backoff
 from seawall.config.upstreams import Policy
-from seawall.config.values import seconds
+from seawall.config.values import DurationLike, seconds
 
 LONGEST_DELAY = timedelta(days=366)
 LONGEST_ASKED_PAUSE = 3600
-LONGEST_POSTPONEMENT = 60
 
 # The parser takes far more than this, and passes over what it does not know, such as "PM" or "CET".
 _HTTP_DATE = re.compile(
@@ -43,11 +43,27 @@ def asked_time(sent: Mapping[str, str], now: datetime) -> When:
         raise BadHeader("Send Seawall-Delay or Seawall-Not-Before, not both.")
     header = "Seawall-Not-Before" if delay is None else "Seawall-Delay"
     try:
-        when = When(0 if delay is None else seconds(delay), None if not_before is None else _time(not_before))
+        return _checked(delay, None if not_before is None else _time(not_before), now)
     except ValueError as error:
         raise BadHeader(f"{header}: {error}.") from None
+
+
+def chosen_time(delay: DurationLike | None, not_before: datetime | None, now: datetime) -> When:
+    """`asked_time` for a caller in Python."""
+    if delay is not None and not_before is not None:
+        raise Refusal("Give `delay` or `not_before`, not both.")
+    if not_before is not None and not_before.utcoffset() is None:
+        raise Refusal("`not_before` needs a time zone, such as that of django.utils.timezone.now().")
+    try:
+        return _checked(delay, not_before and not_before.astimezone(UTC), now)
+    except ValueError as error:
+        raise Refusal(f"`{'not_before' if delay is None else 'delay'}`: {error}.") from None
+
+
+def _checked(delay: DurationLike | None, not_before: datetime | None, now: datetime) -> When:
+    when = When(0 if delay is None else seconds(delay), not_before)
     if when.counted_from(now) > now + LONGEST_DELAY:
-        raise BadHeader(f"{header}: a delivery can be delayed by {LONGEST_DELAY.days} days at most.")
+        raise ValueError(f"a delivery can be delayed by {LONGEST_DELAY.days} days at most")
     return when
 
 
@@ -76,14 +92,8 @@ def longest_attempt(policy: Policy) -> float:
     return total if policy.max_queue else min(total, policy.attempt_timeout or math.inf)
 
 
-def asked_pause(retry_after: float | None, first_delay: float) -> float | None:
-    """The pause that an upstream's Retry-After sets, or None to leave it to the growing delay."""
-    if retry_after is None or retry_after < first_delay:  # "Retry-After: 0" would use up every attempt.
-        return None
-    return min(retry_after, LONGEST_ASKED_PAUSE)
-
-
-def postponement(least: float, waited: float, random: float) -> float:
-    """It grows with the wait so far, so that a long outage's backlog does not keep the workers busy."""
-    grown = min(waited / 10, LONGEST_POSTPONEMENT) * (1 - random / 2)
-    return max(max(1.0, least) * (1 + random / 4), grown)
+def pause(failures: int, first: float, longest: float, retry_after: float | None, random: float) -> float:
+    """Seconds until the next attempt: what the upstream's Retry-After says, or else the growing delay."""
+    if retry_after is not None and retry_after >= first:  # "Retry-After: 0" would use up every attempt.
+        return min(retry_after, LONGEST_ASKED_PAUSE)
+    return backoff(failures, first, max(first, longest), random)

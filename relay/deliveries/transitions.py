@@ -1,105 +1,128 @@
-"""Every change to a stored delivery's state. Each locks the row, so that two cannot interleave."""
+"""Every change to a stored delivery's state. Each locks its rows, so that two cannot interleave."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+import random
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
-from uuid import UUID
 
 from django.db import transaction
+from django.db.models import QuerySet
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from cache_app import data_cache
+from jobs import control
 from relay import events
 from relay.access import find_route
-from relay.deliveries import retry_safety
+from relay.deliveries import notifications, ordering, retry_safety, timing, wakeups
+from relay.deliveries.sending import LOST, AttemptResult, Claim
 from relay.models import Attempt, Delivery
 from relay.reads.rules import invalidated_by
 from relay.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, Outcome, State
+from seawall import request_ids
+from seawall.config import config
+from seawall.config.relay import DeliveryConfig
+from seawall.sql import batches, clock
 from seawall.wording import one_line
 
-_LOST = "The worker stopped during the call"
+_CHANGING = (
+    *("state", "detail", "in_doubt", "resend_allowed", "attempt_count", "failures"),
+    *("run_at", "finished_at", "lease_until"),
+)
+_RESPONSE = ("response_status", "response_headers", "response_body")
+_NOT_LOADED = (*Delivery.BULKY, "headers", "response_headers", "acts")
+_TAGS_AT_ONCE = 500
 
 
-@dataclass(frozen=True)
-class Result:
-    """What came of sending a delivery once."""
-
-    outcome: Outcome
-    duration: float
-    status: int | None = None
-    headers: dict[str, str] = field(default_factory=dict)
-    body: bytes | None = None
-    error: str = ""
-    retry_after: float | None = None
-    timed_out: bool = False
-
-    def __str__(self) -> str:
-        return self.error if self.status is None else f"The upstream answered {self.status}"
+# What senders do, in their own transaction.
 
 
-@transaction.atomic(durable=True)
-def begin(delivery: Delivery, job_id: UUID, *, repeatable: bool) -> Attempt | None:
-    """Commit the "sending" mark, or return None if this job must not send the delivery."""
-    if not (_lock_for(delivery, job_id) and _may_go_on(delivery, repeatable)):
-        return None
-    delivery.attempt_count += 1
-    delivery.held = False
-    _move(delivery, State.RUNNING, delivery.detail)
-    return delivery.attempts.create(number=delivery.attempt_count)
+def begin(deliveries: Sequence[Delivery], sender: str, now: datetime) -> list[Attempt]:
+    """Mark locked, pending deliveries as being sent. One that may not be sent again becomes `unknown`."""
+    if unsafe := [it for it in deliveries if it.in_doubt and not (it.resend_allowed or _is_repeatable(it))]:
+        for delivery in unsafe:  # It was repeatable when it was last tried, or a person has replayed it.
+            _move(delivery, State.UNKNOWN, delivery.detail)
+        _save(unsafe)
+    if not (sending := [delivery for delivery in deliveries if delivery.state == State.PENDING]):
+        return []
+    lease_until = now + timedelta(seconds=config().jobs.lease)
+    for delivery in sending:
+        delivery.state, delivery.sender, delivery.lease_until = State.RUNNING, sender, lease_until
+        delivery.attempt_count += 1
+    batches.update(sending, ["state", "sender", "lease_until", "attempt_count"])
+    return Attempt.objects.bulk_create(Attempt(delivery=it, number=it.attempt_count) for it in sending)
 
 
-@transaction.atomic
-def finish(
-    delivery: Delivery, attempt: Attempt, result: Result, *, repeatable: bool, attempts_left: bool
-) -> None:
-    _lock(delivery)
-    delivery.attempts.filter(pk=attempt.pk).update(
-        outcome=result.outcome, status=result.status, error=result.error, duration=result.duration
-    )
-    fields: dict[str, Any] = {
-        "number": attempt.number,
-        "outcome": result.outcome.value,
-        "result": str(result),
-    }
-    transaction.on_commit(partial(events.attempted, **_named(delivery), **fields))
-    # A worker that was given up for dead decides nothing, unless it knows that the write arrived.
-    is_news = result.outcome == Outcome.ACCEPTED and delivery.state != State.DELIVERED
-    if not (_is_current(delivery, attempt) or is_news):
+def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
+    """Write down how attempts went. It can be repeated if its commit was in doubt."""
+    rows = _locked(Delivery.objects.filter(id__in=[claim.delivery.id for claim in results]))
+    stored = {delivery.id: delivery for delivery in rows}
+    attempts, withdrawn, answered, unanswered, stale = [], [], [], [], []
+    for claim, result in results.items():
+        if (delivery := stored.get(claim.delivery.id)) is None:
+            continue
+        attempt = claim.attempt
+        is_current = (delivery.state, delivery.attempt_count, delivery.sender) == (
+            State.RUNNING,
+            attempt.number,
+            claim.delivery.sender,
+        )
+        if result.withdrawn:
+            if is_current:
+                delivery.state, delivery.attempt_count = State.PENDING, attempt.number - 1
+                withdrawn.append(attempt.pk)
+                unanswered.append(delivery)
+            continue
+        attempt.outcome, attempt.status = result.outcome, result.status
+        attempt.error, attempt.duration = result.error, result.duration
+        attempts.append(attempt)
+        if result.outcome in (Outcome.ACCEPTED, Outcome.UNCERTAIN):
+            stale.append(delivery)
+        # A sender that was given up for dead decides nothing, unless it knows that the write arrived.
+        if is_current or (result.outcome == Outcome.ACCEPTED and delivery.state != State.DELIVERED):
+            _conclude(delivery, result, now)
+            (unanswered if result.status is None else answered).append(delivery)
+    batches.update(attempts, ["outcome", "status", "error", "duration"])
+    if withdrawn:
+        Attempt.objects.filter(pk__in=withdrawn).delete()
+    _invalidate_reads(stale)
+    _save(answered, *_RESPONSE)
+    _save(unanswered)
+
+
+def rescue(deliveries: QuerySet[Delivery]) -> None:
+    """Take back those of the deliveries that are being sent, because their sender is gone."""
+    if not (lost := _locked(deliveries.filter(state=State.RUNNING))):
         return
-    response = {
-        "response_status": result.status,
-        "response_headers": result.headers,
-        "response_body": result.body,
-    }
-    delivery.in_doubt |= result.outcome == Outcome.UNCERTAIN
-    state = retry_safety.state_after(result.outcome, repeatable=repeatable, attempts_left=attempts_left)
-    _move(delivery, state, str(result), **(response if result.status is not None else {}))
+    marks = Attempt.objects.filter(delivery__in=lost, outcome=Outcome.SENDING)
+    marks.update(outcome=LOST.outcome, error=LOST.error)
+    now = clock.now()
+    for delivery in lost:
+        _conclude(delivery, LOST, now)
+    _invalidate_reads(lost)
+    _save(lost)
 
 
-@transaction.atomic
-def withdraw(delivery: Delivery, attempt: Attempt, why: str) -> None:
-    """Take back the mark of an attempt that was turned away before it left this process."""
-    _lock(delivery)
-    if _is_current(delivery, attempt):
-        # Not `attempt.delete()`, which clears its pk, and so cannot be repeated after a rollback.
-        delivery.attempts.filter(pk=attempt.pk).delete()
-        delivery.attempt_count -= 1
-        _move(delivery, State.PENDING, why)
-
-
-@transaction.atomic
-def postpone(delivery: Delivery, job_id: UUID, why: str, *, held: bool, repeatable: bool) -> None:
-    """Say why no attempt is made now."""
-    if _lock_for(delivery, job_id) and _may_go_on(delivery, repeatable):
-        _move(delivery, State.PENDING, why, held=held)
-
-
-@transaction.atomic
-def abandon(delivery: Delivery, job_id: UUID, state: State, why: str, *, repeatable: bool) -> None:
-    """Close a delivery whose job has ended without closing it."""
-    if _lock_for(delivery, job_id) and _may_go_on(delivery, repeatable):
-        _move(delivery, state, why)
+def _conclude(delivery: Delivery, result: AttemptResult, now: datetime) -> None:
+    if result.outcome == Outcome.UNCERTAIN:
+        delivery.in_doubt, delivery.resend_allowed = True, False
+    if result.status is not None:
+        delivery.response_status, delivery.response_headers = result.status, result.headers
+        delivery.response_body = result.body
+    # Losing a worker is seldom the delivery's fault, so it spends no retry, up to a point.
+    is_free = result is LOST and delivery.attempt_count - delivery.failures < retry_safety.MAX_LOST_ATTEMPTS
+    delivery.failures += result.outcome != Outcome.ACCEPTED and not is_free
+    attempts_left = delivery.failures <= delivery.retries
+    state = retry_safety.state_after(
+        result.outcome, repeatable=_is_repeatable(delivery), attempts_left=attempts_left
+    )
+    _move(delivery, state, str(result))
+    if state == State.PENDING:
+        longest = config().jobs.max_retry_delay
+        pause = timing.pause(
+            delivery.failures, delivery.retry_delay, longest, result.retry_after, random.random()
+        )
+        delivery.run_at = now + timedelta(seconds=0 if is_free else pause)
 
 
 # What people do. Each returns False if the delivery's state does not allow it.
@@ -112,86 +135,116 @@ def settle(delivery: Delivery, actor: str, *, arrived: bool) -> bool:
         return False
     delivery.in_doubt = False
     _move(delivery, State.DELIVERED if arrived else State.FAILED, f"Settled by {actor}")
+    _invalidate_reads([delivery] if arrived else [])
+    _save([delivery], "acts")
     return True
 
 
 @transaction.atomic
-def cancel(delivery: Delivery, actor: str) -> bool:
+def cancel(delivery: Delivery, actor: str, states: Collection[State] = CANCELLABLE) -> bool:
     """No attempt begins after this."""
-    if not _lock_to_act(delivery, CANCELLABLE, "Cancelled", actor):
+    if not _lock_to_act(delivery, states, "Cancelled", actor):
         return False
     _move(delivery, State.CANCELLED, f"Cancelled by {actor}")
+    _save([delivery], "acts")
     return True
 
 
 @transaction.atomic
-def replay(delivery: Delivery, actor: str, enqueue: Callable[[Delivery], UUID]) -> bool:
+def replay(delivery: Delivery, actor: str, *, out_of_order: bool = False) -> bool:
     """It keeps its id, so an upstream that honours the key does the work once even now."""
-    if not _lock_to_act(delivery, REPLAYABLE, "Replayed", actor):
+    ordering.lock_line(delivery)
+    verb = "Replayed"
+    if ordering.overtaken([delivery.id]):
+        verb = "Replayed out of order"
+        if not out_of_order:
+            return False
+    if not _lock_to_act(delivery, REPLAYABLE, verb, actor):
         return False
-    job_id = enqueue(delivery)
-    _move(delivery, State.PENDING, f"Replayed by {actor}", job_id=job_id, due_at=timezone.now(), held=False)
+    _start_again(delivery, f"{verb} by {actor}")
+    ordering.rejoin(delivery)
     return True
 
 
-_CHANGING = ["state", "in_doubt", "detail", "attempt_count", "finished_at", "job_id", "held", "acts"]
-
-
-def _lock(delivery: Delivery) -> None:
-    row = Delivery.objects.select_for_update().filter(pk=delivery.pk).order_by()
-    for name, value in row.values(*_CHANGING).get().items():
-        setattr(delivery, name, value)
-
-
-def _lock_for(delivery: Delivery, job_id: UUID) -> bool:
-    """Whether the delivery is open and this job's. A replay gives it a new job, and two must never send."""
-    _lock(delivery)
-    return delivery.state in OPEN and delivery.job_id == job_id
+@transaction.atomic
+def resend(delivery: Delivery, actor: str) -> bool:
+    """Send an `unknown` delivery again. It has held its order keys all along."""
+    if not _lock_to_act(delivery, SETTLEABLE, "Resent", actor):
+        return False
+    delivery.resend_allowed = True
+    _start_again(delivery, f"Resent by {actor}")
+    return True
 
 
 def _lock_to_act(delivery: Delivery, states: Collection[State], what: str, actor: str) -> bool:
+    names = [*_CHANGING, "acts", "job_id", "former_job_id", "response_status"]
     try:
-        _lock(delivery)
+        delivery.refresh_from_db(fields=names, from_queryset=Delivery.objects.select_for_update(no_key=True))
     except Delivery.DoesNotExist:  # Pruned just now.
         return False
     if delivery.state not in states:
         return False
     delivery.acts = [*delivery.acts, [timezone.now().isoformat(), what, actor[:200]]][-Delivery.ACTS_KEPT :]
+    transaction.on_commit(wakeups.send)
     return True
 
 
-def _is_current(delivery: Delivery, attempt: Attempt) -> bool:
-    return delivery.state == State.RUNNING and delivery.attempt_count == attempt.number
+def _start_again(delivery: Delivery, detail: str) -> None:
+    route = find_route(delivery.upstream)
+    delivery.take_retries_from(route.relay.delivery if route else DeliveryConfig())
+    _move(delivery, State.PENDING, detail)
+    delivery.failures, delivery.due_at, delivery.run_at = 0, timezone.now(), Now()
+    delivery.job_id = delivery.former_job_id = None
+    others = ["acts", "due_at", "queue", "retries", "retry_delay", "job_id", "former_job_id"]
+    delivery.save(update_fields=[*_CHANGING, *others])
+    del delivery.run_at  # It is an expression. Django reads it from the row if anyone asks.
 
 
-def _may_go_on(delivery: Delivery, repeatable: bool) -> bool:
-    """Finding it `running` means that a worker was lost during the call, which may leave it `unknown`."""
-    if delivery.state == State.RUNNING:
-        delivery.attempts.filter(outcome=Outcome.SENDING).update(outcome=Outcome.UNCERTAIN, error=_LOST)
-        delivery.in_doubt, delivery.detail = True, _LOST
-    if delivery.in_doubt and not repeatable:
-        _move(delivery, State.UNKNOWN, delivery.detail)
-    return delivery.state in OPEN
+# What both have in common.
 
 
-def _move(delivery: Delivery, state: State, detail: str, **more: Any) -> None:
+def _locked(deliveries: QuerySet[Delivery]) -> list[Delivery]:
+    return list(deliveries.select_for_update(no_key=True).defer(*_NOT_LOADED).order_by("id"))
+
+
+def _is_repeatable(delivery: Delivery) -> bool:
+    route = find_route(delivery.upstream)
+    return retry_safety.is_repeatable(delivery.method, route is not None and route.takes_repeats)
+
+
+def _move(delivery: Delivery, state: State, detail: str) -> None:
     delivery.state, delivery.detail = state, one_line(detail)[:300]
+    delivery.run_at = delivery.lease_until = None
     delivery.finished_at = None if state in OPEN else timezone.now()
     if state == State.DELIVERED:
         delivery.in_doubt = False
+
+
+def _save(deliveries: Sequence[Delivery], *more: str) -> None:
+    batches.update(deliveries, [*_CHANGING, *more])
+    if ended := [delivery for delivery in deliveries if delivery.state not in OPEN]:
+        for delivery in ended:
+            notifications.announce(delivery)
+        transaction.on_commit(partial(_after_ending, ended), robust=True)
+
+
+def _invalidate_reads(deliveries: Sequence[Delivery]) -> None:
+    tags: set[str] = set()
+    for delivery in deliveries:
         route = find_route(delivery.upstream)
-        data_cache.invalidate(
-            *invalidated_by(delivery.upstream, route.relay if route else None, delivery.target)
-        )
-        transaction.on_commit(partial(events.delivered, **_named(delivery)))
-    elif state not in OPEN:
-        transaction.on_commit(
-            partial(events.undelivered, **_named(delivery), state=state.value, detail=detail)
-        )
-    for name, value in more.items():
-        setattr(delivery, name, value)
-    delivery.save(update_fields={*_CHANGING, *more})
+        tags |= invalidated_by(delivery.upstream, route.relay if route else None, delivery.target)
+    while tags:
+        data_cache.invalidate(*(tags.pop() for _ in range(min(len(tags), _TAGS_AT_ONCE))))
 
 
-def _named(delivery: Delivery) -> dict[str, Any]:
-    return {"id": str(delivery.id), "upstream": delivery.upstream}
+def _after_ending(deliveries: Sequence[Delivery]) -> None:
+    for delivery in deliveries:
+        id, upstream = str(delivery.id), delivery.upstream
+        token = request_ids.current.set(request_ids.current.get() or delivery.request_id)
+        if delivery.state == State.DELIVERED:
+            events.delivered(id=id, upstream=upstream)
+        else:
+            events.undelivered(id=id, upstream=upstream, state=str(delivery.state), detail=delivery.detail)
+        request_ids.current.reset(token)
+    if former_jobs := [delivery.former_job_id for delivery in deliveries if delivery.former_job_id]:
+        control.hasten(former_jobs)  # They have only waited to be cancelled, and can end now.

@@ -49,6 +49,10 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         """What a confirmation should stress about these rows."""
         return ""
 
+    def answers(self, action: Action[Row], targets: Sequence[Row]) -> dict[str, str]:
+        """A confirmation's buttons, by the value that each posts as `confirmed`."""
+        return {"yes": f"Yes, {action.verb}"}
+
     def get_changelist(self, request: HttpRequest, **_: Any) -> type[ChangeList]:
         return NewestFirstList
 
@@ -112,7 +116,6 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         selection: Selection[Row],
         *,
         name_each: bool = False,
-        **context: Any,
     ) -> HttpResponse | None:
         """With `name_each`, the answer holds for a page of rows, all of which the question shows."""
         most = self.list_per_page if name_each else MOST_AT_ONCE
@@ -133,7 +136,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
             unnamed=len(targets) - len(named),
             warning=self.warning(action, targets),
             danger=action.verb == "cancel",
-            **context,
+            answers=self.answers(action, targets),
         )
 
     def apply(self, request: HttpRequest, action: Action[Row], selection: Selection[Row]) -> None:

@@ -33,11 +33,12 @@ class HistoryCommand(VerbCommand, Generic[Row]):
     def add_show(self, method: Callable[..., Any]) -> None:
         self.verb(method).add_argument("id", type=typed(self.read_id), help=f"the {self.noun}'s id")
 
-    def add_action(self, method: Callable[..., Any]) -> None:
+    def add_action(self, method: Callable[..., Any]) -> CommandParser:
         parser = self.verb(method)
         parser.add_argument("ids", nargs="*", type=typed(self.read_id), metavar="ID", help="or use filters")
         parser.add_argument("--dry-run", action="store_true", help=f"only count the {many(self.noun)}")
         self._add_filters(parser)
+        return parser
 
     def read_id(self, text: str) -> UUID:
         try:
@@ -72,6 +73,8 @@ class HistoryCommand(VerbCommand, Generic[Row]):
         done = action.apply(selection, self.actor, bounded=False, progress=self.progress(action.done))
         counts = {"changed": done.changed, "skipped": done.skipped}
         result = counts if json else f"{plural(done.changed, self.noun)} {action.done}."
+        if done.skipped and not ids:
+            self.note(f"{plural(done.skipped, self.noun)} skipped. {action.rule}")
         if ids and done.skipped:
             self.report(result, as_json=json)
             left = plural(done.skipped, self.noun)

@@ -23,6 +23,9 @@ GROUP_PREFIX = "group:"
 READS = ("GET", "HEAD")
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
 METHODS = (*READS, *WRITES)
+ENDINGS = ("delivered", "failed", "unknown", "cancelled")
+
+_PLAIN_TARGET = re.compile(r"(/\.?[\w~:@!$&+,=-][\w.~:@!$&+,=-]*)*/?(\?[\w.~:@!$&+,=/%-]+)?", re.ASCII)
 
 # Credentials, what describes one connection or one encoding, and what the relay writes itself.
 _NEVER_RELAYED = frozenset(
@@ -44,6 +47,7 @@ _NEVER_RELAYED = frozenset(
         "proxy-authorization",
         "seawall-delay",
         "seawall-not-before",
+        "seawall-order-key",
         "set-cookie",
         "te",
         "trailer",
@@ -101,6 +105,26 @@ def _pattern_or_tag(text: str) -> str:
     return _pattern(text) if text.strip().startswith("/") else _tag(text)
 
 
+def _order_key(text: str) -> str:
+    bare = PLACEHOLDER.sub("x", text.strip())
+    if not (0 < len(bare) <= 200 and bare.isprintable()) or re.search("[{}]", bare):
+        raise ValueError('write a key of up to 200 characters, such as "orders" or "customer:{id}"')
+    return text.strip()
+
+
+def _plain_target(text: str) -> str:
+    target = text.strip() if text.strip()[:1] in "/?" else f"/{text.strip()}"
+    if len(target) > 2000 or not _PLAIN_TARGET.fullmatch(target):
+        raise ValueError('write a plain path that follows the upstream\'s url, such as "/hooks/seawall"')
+    return target
+
+
+def _ending(state: str) -> str:
+    if state.strip().lower() not in ENDINGS:
+        raise ValueError(f"a delivery ends as one of {', '.join(ENDINGS)}")
+    return state.strip().lower()
+
+
 def _rate(value: Any) -> str:
     rates.Rate.read(value)
     return str(value).strip()
@@ -152,6 +176,17 @@ class PathRule(Section):
     invalidates: Annotated[
         tuple[Annotated[str, AfterValidator(_pattern_or_tag)], ...], Field(max_length=20)
     ] = ()
+    order_key: Annotated[str, AfterValidator(_order_key)] | None = None
+
+
+class NotifyConfig(Section):
+    """Where to announce how deliveries end."""
+
+    upstream: Name
+    path: Annotated[str, AfterValidator(_plain_target)] = ""
+    on: Annotated[frozenset[Annotated[str, AfterValidator(_ending)]], Field(min_length=1)] = frozenset(
+        {"failed", "unknown"}
+    )
 
 
 class DeliveryConfig(Section):
@@ -168,6 +203,8 @@ class DeliveryConfig(Section):
     max_backlog: PositiveCount = 100_000
     keep: Timeout = 7 * 86400
     keep_bodies: Duration = 86400
+    at_least_once: bool = False
+    notify: NotifyConfig | None = None
 
     @field_validator("retry_statuses")
     @classmethod
@@ -195,7 +232,7 @@ class RelayConfig(Section):
     @classmethod
     def _placeholders_are_known(cls, paths: dict[str, PathRule]) -> dict[str, PathRule]:
         for path, rule in paths.items():
-            for template in (*rule.tags, *rule.invalidates):
+            for template in (*rule.tags, *rule.invalidates, rule.order_key or ""):
                 if unknown := set(PLACEHOLDER.findall(template)) - set(pattern(path).names):
                     raise ValueError(f"{template} has {{{min(unknown)}}}, which {path} does not have")
         return paths

@@ -20,7 +20,12 @@ class Command(HistoryCommand[Delivery]):
     def add_verbs(self) -> None:
         self.add_list(self.newest)
         self.add_show(self.show)
-        self.add_action(self.replay)
+        self.add_action(self.replay).add_argument(
+            "--out-of-order",
+            action="store_true",
+            help="also those that a later write with the same order key has overtaken",
+        )
+        self.add_action(self.resend)
         self.add_action(self.cancel)
         settle = self.verb(self.settle)
         settle.add_argument(
@@ -51,9 +56,13 @@ class Command(HistoryCommand[Delivery]):
             return DeliveryDetailSerializer(delivery).data
         return as_text(f"{delivery}: {delivery.state}", timeline.of(delivery))
 
-    def replay(self, **options: Any) -> Any:
+    def replay(self, out_of_order: bool, **options: Any) -> Any:
         """Send failed or cancelled deliveries again. Filters without --state take the failed ones."""
-        return self.apply(operations.REPLAY, **options)
+        return self.apply(operations.REPLAY_OUT_OF_ORDER if out_of_order else operations.REPLAY, **options)
+
+    def resend(self, **options: Any) -> Any:
+        """Send unknown deliveries again, although the upstream may have processed them."""
+        return self.apply(operations.RESEND, **options)
 
     def cancel(self, **options: Any) -> Any:
         """Cancel pending deliveries, or give up on failed ones. Filters without --state take the pending."""

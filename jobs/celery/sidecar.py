@@ -1,0 +1,66 @@
+"""The program of a sidecar's process. Its standard input brings the worker's settings, a line at a time."""
+
+import json
+import logging
+import os
+import resource
+import signal
+import sys
+import time
+from contextlib import suppress
+
+import django
+from celery import signals
+
+from jobs import sidecars
+from jobs.celery import publishing
+from jobs.celery.task_events import TaskEvents
+from jobs.shutdown import shutdown_limit
+from seawall.counters import send_the_rest
+from seawall.process import start_thread
+
+
+def main(name: str, hostname: str, worker_name: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches the worker too, which then stops this.
+    _raise_descriptor_limit()
+    django.setup()
+    if app := publishing.app:
+        app.set_default()
+        level, file = os.environ.get("CELERY_LOG_LEVEL"), os.environ.get("CELERY_LOG_FILE")
+        app.log.setup(int(level or logging.WARNING), file or None, hostname=hostname)
+    signals.worker_process_init.send(sender=None)  # Where tracing and error trackers set a process up.
+    worker = sidecars.Worker(worker_name, TaskEvents(hostname))
+
+    def stop(*_: object) -> None:
+        worker.kills_at = min(worker.kills_at, time.monotonic() + shutdown_limit())
+
+    def follow_worker() -> None:
+        for settings in map(json.loads, sys.stdin):
+            worker.queues, worker.task_events.enabled = settings["queues"], settings["task_events"]
+        stop()  # The worker has been killed, so nothing else would end this process.
+        time.sleep(shutdown_limit())
+        os._exit(1)
+
+    signal.signal(signal.SIGTERM, stop)
+    start_thread("follow-worker", follow_worker)
+    status = 1
+    try:
+        sidecars.registry[name].run(worker)
+        worker.task_events.flush()
+        send_the_rest()
+        status = 0
+    except Exception:
+        logging.getLogger("seawall.jobs").exception("The %s failed", name)
+    finally:
+        os._exit(status)  # A usual exit would wait for the threads that are still blocked on a socket.
+
+
+def _raise_descriptor_limit() -> None:
+    """The usual soft limit of 1,024 is too low for some hundreds of calls at once."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # The hard limit is lower.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240), hard))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,101 @@
+"""Deliveries that come from the project's own code, and from schedules."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from json import dumps
+from typing import Annotated, Any
+
+from django.core.serializers.json import DjangoJSONEncoder
+from django.utils import timezone
+from pydantic import AfterValidator
+
+from jobs import Fail, Retry, job
+from relay import targets
+from relay.access import find_route, route_names
+from relay.deliveries import intake, ordering, timing
+from relay.errors import BacklogFull, BadHeader, BadKey, BodyTooLarge, Refusal, UnknownUpstream
+from relay.headers import ON_WRITES, to_upstream
+from relay.models import PYTHON_CALLER, Delivery
+from seawall import idempotency_keys
+from seawall.config.relay import WRITES
+from seawall.config.values import DurationLike
+from seawall.identities import Identity
+
+
+def store(
+    upstream: str,
+    method: str,
+    path: str,
+    *,
+    json: Any,
+    body: bytes | str,
+    headers: Mapping[str, str] | None,
+    key: str | None = None,
+    order_key: str | None = None,
+    delay: DurationLike | None = None,
+    not_before: datetime | None = None,
+    caller: str = PYTHON_CALLER,
+) -> Delivery:
+    route = find_route(_upstream(upstream))
+    assert route is not None
+    if json is not None and body:
+        raise Refusal("Give `json` or `body`, not both.")
+    if key is not None and idempotency_keys.parse(key) is None:
+        raise BadKey
+    sent = {"content-type": "application/json"} if json is not None else {}
+    sent |= {name.strip().lower(): value for name, value in (headers or {}).items()}
+    if unlisted := sent.keys() - {*ON_WRITES, *route.relay.request_headers}:
+        raise BadHeader(
+            f"The header {min(unlisted):.60} is not in upstreams.{route.name}.relay.request_headers."
+        )
+    if json is not None:
+        body = dumps(json, cls=DjangoJSONEncoder, allow_nan=False)
+    content = body.encode() if isinstance(body, str) else bytes(memoryview(body))
+    if len(content) > route.relay.delivery.max_body_size:
+        raise BodyTooLarge(f"The body is larger than upstreams.{route.name}.relay.delivery.max_body_size.")
+    write = intake.Write(
+        _method(method),
+        _target(path),
+        to_upstream(route, sent, ON_WRITES),
+        content,
+        timing.chosen_time(delay, not_before, timezone.now()),
+        "" if order_key is None else ordering.checked(order_key),
+    )
+    return intake.accept(route, Identity(None, caller, frozenset(), operator=False), write, key or "")[0]
+
+
+def _upstream(name: str) -> str:
+    if find_route(name.strip()) is None:
+        raise UnknownUpstream(f"The upstreams with a relay table are: {', '.join(route_names()) or 'none'}")
+    return name.strip()
+
+
+def _method(name: str) -> str:
+    if name.strip().upper() not in WRITES:
+        raise Refusal(f"The method of a delivery is one of {', '.join(WRITES)}")
+    return name.strip().upper()
+
+
+def _target(text: str) -> str:
+    path, _, query = text.strip().encode().partition(b"?")
+    return targets.clean(path if path[:1] in b"/" else b"/" + path, query)
+
+
+@job(name="relay.send", atomic=True)
+def send(
+    upstream: Annotated[str, AfterValidator(_upstream)],
+    path: Annotated[str, AfterValidator(_target)] = "",
+    method: Annotated[str, AfterValidator(_method)] = "POST",
+    json: Any = None,
+    body: str = "",
+    headers: dict[str, str] | None = None,
+) -> str:
+    """Store one delivery, and return its id. Being atomic, it stores one however often it is started."""
+    try:
+        return str(
+            store(upstream, method, path, json=json, body=body, headers=headers, caller="(relay.send)").id
+        )
+    except BacklogFull as error:
+        raise Retry(reason=str(error)) from None
+    except Refusal as error:
+        raise Fail(str(error)) from None

@@ -1,0 +1,84 @@
+"""Deliveries of format 1, each of which was sent by a job of its own.
+
+A worker that knows only that format sends a delivery if, under the row's lock, `job_id` is its job's. Senders
+claim only rows without one. So moving the id to `former_job_id` hands the delivery over, and the two never
+both send it. The job stays until the delivery ends, because cancelling it must still cancel the delivery.
+"""
+
+from functools import partial
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from jobs import Snooze, control, current_job, job
+from jobs.models import Job
+from jobs.models import State as JobState
+from relay.access import find_route
+from relay.deliveries import transitions
+from relay.models import OWNED_BY_JOB, Delivery
+from relay.states import OPEN, State
+from seawall.config.relay import DeliveryConfig
+from seawall.sql import batches, clock
+
+BATCH = 200
+WAIT = "1d"  # The end of its delivery cuts a job's wait short.
+
+
+def take_over_a_batch() -> int:
+    """A job that is running may be an older worker's, and about to record a failed attempt."""
+    running = Job.objects.filter(state=JobState.RUNNING).values("id")
+    owned = Delivery.objects.filter(OWNED_BY_JOB).exclude(job_id__in=running).order_by("job_id")
+    ids = list(owned.values_list("id", flat=True)[:BATCH])
+    return _take_over(Delivery.objects.filter(id__in=ids)) if ids else 0
+
+
+@transaction.atomic
+def _take_over(deliveries: QuerySet[Delivery]) -> int:
+    owned = deliveries.filter(state__in=OPEN, job_id__isnull=False)
+    found = list(owned.select_for_update(no_key=True).defer(*Delivery.BULKY).order_by("id"))
+    jobs, now = Job.objects.in_bulk([delivery.job_id for delivery in found]), clock.now()
+    for delivery in found:
+        delivery.job_id, delivery.former_job_id, delivery.run_at = None, delivery.job_id, delivery.due_at
+        if (former := jobs.get(delivery.former_job_id)) is None:
+            route = find_route(delivery.upstream)
+            delivery.take_retries_from(route.relay.delivery if route else DeliveryConfig())
+            continue
+        delivery.queue, delivery.trace = former.queue, former.trace
+        delivery.retries, delivery.retry_delay = former.retries, former.retry_delay
+        delivery.failures = former.failures
+        delivery.run_at = min(delivery.due_at, now) if delivery.held else former.run_at
+    names = ["job_id", "former_job_id", "run_at", "queue", "trace", "retries", "retry_delay", "failures"]
+    batches.update(found, names)
+    # After the commit, because a job that ends takes the two locks in the other order.
+    transaction.on_commit(partial(control.set_limits, list(jobs), "relay"))
+    return len(found)
+
+
+@job(name="relay.deliver")
+def deliver(delivery_id: str) -> None:
+    """Hand a delivery of format 1 over to the senders, and wait until it has ended."""
+    if _hand_over(delivery_id).filter(state__in=OPEN).exists():
+        raise Snooze(WAIT, refund=True)
+
+
+@deliver.on_failure
+def cancel_with_its_job(delivery_id: str) -> None:
+    is_cancelled = Job.objects.filter(id=current_job().id, state=JobState.CANCELLED).exists()
+    for delivery in _hand_over(delivery_id).defer(*Delivery.BULKY):
+        if is_cancelled:
+            transitions.cancel(delivery, "the cancellation of its job", [State.PENDING])
+
+
+@transaction.atomic
+def _hand_over(delivery_id: str) -> QuerySet[Delivery]:
+    """Returns the delivery, unless a replay has taken it from the current job."""
+    job_id = current_job().id
+    delivery = Delivery.objects.filter(Q(job_id=job_id) | Q(former_job_id=job_id), id=delivery_id)
+    if _take_over(delivery):
+        transitions.rescue(delivery)  # If it is being sent, that was by an earlier attempt of this job.
+    return delivery
+
+
+@job(name="relay.wake", aliases=["relay.apply_caps"])
+def no_longer_needed(upstream: str = "") -> None:
+    """Stored jobs and schedules may have these names. Senders follow pauses and caps by themselves."""

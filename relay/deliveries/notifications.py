@@ -1,0 +1,40 @@
+"""Announces how a delivery ended, as another delivery."""
+
+import json
+
+from relay.access import find_route
+from relay.deliveries import intake
+from relay.models import Delivery
+from seawall.identities import Identity
+
+_CALLER = Identity(None, "(relay.notify)", frozenset(), operator=False)  # No user can have this name.
+
+
+def announce(ended: Delivery) -> None:
+    """Call it in the transaction that ends the delivery. Notifications cause none, so there is no loop."""
+    route = find_route(ended.upstream)
+    notify = route.relay.delivery.notify if route else None
+    if notify is None or ended.state not in notify.on or ended.caller_name == _CALLER.name:
+        return
+    receiver = find_route(notify.upstream)
+    assert receiver is not None, "The configuration has checked it."
+    assert ended.finished_at is not None
+    facts = {
+        "id": str(ended.id),
+        "state": ended.state,
+        "upstream": ended.upstream,
+        "method": ended.method,
+        "path": ended.target.partition("?")[0],  # A query may hold a secret.
+        "caller": ended.caller_name,
+        "idempotency_key": ended.idempotency_key,
+        "detail": ended.detail,
+        "in_doubt": ended.in_doubt,
+        "attempt_count": ended.attempt_count,
+        "response_status": ended.response_status,
+    }
+    event = {"type": f"delivery.{ended.state}", "timestamp": ended.finished_at.isoformat(), "data": facts}
+    write = intake.Write(
+        "POST", notify.path, {"content-type": "application/json"}, json.dumps(event).encode()
+    )
+    # Past `max_backlog` and without order keys: neither may keep the outcome itself from being recorded.
+    intake.store(intake.build(receiver, _CALLER, write), order_keys={})

@@ -1,0 +1,136 @@
+"""A sender: one thread claims and records deliveries in batches, and the calls run on others."""
+
+import time
+from collections.abc import Collection
+from datetime import timedelta
+
+from django.db.models.functions import Now
+
+from relay import events
+from relay.access import routes
+from relay.deliveries import claims, legacy, ordering, sending, transitions
+from relay.deliveries.claims import Destination
+from relay.deliveries.sending import LOST, WITHDRAWN, AttemptResult, Claim
+from relay.models import Delivery
+from relay.states import State
+from seawall import traces
+from seawall.config import config
+from seawall.sql import clock
+from seawall.sql.leases import ExpiredLeases
+from seawall.sql.transactions import bounded_transaction
+
+RETRY_LOCK_AFTER = 0.01  # When another sender had an upstream's limiter.
+
+
+class Sender:
+    """Its state belongs to one thread."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.destinations = {route.name: Destination(route) for route in routes()}
+        self.in_flight: set[Claim] = set()
+        self.unrecorded: dict[Claim, AttemptResult] = {}  # Kept for as long as the database is away.
+        self.look_again_at = 0.0
+        self._expired_leases = ExpiredLeases()
+        self._renew_at = self._sweep_at = self._take_over_at = self._pass_keys_at = 0.0
+        self._has_started = False
+
+    def finished(self, claim: Claim, result: AttemptResult) -> None:
+        self.in_flight.remove(claim)
+        self.unrecorded[claim] = result
+        destination = self.destinations[claim.route.name]
+        destination.in_flight -= 1
+        if result.withdrawn:
+            destination.refunds.append(claim.counted_at)
+            destination.not_before = time.monotonic() + (result.retry_after or 0)
+        else:
+            destination.silent = result.timed_out
+
+    def step(self, queues: Collection[str], ahead: timedelta | None = None) -> list[Claim]:
+        """Record the calls that have finished and claim the next ones, in one transaction."""
+        self._maintain()
+        started = time.monotonic()
+        waits = [it.not_before for it in self.destinations.values() if it.not_before > started]
+        self.look_again_at = min([started + config().jobs.poll_every, *waits])
+        pass_keys = any(claim.delivery.in_line for claim in self.unrecorded)
+        if not pass_keys and (started >= self._pass_keys_at or ahead is not None):
+            self._pass_keys_at = started + config().jobs.poll_every
+            pass_keys = ordering.ended_in_line().exists()
+        by = None if ahead is None else clock.now() + ahead
+        if not (self.unrecorded or pass_keys or claims.due(self.destinations.values(), queues, by)):
+            return []
+        claimed: list[Claim] = []
+        try:
+            with bounded_transaction(index_scans=True):
+                now = clock.now()
+                if self.unrecorded:
+                    transitions.record(self.unrecorded, now)
+                if pass_keys:
+                    self._pass_keys_on()
+                    now = clock.now()
+                by = now + (ahead or timedelta())
+                if wanted := claims.due(self.destinations.values(), queues, by):
+                    free_threads = claims.MAX_CALLS - len(self.in_flight)
+                    claimed, contended = claims.claim(wanted, self.name, free_threads, now, by)
+                    if contended:
+                        self.look_again_at = time.monotonic() + RETRY_LOCK_AFTER
+        except Exception:
+            self.unrecorded |= dict.fromkeys(claimed, WITHDRAWN)  # The commit may have gone through.
+            raise
+        self.unrecorded = {}
+        self.in_flight.update(claimed)
+        for claim in claimed:
+            self.destinations[claim.route.name].in_flight += 1
+        return claimed
+
+    def give_up(self) -> None:
+        """Stop waiting for the calls in flight, because this process is about to be killed."""
+        for claim in list(self.in_flight):
+            self.finished(claim, LOST)
+        self.step(queues=())
+
+    def _pass_keys_on(self) -> None:
+        names = set(ordering.ended_in_line().values_list("upstream", flat=True)[: ordering.BATCH])
+        if unknown := names - self.destinations.keys():  # Such as one that the configuration no longer has.
+            claims.create_limiters(unknown)
+        ordering.pass_on(locked := claims.lock_limiters(names))
+        if len(locked) < len(names):
+            self._pass_keys_at, self.look_again_at = 0, time.monotonic() + RETRY_LOCK_AFTER
+
+    def _maintain(self) -> None:
+        settings, now = config().jobs, time.monotonic()
+        running = Delivery.objects.filter(state=State.RUNNING)
+        if not self._has_started:  # What has this name was being sent by a process that has died.
+            with bounded_transaction():
+                transitions.rescue(running.filter(sender=self.name))
+            self._has_started = True
+        if now >= self._renew_at:
+            if self.in_flight or self.unrecorded:
+                running.filter(sender=self.name).update(lease_until=Now() + timedelta(seconds=settings.lease))
+            self._renew_at = now + settings.lease / 3
+        if now >= self._sweep_at:
+            self._sweep_at = now + settings.sweep_every
+            claims.create_limiters(self.destinations)
+            if lost := self._expired_leases.sweep(running):
+                with bounded_transaction():
+                    transitions.rescue(running.filter(id__in=lost, lease_until__lt=Now()))
+        if now >= self._take_over_at:
+            self._take_over_at = now + settings.sweep_every
+            if legacy.take_over_a_batch():
+                self._take_over_at = now
+
+
+def attempt(claim: Claim) -> AttemptResult:
+    """Send a claimed delivery, under the id and the trace of the request that stored it."""
+    delivery, number = claim.delivery, claim.attempt.number
+    id = str(delivery.id)
+    with traces.resumed(
+        delivery.trace, "relay.deliver", id, {"seawall.delivery_id": id, "seawall.attempt": number}
+    ):
+        result = sending.send(claim.route, delivery)
+        if not result.withdrawn:
+            outcome = result.outcome.value
+            events.attempted(
+                id=id, upstream=delivery.upstream, number=number, outcome=outcome, result=str(result)
+            )
+    return result

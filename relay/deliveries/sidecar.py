@@ -1,0 +1,121 @@
+"""Runs the sender beside each worker's pool, and in tests."""
+
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+from queue import Empty, SimpleQueue
+
+from django.db import Error, connection
+from django.db.models import F
+
+from jobs.sidecars import Sidecar, Worker
+from relay import events
+from relay.access import route_names
+from relay.deliveries import claims, wakeups
+from relay.deliveries.sender import Sender, attempt
+from relay.deliveries.sending import WITHDRAWN, AttemptResult, Claim
+from relay.models import Delivery, Limiter
+from relay.states import Outcome, State
+from seawall import rates
+from seawall.config import config
+
+RETRY_AFTER = 0.25  # When a step has failed.
+LAST_WRITE = 0.5  # How long before it is killed a sender stops waiting for its calls.
+
+
+class SenderSidecar(Sidecar):
+    name = "delivery sender"
+
+    def is_needed(self) -> bool:
+        return bool(route_names())
+
+    def run(self, worker: Worker) -> None:
+        _Loop(worker).run()
+
+    def drain(self, ahead: timedelta) -> int:
+        sender, attempts = Sender("test"), 0
+        queues = set(Delivery.objects.filter(state=State.PENDING).values_list("queue", flat=True))
+        while claimed := sender.step(queues, ahead):
+            for claim in claimed:
+                sender.finished(claim, result := attempt(claim))
+                attempts += not result.withdrawn
+        return attempts
+
+    def advance(self, step: timedelta) -> None:
+        Delivery.objects.filter(state=State.PENDING).update(
+            run_at=F("run_at") - step, due_at=F("due_at") - step
+        )
+        for limiter in Limiter.objects.all():
+            limiter.starts = rates.aged(limiter.starts, step.total_seconds())
+            limiter.save(update_fields=["starts"])
+
+
+class _Loop:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._sender = Sender(worker.name)
+        self._threads = ThreadPoolExecutor(claims.MAX_CALLS + len(route_names()), "seawall-delivery")
+        self._inbox: SimpleQueue[tuple[Claim, AttemptResult] | None] = SimpleQueue()  # None is a wake-up.
+        self._second_look_at = math.inf
+        self._failing = False
+
+    def run(self) -> None:
+        worker, sender = self._worker, self._sender
+        wakeups.listen(lambda: self._inbox.put(None))
+        while not worker.stopping or sender.in_flight or sender.unrecorded:
+            if time.monotonic() >= worker.kills_at - LAST_WRITE:
+                sender.give_up()
+                return
+            self._step()
+            self._wait()
+
+    def _step(self) -> None:
+        lease_ends = time.monotonic() + config().jobs.lease
+        try:
+            claimed = self._sender.step(() if self._worker.stopping else self._worker.queues)
+        except Exception as error:
+            if not self._failing:  # Once for each outage.
+                events.sender_failed(None if isinstance(error, Error) else error, error=type(error).__name__)
+            self._failing = True
+            with suppress(Error):
+                connection.close()
+            time.sleep(RETRY_AFTER)
+            return
+        self._failing = False
+        for claim in claimed:
+            self._threads.submit(self._send, claim, lease_ends)
+
+    def _wait(self) -> None:
+        """Until a call ends, a delivery is stored or it is time to poll. Then take all that has come."""
+        timeout = max(0, min(self._sender.look_again_at, self._second_look_at) - time.monotonic())
+        with suppress(Empty):
+            while True:
+                if finished := self._inbox.get(timeout=timeout):
+                    self._sender.finished(*finished)
+                else:
+                    self._second_look_at = time.monotonic() + wakeups.QUIET
+                timeout = 0
+        if time.monotonic() >= self._second_look_at:
+            self._second_look_at = math.inf
+
+    def _send(self, claim: Claim, lease_ends: float) -> None:
+        if time.monotonic() >= lease_ends:  # This process was frozen, and another may have the delivery now.
+            self._inbox.put((claim, WITHDRAWN))
+            return
+        monitor, number = self._worker.task_events, claim.attempt.number
+        task_id = f"{claim.delivery.id}.{number}"
+        monitor.started("relay.deliver", task_id, number, upstream=claim.route.name)
+        try:
+            result = attempt(claim)
+        except BaseException as error:  # Without a result, its lease would be renewed for ever.
+            events.sender_failed(error, error=type(error).__name__)
+            result = AttemptResult(Outcome.UNCERTAIN, error=type(error).__name__[:100])
+        self._inbox.put((claim, result))
+        if result.outcome == Outcome.ACCEPTED:
+            monitor.add("succeeded", task_id, result=repr(str(result)), runtime=result.duration)
+        else:
+            monitor.add(
+                "retried" if result.withdrawn else "failed", task_id, exception=str(result), traceback=""
+            )

@@ -1,0 +1,52 @@
+"""`Prefer: wait=N` (RFC 7240): the caller waits for a stored write's real answer."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+
+from django.db import Error, connection
+from django.utils import timezone
+
+from relay.answers import Answer
+from relay.errors import BadHeader
+from relay.models import Delivery
+from relay.states import OPEN, State
+from seawall import Cancelled, cancellation, thread_budget
+from seawall.config import config
+from seawall.config.values import seconds
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.01, 0.25  # Between two looks at the row.
+
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*(?:=\s*"?([^,;"]*)|(?=[,;]|$))', re.IGNORECASE)
+
+
+def asked_wait(sent: Mapping[str, str]) -> float:
+    """Seconds, up to `server.deadline`. Other preferences are ignored, as the RFC says."""
+    if (found := _WAIT.search(sent.get("prefer", ""))) is None:
+        return 0
+    try:
+        return min(seconds(found[1] or ""), config().server.deadline)
+    except ValueError:
+        raise BadHeader("Prefer: write the wait in seconds, such as `Prefer: wait=10`.") from None
+
+
+def answer_within(delivery: Delivery, wait: float) -> Answer | None:
+    """The answer with which the delivery ends, if it does so in time. `delivery.state` is kept up to date.
+
+    The write is stored by now, so whatever goes wrong here leaves the caller with the usual 202.
+    """
+    if connection.in_atomic_block or (delivery.due_at - timezone.now()).total_seconds() > wait:
+        return None  # No sender would start it in time.
+    row, started = Delivery.objects.filter(id=delivery.id), time.monotonic()
+    with suppress(Cancelled, Error, thread_budget.OverBudget, Delivery.DoesNotExist):
+        with thread_budget.hold("wait", "for deliveries") if delivery.state in OPEN else nullcontext():
+            while delivery.state in OPEN and (waited := time.monotonic() - started) < wait:
+                cancellation.sleep(min(max(waited / 10, SHORTEST_PAUSE), LONGEST_PAUSE, wait - waited))
+                delivery.state = row.values_list("state", flat=True).get()
+        if delivery.state not in OPEN and delivery.state != State.CANCELLED:
+            ended = row.defer("body").get()
+            # An earlier attempt's answer is kept when the last one gets none.
+            if ended.attempts.filter(number=ended.attempt_count, status__range=(200, 599)).exists():
+                return ended.answer
+    return None
