@@ -2,6 +2,8 @@
 
 import http.client
 import io
+import math
+import re
 import socket
 import time
 from typing import Any
@@ -12,11 +14,19 @@ from urllib3.exceptions import ConnectTimeoutError, NameResolutionError, NewConn
 
 from outbound.wire import line
 from outbound.wire.dialling import dial
+from seawall.config.upstreams import Policy
 
-# A server may close an idle connection just as a request is written to it, and then nobody knows
-# whether the request was read. So a request that cannot be repeated takes only a connection that has
-# rested for less than any usual keep-alive timeout.
-SAFE_REST = 1.0
+_KEEP_ALIVE_TIMEOUT = re.compile(r'(?<![^,;\s])timeout\s*=\s*"?([0-9]+(?:\.[0-9]+)?)"?(?![^,;\s])', re.I)
+
+
+def max_idle_for(keep_alive: str) -> float | None:
+    """How long a connection may be idle and still be reused, if this `Keep-Alive` header has a timeout.
+
+    The server's timer starts half a round trip before its answer arrives, and the next request needs
+    another half. The margin for that is a second, or half of a timeout that is shorter than two.
+    """
+    timeouts = map(float, _KEEP_ALIVE_TIMEOUT.findall(keep_alive))
+    return min((max(timeout - 1, timeout / 2) for timeout in timeouts), default=None)
 
 
 class _Reader(io.RawIOBase):
@@ -67,7 +77,8 @@ class Connection(HTTPConnection):
     response_class = _Response
     line: "line.Line | None" = None
     opened_at = 0.0
-    rested_since = 0.0
+    answered_at = 0.0
+    max_idle = math.inf  # Until the server announces a timeout.
 
     def _new_conn(self) -> socket.socket:
         timeout = self.timeout if isinstance(self.timeout, int | float) else None
@@ -85,7 +96,7 @@ class Connection(HTTPConnection):
         except BaseException:
             sock.close()
             raise
-        self.opened_at = time.monotonic()
+        self.opened_at, self.max_idle = time.monotonic(), math.inf
         return sock
 
     def request(self, *args: Any, **kwargs: Any) -> None:
@@ -93,6 +104,14 @@ class Connection(HTTPConnection):
             self.connect()  # First, so that a failure to connect counts as nothing sent.
         line.current.get().progress.sent = True
         super().request(*args, **kwargs)
+
+    def getresponse(self) -> Any:
+        response = super().getresponse()
+        # Idle time counts from here: the server may have sent the whole body, however late it is read.
+        self.answered_at = time.monotonic()
+        if (max_idle := max_idle_for(response.headers.get("Keep-Alive", ""))) is not None:
+            self.max_idle = max_idle
+        return response
 
 
 class TLSConnection(Connection, HTTPSConnection):
@@ -102,22 +121,29 @@ class TLSConnection(Connection, HTTPSConnection):
 class Pool(HTTPConnectionPool):
     ConnectionCls = Connection
 
-    def __init__(self, *args: Any, lifetime: float, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, policy: Policy, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._lifetime = lifetime
+        self._policy = policy
 
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection: Any = super()._get_conn(timeout)
         connection.line = using = line.current.get()
         if connection.sock is not None:
-            now = time.monotonic()
-            old = now - connection.opened_at > self._lifetime  # A new one sees changes in DNS.
-            if old or (not using.repeatable and now - connection.rested_since > SAFE_REST):
+            if self._is_stale(connection, using.repeatable):
                 connection.close()
             else:
                 # TLS inside a proxy's TLS is a wrapper around the socket, not a socket.
                 using.hold(getattr(connection.sock, "socket", connection.sock))
         return connection
+
+    def _is_stale(self, connection: Connection, repeatable: bool) -> bool:
+        now = time.monotonic()
+        if now - connection.opened_at > self._policy.connection_lifetime:  # A new one sees changes in DNS.
+            return True
+        # A server may close an idle connection while a request is on its way, and then nobody knows whether
+        # the request was read. One that cannot be repeated must allow for a timeout that was not announced.
+        idle = now - connection.answered_at
+        return idle >= connection.max_idle or (not repeatable and idle >= self._policy.max_idle_before_write)
 
     def _put_conn(self, conn: Any) -> None:
         if conn is not None and conn.line is not None:
@@ -125,7 +151,6 @@ class Pool(HTTPConnectionPool):
             used.release()
             if used.was_cut:
                 conn.close()
-            conn.rested_since = time.monotonic()
         super()._put_conn(conn)
 
 

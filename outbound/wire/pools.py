@@ -26,10 +26,7 @@ MOST_IDLE_CONNECTIONS = 1000
 class Pools(HTTPAdapter):
     def __init__(self, policy: Policy) -> None:
         self._tls = policy.tls
-        self._classes = {
-            "http": partial(Pool, lifetime=policy.connection_lifetime),
-            "https": partial(TLSPool, lifetime=policy.connection_lifetime),
-        }
+        self._classes = {"http": partial(Pool, policy=policy), "https": partial(TLSPool, policy=policy)}
         self._lock = threading.Lock()
         # Loading a CA bundle takes 30 ms. urllib3 changes the context that it is given, so each
         # combination of options has its own.

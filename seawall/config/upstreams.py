@@ -88,6 +88,7 @@ class Policy(Section):
     honours_idempotency_key: bool = False
     max_response_size: OrOff[Size] = 64 * 1024 * 1024
     connection_lifetime: Timeout = 120
+    max_idle_before_write: Duration = 0.5  # Safe for a keep-alive of 1 s and a round trip of under 0.5 s.
     tls: TLSConfig = TLSConfig()
     pipeline: tuple[str, ...] = STAGES
 

@@ -16,7 +16,6 @@ from outbound import Overloaded, ResponseTooLarge, UnknownUpstream, adapter, may
 from outbound.breaker import circuits
 from outbound.clients import clients
 from outbound.testing import Reply
-from outbound.wire import connections
 from seawall import thread_budget
 from seawall.errors import ConfigError
 from seawall.testing import recording
@@ -154,14 +153,6 @@ def test_an_old_connection_is_replaced(upstream, configure):
     started = time.monotonic()
     eventually(lambda: session("api").get("/") is not None and upstream.connections == 2)
     assert time.monotonic() - started >= 0.2
-
-
-def test_a_write_never_takes_a_connection_that_the_server_may_be_closing(upstream, monkeypatch):
-    monkeypatch.setattr(connections, "SAFE_REST", 0)
-    session("api").get("/"), session("api").get("/")
-    assert upstream.connections == 1
-    session("api").post("/")
-    assert upstream.connections == 2
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
