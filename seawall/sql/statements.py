@@ -11,6 +11,13 @@ _READ = re.compile(
 _WITH = re.compile(_SKIPPED + r"with\b", re.I | re.S)
 _CHANGE = re.compile(r"\b(?:insert|update|delete|merge|replace)\b", re.I)
 _RETURNING = re.compile(r"\breturning\b", re.I)
+_IMMEDIATE = re.compile(_SKIPPED + r"begin\s+immediate\b", re.I | re.S)
+_LOCKING = re.compile(
+    _SKIPPED + r"(?:begin\s+(?:immediate|exclusive)|insert|update|delete|replace|create|alter|drop)\b",
+    re.I | re.S,
+)
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/""", re.S)
+_CHANGE_CLAUSE = re.compile(r"\b(?:insert|update|delete|replace\s+into)\b", re.I)
 
 
 def ends_work(sql: object) -> bool:
@@ -27,3 +34,16 @@ def may_write(sql: object) -> bool:
 
 def returns_rows(sql: object) -> bool:
     return _RETURNING.search(str(sql)) is not None
+
+
+def takes_write_lock(sql: object) -> bool:
+    """Whether SQLite needs its write lock for it. In doubt it does not, so that no read has to queue."""
+    if not isinstance(sql, str):
+        return False
+    if _WITH.match(sql):
+        return _CHANGE_CLAUSE.search(_QUOTED.sub(" ", sql)) is not None
+    return _LOCKING.match(sql) is not None
+
+
+def begins_immediate(sql: str) -> bool:
+    return _IMMEDIATE.match(sql) is not None

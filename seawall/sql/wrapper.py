@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -12,6 +13,7 @@ from seawall.errors import Cancelled
 from seawall.scopes import Scope, current
 from seawall.sql import commits, statements
 from seawall.sql.interruption import Interruption
+from seawall.sql.turnstile import Turnstile
 
 _INTERRUPTIBLE = frozenset({"postgresql", "sqlite"})
 
@@ -23,18 +25,28 @@ def install() -> None:
 
 
 def _guard(connection: Any, **_: Any) -> None:
-    if not any(isinstance(wrapper, Guard) for wrapper in connection.execute_wrappers):
+    guard = next((wrapper for wrapper in connection.execute_wrappers if isinstance(wrapper, Guard)), None)
+    if guard is None:
         # At the front, because `connection.execute_wrapper()` removes whichever is last.
-        connection.execute_wrappers.insert(0, Guard())
+        connection.execute_wrappers.insert(0, guard := Guard())
+    if connection.vendor == "sqlite" and connection.connection is not None:
+        guard.turnstile = Turnstile(connection.connection)
 
 
 class Guard:
-    """One connection's wrapper. Outside cancellable work it only passes the statement on."""
+    """One connection's wrapper. Outside cancellable work it only makes SQLite's writers take turns."""
 
     def __init__(self) -> None:
         self._cursors: WeakSet[_LazyCursor] = WeakSet()
+        self.turnstile: Turnstile | None = None
 
     def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
+        if self.turnstile is not None and self.turnstile.applies_to(sql):
+            # Outside the interruption, which could otherwise hit the turnstile's own statements.
+            return self.turnstile.run(partial(self._execute, execute, sql, params, many, context), sql, many)
+        return self._execute(execute, sql, params, many, context)
+
+    def _execute(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
         connection, cursor = context["connection"], context["cursor"]
         if isinstance(cursor.cursor, _LazyCursor) and cursor.cursor._stopped_by is not None:
             cursor.cursor = connection.create_cursor()  # We closed it, and its owner may use it again.
