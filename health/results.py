@@ -7,6 +7,7 @@ from enum import StrEnum
 from health_check.exceptions import HealthCheckException, ServiceWarning
 
 from seawall.health_checks import CheckFailed
+from seawall.wording import shorten
 
 LONGEST_DETAIL = 500
 
@@ -40,7 +41,7 @@ def describe(error: BaseException | None) -> str:
         text = str(error.message)
     else:
         text = str(error) if isinstance(error, CheckFailed) else f"{type(error).__name__}: {error}"
-    return " ".join(text.removesuffix(": ").split())[:LONGEST_DETAIL]
+    return shorten(" ".join(text.removesuffix(": ").split()), LONGEST_DETAIL)
 
 
 def overall(results: Iterable[Result]) -> Status:

@@ -14,7 +14,7 @@ from jobs.models import Attempt, Job, Outcome, State
 from jobs.policy import Verdict
 from seawall.config import config
 from seawall.sql.transactions import bounded_transaction
-from seawall.wording import one_line
+from seawall.wording import one_line, shorten
 
 LONGEST_ERROR = 1000
 LONGEST_TRACEBACK = 20_000
@@ -93,7 +93,7 @@ def succeed(job: Job) -> bool:
 
 def summary(error: BaseException) -> str:
     text = "".join(traceback.format_exception_only(error)).strip().removeprefix("jobs.errors.")
-    return one_line(text[:LONGEST_ERROR])
+    return one_line(shorten(text, LONGEST_ERROR))
 
 
 def _add_attempt(job: Job, outcome: Outcome, error: Exception | None) -> None:
@@ -113,8 +113,10 @@ def _add_attempt(job: Job, outcome: Outcome, error: Exception | None) -> None:
 
 
 def _traceback(error: Exception) -> str:
+    text = "".join(traceback.format_exception(error))
+    if len(text) > LONGEST_TRACEBACK:
+        text = f"(Only the last {LONGEST_TRACEBACK:,} characters are kept.)\n{text[-LONGEST_TRACEBACK:]}"
     # Escaping also removes NUL and lone surrogates, which a database refuses.
-    text = "".join(traceback.format_exception(error))[-LONGEST_TRACEBACK:]
     return "\n".join(map(one_line, text.splitlines()))
 
 

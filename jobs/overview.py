@@ -1,4 +1,4 @@
-"""How the queues stand. The cost does not grow with the history, and stops growing with the backlog."""
+"""How the queues stand. The cost grows with their number, and only so far with their depth."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -17,10 +17,8 @@ __all__ = ["COUNTED", "MOST_COUNTED", "QueueStatus", "declared_queues", "queues"
 
 COUNTED = (*PENDING, State.RUNNING, State.FAILED)
 MOST_COUNTED = 10_000
-MOST_QUEUES = 100
 
 _INDEXED_BY_QUEUE = (State.WAITING, State.QUEUED, State.PAUSED)
-_MOST_OVERDUE = 1000
 
 
 @dataclass(frozen=True)
@@ -56,14 +54,15 @@ def declared_queues() -> set[str]:
 def queues(most: int = MOST_COUNTED, including: str | None = None) -> list[QueueStatus]:
     """Each queue that is declared, is paused or has unfinished jobs, by name. A count stops at `most`."""
     now = clock.now()
-    paused = dict(PausedQueue.objects.order_by("name").values_list("name", "paused_at")[:MOST_QUEUES])
+    paused = dict(PausedQueue.objects.values_list("name", "paused_at"))
     tallies = {
         state.value: (_count_each_queue if state in _INDEXED_BY_QUEUE else _count_together)(state, most)
         for state in COUNTED
     }
-    # Workers queue these, so they stay overdue only while no worker runs.
+    # Workers queue these, so they stay overdue only while no worker runs. If there are more than are
+    # read here, the count of scheduled jobs is capped too, which says that the figures are incomplete.
     overdue = Job.objects.filter(state=State.SCHEDULED, run_at__lte=now).order_by("run_at")
-    overdue_since = dict(reversed(list(overdue.values_list("queue", "run_at")[:_MOST_OVERDUE])))
+    overdue_since = dict(reversed(list(overdue.values_list("queue", "run_at")[: max(most, MOST_COUNTED)])))
 
     def status(name: str) -> QueueStatus:
         due = _next_in_line(name) if tallies[State.QUEUED].counts[name] else []
@@ -77,8 +76,8 @@ def queues(most: int = MOST_COUNTED, including: str | None = None) -> list[Queue
         )
 
     seen = [name for tally in tallies.values() for name in tally.counts]
-    names = dict.fromkeys([*filter(None, [including]), *paused, *sorted(declared_queues()), *seen])
-    return [status(name) for name in sorted(list(names)[:MOST_QUEUES])]
+    names = {*filter(None, [including]), *paused, *declared_queues(), *seen, *overdue_since}
+    return [status(name) for name in sorted(names)]
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def _count_each_queue(state: State, most: int) -> _Tally:
     """Skips the rest of a long queue, so that it hides no other."""
     counts: Counter[str] = Counter()
     after = ""
-    while len(counts) < MOST_QUEUES:
+    while True:
         sample = _sample(Job.objects.filter(state=state, queue__gt=after), "queue", most)
         if sample.total() <= most:
             return _Tally(counts + sample, cut=False)
@@ -109,7 +108,6 @@ def _count_each_queue(state: State, most: int) -> _Tally:
             sample.popitem()  # The limit fell inside the last queue, so the next sample starts with it.
         counts += sample
         after = list(sample)[-1]
-    return _Tally(counts, cut=True)
 
 
 def _next_in_line(queue: str) -> list[datetime]:

@@ -9,7 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, Error, connection, connections
 from jobs import claims
 from jobs.errors import JobError
 from jobs.models import Job
-from seawall.wording import one_line
+from seawall.wording import one_line, shorten
 
 WRITES_A_SECOND = 2
 BURST = 5  # So that a few quick steps, followed by a long one, still show the long one.
@@ -25,7 +25,7 @@ class Progress:
             raise JobError("Progress is how much is done of a total, and neither is negative or infinite.")
         # The attempt's outcome stores these too, so the last report is never lost.
         self._job.progress = float(min(1, done / total)) if total else 1.0
-        self._job.progress_note = one_line(str(note)[:200])[:200]
+        self._job.progress_note = shorten(one_line(shorten(str(note), 200)), 200)
         now = time.monotonic()
         if self._spent_until <= now:
             self._spent_until = max(self._spent_until, now - BURST / WRITES_A_SECOND) + 1 / WRITES_A_SECOND

@@ -13,6 +13,7 @@ from seawall.models import AuditRecord
 from seawall.sql import clock
 from seawall.wording import NO_WORKER, as_json, span
 
+MAX_ACTS = 100
 MOST_LINKED = 20
 LONGEST_TEXT = 20_000
 
@@ -22,7 +23,8 @@ _OUTCOMES = {Outcome.CANCELLED.value: "was cancelled", Outcome.SNOOZED.value: "w
 
 def of(job: Job, *, with_operators: bool = True) -> list[Entry]:
     records = AuditRecord.objects.filter(target=str(job)) if with_operators else AuditRecord.objects.none()
-    acts = list(records[: Attempt.KEPT])
+    acts = list(records[: MAX_ACTS + 1])
+    acts, has_earlier_acts = acts[:MAX_ACTS], len(acts) > MAX_ACTS
     attempts = list(job.attempts.all())
     past = [_attempt(each, is_latest=each is attempts[-1]) for each in attempts]
     past += [Entry(f"{_ACTS[act.action]} {act.actor}", "act", act.at) for act in acts if act.action in _ACTS]
@@ -32,6 +34,10 @@ def of(job: Job, *, with_operators: bool = True) -> list[Entry]:
     notes = [] if arguments else ["It has no arguments."]
     if attempts and attempts[0].number > 1:
         notes.append(f"Only its latest {Attempt.KEPT} attempts are kept.")
+    if has_earlier_acts:
+        notes.append(
+            f"Only the latest {MAX_ACTS} actions by operators are shown. Audit records has the rest."
+        )
     enqueued = Entry(f"Enqueued{by}", "act", job.created_at, notes, text=_json(arguments or None))
     return [enqueued, *past, _present(job), *_followers(job)]
 

@@ -20,6 +20,7 @@ from seawall.redis import RedisDown, link
 SEND_EVERY = 1.0
 MOST_BATCHES = 360  # That wait for Redis, one for each step of the finest span. Later counts join the last.
 MOST_LABEL_SETS = 500  # Of one event in one process. Further ones are all counted as "other".
+MERGED = "counters.merged"  # Counts what was counted as "other", by event.
 
 
 @dataclass
@@ -107,6 +108,7 @@ class Counters:
     def _name(self, key: tuple[Any, ...], labels: tuple[str, ...]) -> str:
         event, *values = key
         if self._label_sets[event] >= MOST_LABEL_SETS:
+            self._counts[series.name_of(MERGED, [("event", event)])] += 1
             return series.name_of(event, ((label, "other") for label in labels))
         self._label_sets[event] += 1
         self._names[key] = series.name_of(event, zip(labels, values, strict=True))

@@ -1,7 +1,7 @@
 from django.db import models
 from django.utils import timezone
 
-from seawall.wording import one_line
+from seawall.wording import one_line, shorten
 
 
 class AuditRecord(models.Model):
@@ -24,7 +24,8 @@ class AuditRecord(models.Model):
 
     @classmethod
     def add(cls, actor: str, action: str, target: str) -> None:
-        added = cls.objects.create(actor=one_line(actor)[:200], action=action, target=one_line(target)[:500])
+        actor, target = shorten(one_line(actor), 200), shorten(one_line(target), 500)
+        added = cls.objects.create(actor=actor, action=action, target=target)
         cls.objects.filter(id__lte=added.id - cls.KEPT).delete()
 
 

@@ -14,6 +14,11 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def shorten(text: str, max_length: int) -> str:
+    """Text that had to be cut ends in three dots."""
+    return text if len(text) <= max_length else f"{text[: max_length - 3]}..."
+
+
 def timestamp(moment: datetime) -> str:
     """In the current time zone, which it names."""
     from django.utils.timezone import localtime  # At the top, it would slow `import seawall`.

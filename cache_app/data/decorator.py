@@ -37,7 +37,7 @@ class Cached(Generic[P, R]):
         functools.update_wrapper(self, function)
         self._function = function
         self._signature = inspect.signature(function)
-        self._name = f"function:{name or _name_of(function)}"[:LONGEST_TAG]
+        self._name = _fitted(f"function:{name or _name_of(function)}")
         self._ignore = {ignore} if isinstance(ignore, str) else set(ignore)
         if unknown := self._ignore - self._signature.parameters.keys():
             raise TypeError(f"{function.__name__}() has no argument {min(unknown)!r} to ignore.")
@@ -93,6 +93,13 @@ class Cached(Generic[P, R]):
     def _key(self, arguments: dict[str, Any]) -> str:
         spelled = spell({name: value for name, value in arguments.items() if name not in self._ignore})
         return f"{self._name}:{hashlib.sha256(spelled.encode()).hexdigest()[:32]}"
+
+
+def _fitted(name: str) -> str:
+    """The name is also a tag. A long one ends in a digest, or functions that start alike would share keys."""
+    if len(name) <= LONGEST_TAG:
+        return name
+    return f"{name[: LONGEST_TAG - 33]}#{hashlib.sha256(name.encode()).hexdigest()[:32]}"
 
 
 def _name_of(function: Any) -> str:

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from cache_app.errors import LoadFailed
+from seawall.wording import shorten
 
 ErrorT = TypeVar("ErrorT", bound=BaseException)
 
@@ -27,7 +28,9 @@ def copy_of(error: BaseException) -> BaseException:
 def describe(error: Exception) -> bytes:
     """The error's class and plain attributes. A pickle would also carry requests and their secrets."""
     kind = type(error)
-    arguments = [value if _is_plain(value) else str(value)[:LONGEST_TEXT] for value in error.args[:10]]
+    arguments = [
+        value if _is_plain(value) else shorten(str(value), LONGEST_TEXT) for value in error.args[:10]
+    ]
     attributes = {name: value if _is_plain(value) else None for name, value in vars(error).items()}
     return json.dumps([kind.__module__, kind.__qualname__, arguments, attributes]).encode()
 

@@ -15,6 +15,7 @@ _PANELS = [
     (60, "schedules", "jobs"),
     (70, "workers", "jobs"),
     (80, "health", "health"),
+    (90, "counters", "dashboard"),
 ]
 
 

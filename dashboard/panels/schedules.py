@@ -15,7 +15,10 @@ def panel(recent: Counts | None) -> Panel:
     )
     now = clock.now()
     overdue = 0.0
-    for schedule in Schedule.objects.in_state(ScheduleState.ACTIVE).order_by("next_run_at")[:SHOWN]:
+    active = Schedule.objects.in_state(ScheduleState.ACTIVE)
+    if (total := active.count()) > SHOWN:
+        found.note = f"The next {SHOWN} of {total:,} active schedules."
+    for schedule in active.order_by("next_run_at")[:SHOWN]:
         assert schedule.next_run_at is not None
         left = (schedule.next_run_at - now).total_seconds()
         overdue = max(overdue, -left)

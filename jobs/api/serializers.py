@@ -17,6 +17,8 @@ from seawall.api.fields import Input, Text, Time, Word
 from seawall.api.history import FilterSerializer, SelectionSerializer
 from seawall.config.values import seconds
 
+MAX_PARENTS_LISTED = 100
+
 
 class _Read(serializers.Field):  # type: ignore[type-arg]
     """Takes what `read` takes, and refuses with its message."""
@@ -79,17 +81,27 @@ class JobDetailSerializer(JobSerializer):
     arguments = serializers.SerializerMethodField()
     result = serializers.JSONField(allow_null=True)
     request_id = serializers.CharField()
-    waits_for = serializers.SerializerMethodField(help_text="Up to 100 of the jobs that must end first.")
+    waits_for = serializers.SerializerMethodField(
+        help_text=f"Up to {MAX_PARENTS_LISTED} of the jobs that must end first."
+    )
+    waits_for_count = serializers.IntegerField(
+        source="dependencies.count", help_text="How many jobs must end first, listed or not."
+    )
     attempts = JobAttemptSerializer(many=True)
 
     class Meta(JobSerializer.Meta):
-        fields = [*JobSerializer.Meta.fields, "arguments", "result", "request_id", "waits_for", "attempts"]
+        fields = [
+            *JobSerializer.Meta.fields,
+            *("arguments", "result", "request_id", "waits_for", "waits_for_count", "attempts"),
+        ]
 
     def get_arguments(self, job: Job) -> dict[str, Any]:
         return dict(json.loads(job.arguments).get("arguments", {}))
 
     def get_waits_for(self, job: Job) -> list[str]:
-        return [str(parent) for parent in job.dependencies.values_list("parent", flat=True)[:100]]
+        return [
+            str(parent) for parent in job.dependencies.values_list("parent", flat=True)[:MAX_PARENTS_LISTED]
+        ]
 
 
 class EnqueueSerializer(Input):

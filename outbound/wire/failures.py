@@ -6,6 +6,7 @@ from requests import exceptions
 from urllib3.exceptions import MaxRetryError, ReadTimeoutError
 
 from outbound import errors
+from seawall.wording import shorten
 
 
 def translate(error: exceptions.RequestException, target: str) -> BaseException:
@@ -29,7 +30,7 @@ def translate(error: exceptions.RequestException, target: str) -> BaseException:
     else:
         kind = errors.BrokenBody
     # Only the innermost cause is quoted: the outer ones spell out the URL.
-    return kind(f"The call to {target} failed: {type(causes[-1]).__name__}: {str(causes[-1])[:200]}")
+    return kind(f"The call to {target} failed: {type(causes[-1]).__name__}: {shorten(str(causes[-1]), 200)}")
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

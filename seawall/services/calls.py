@@ -12,6 +12,7 @@ from seawall import cancellation, scopes
 from seawall.errors import Cancelled, Reason
 from seawall.interrupts import interruptible
 from seawall.scopes import Scope
+from seawall.wording import shorten
 
 LONGEST_SUMMARY = 200
 SQL_WITHIN = 2.0
@@ -44,7 +45,7 @@ def summary(error: BaseException) -> str:
     if isinstance(error, Cancelled) and error.reason is Reason.DEADLINE:
         return "it ran out of time"
     text = " ".join(f"{type(error).__name__}: {error}".split())
-    return text[:LONGEST_SUMMARY].rstrip(":.")
+    return shorten(text.rstrip(":."), LONGEST_SUMMARY)
 
 
 @contextmanager

@@ -173,3 +173,9 @@ def test_keys_are_the_same_in_every_process():
         [sys.executable, "-c", code], env=env, capture_output=True, text=True, check=True
     )
     assert printed.stdout.strip() == spell({"x": [{"c", "b", "a"}, {"y": 2, "z": 1}]})
+
+
+def test_functions_whose_long_names_start_alike_share_no_results():
+    one = cached(name="x" * 300 + "1")(lambda: 1)
+    other = cached(name="x" * 300 + "2")(lambda: 2)
+    assert (one(), other()) == (1, 2)

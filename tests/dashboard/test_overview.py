@@ -3,6 +3,7 @@ import re
 from datetime import timedelta
 from html import unescape
 from io import StringIO
+from logging import DEBUG
 from unittest import mock
 from uuid import uuid4
 
@@ -24,6 +25,7 @@ from outbound.testing import Reply, Upstream
 from relay.models import Delivery
 from seawall import health_checks, operators, panels
 from seawall.counts_store import HOUR
+from seawall.events import Event
 from seawall.series import Counts
 from tests.jobs.conftest import _forget_declared_jobs  # noqa: F401
 from tests.jobs.operating import declare_charge, ended
@@ -214,3 +216,27 @@ def test_bars_fit_their_chart_and_no_count_is_invisible(steps):
         bars = [tuple(map(float, bar)) for bar in re.findall(r" (\S+?)h\d+v-([\d.]+)", shape.path)]
         assert len(bars) == sum(step[layer] > 0 for step in steps)
         assert all(height >= 1 and foot - height >= -2 for foot, height in bars)
+
+
+def test_the_schedules_table_says_when_it_lists_only_some(redis, admin_client):
+    soon = timezone.now() + timedelta(hours=1)
+    for number in range(7):
+        assert ("active schedules" in status()[1]) == (number > 5)
+        Schedule.objects.create(name=f"s{number}", every=60, timezone="UTC", next_run_at=soon)
+    note = "The next 5 of 7 active schedules."
+    assert note in admin_client.get("/admin/").text
+    assert note in status()[1]
+    assert status("--json")[1]["notes"]["schedules"] == note
+
+
+def test_counters_that_reach_a_bound_say_that_the_figures_are_incomplete(redis, monkeypatch):
+    monkeypatch.setattr("seawall.counters.MOST_LABEL_SETS", 1)
+    sold = Event("test.sold", "{item}", DEBUG, ("item",))
+    sold(item="a")
+    assert troubles() == {}
+    sold(item="b")
+    assert troubles() == {"counters merged": "notice"}
+    assert "The figures for test.sold are incomplete" in status()[1]
+    monkeypatch.setattr("seawall.counts_store.MOST_SERIES", 0)
+    Event("test.new", "New", DEBUG)()
+    assert troubles() == {"counters merged": "notice", "counters dropped": "notice"}

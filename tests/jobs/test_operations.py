@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobs import operations, overview
-from jobs.models import Job
+from jobs.models import Job, PausedQueue
 from jobs.selection import JobSelection
 from jobs.testing import Clock, drain
 from jobs.upkeep import pruning
@@ -176,3 +176,24 @@ def test_any_input_is_a_json_object_or_has_a_reason(text):
     except ValueError as error:
         outcome = str(error)
     assert isinstance(outcome, dict) or "JSON" in outcome
+
+
+@pytest.mark.parametrize("most", [1, overview.MOST_COUNTED])
+def test_every_queue_is_listed_however_many_there_are(most):
+    charge, names = declare_charge(), [f"q{number:03}" for number in range(120)]
+    for name in names:
+        charge.using(queue=name).enqueue_many([(), ()])
+    PausedQueue.objects.bulk_create(PausedQueue(name=f"paused-{name}") for name in names)
+    queues = overview.queues(most=most)
+    assert [each.name for each in queues if each.depth["queued"]] == names
+    assert sum(each.paused for each in queues) == 120
+
+
+def test_a_thousand_overdue_jobs_hide_no_other_queues_age():
+    charge, clock = declare_charge(), Clock()
+    charge.using(queue="long", delay="10m").enqueue_many([()] * 1001)
+    charge.using(queue="short", delay="20m").enqueue()
+    charge.using(delay="2h").enqueue_many([()] * 2)
+    clock.advance("1h")
+    ages = {each.name: each.oldest_due_age for each in overview.queues(most=1)}
+    assert ages["short"] == pytest.approx(2400, abs=60)

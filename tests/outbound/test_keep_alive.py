@@ -49,7 +49,8 @@ class SlowNetwork(socketserver.ThreadingTCPServer):
         for due, data in iter(in_transit.get, None):
             time.sleep(max(0, due - time.monotonic()))
             if not data:
-                return destination.shutdown(socket.SHUT_WR)
+                destination.shutdown(socket.SHUT_WR)
+                return
             destination.sendall(data)
 
 
@@ -119,8 +120,8 @@ def test_an_announced_timeout_holds_for_its_own_connection_alone(upstream):
 
 
 def test_a_negative_setting_is_refused(configure):
+    configure(max_idle_before_write=-1)
     with pytest.raises(ConfigError, match="max_idle_before_write"):
-        configure(max_idle_before_write=-1)
         config()
 
 

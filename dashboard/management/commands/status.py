@@ -44,6 +44,8 @@ class Command(Reporting):
                 self._heading(name.capitalize())
                 rows = [{column: _text(figure) for column, figure in row.items()} for row in panel.rows]
                 self.report(rows or panel.empty, as_json=False)
+                if rows and panel.note:
+                    self.stdout.write(panel.note)
 
     def _heading(self, text: str) -> None:
         self.stdout.write(f"\n{text}", self.style.MIGRATE_HEADING)
@@ -64,6 +66,7 @@ def _as_data(seen: Overview) -> dict[str, Any]:
             for each in seen.troubles
         ],
         "now": values(seen.headlines),
+        "notes": {name: panel.note for name, panel in seen.panels.items() if panel.note},
         **{
             name: list(map(values, panel.rows))
             for name, panel in seen.panels.items()

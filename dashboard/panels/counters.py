@@ -1,0 +1,19 @@
+from seawall.counters import MERGED, MOST_LABEL_SETS
+from seawall.counts_store import MOST_SERIES
+from seawall.panels import Level, Panel, Trouble
+from seawall.series import SUM, Counts
+
+
+def panel(recent: Counts | None) -> Panel:
+    """Says when the counters have reached a bound, so that the other panels' figures are too low."""
+    found = Panel()
+    if recent is None:
+        return found
+    if events := sorted({event.removesuffix(SUM) for event in recent.by(MERGED, "event")}):
+        text = f"The figures for {', '.join(events)} are incomplete"
+        advice = f"A process counts {MOST_LABEL_SETS} sets of labels for each event, and the rest as `other`."
+        found.troubles.append(Trouble(Level.NOTICE, "merged", text, advice))
+    if recent.total("counters.dropped"):
+        advice = f"Redis keeps {MOST_SERIES:,} series, and counts for further ones were dropped."
+        found.troubles.append(Trouble(Level.NOTICE, "dropped", "The traffic figures are incomplete", advice))
+    return found
