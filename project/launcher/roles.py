@@ -35,7 +35,7 @@ def web(port: int, flower_port: int | None = None) -> Child:
 
 def worker() -> Child:
     command = [*CELERY, "worker", "--loglevel=INFO", "--without-mingle", "--task-events"]
-    # Jobs mostly wait. With one process for each core, one hung upstream's deliveries could hold them all.
+    # Jobs mostly wait. With one process for each core, a few slow ones could hold them all.
     command.append(f"--concurrency={max(8, os.cpu_count() or 1)}")
     return Child("worker", command, _environment(), ready_text=" ready.")
 

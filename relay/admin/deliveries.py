@@ -61,7 +61,8 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
         return timeline.link(row)
 
     def timeline_context(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
-        job = Job.objects.filter(id=row.job_id or row.former_job_id).first()  # Only format 1 has one.
+        job_id = row.job_id or row.former_job_id  # Only a delivery of format 1 has a job.
+        job = Job.objects.filter(id=job_id).first() if job_id else None
         return {"entries": timeline.of(row), "job": job, "request_id": (job or row).request_id}
 
     def warning(self, action: Action[Delivery], targets: Sequence[Delivery]) -> str:

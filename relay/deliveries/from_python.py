@@ -40,7 +40,7 @@ def store(
     assert route is not None
     if json is not None and body:
         raise Refusal("Give `json` or `body`, not both.")
-    if key is not None and idempotency_keys.parse(key) is None:
+    if key is not None and not (isinstance(key, str) and idempotency_keys.parse(key)):
         raise BadKey
     sent = {"content-type": "application/json"} if json is not None else {}
     sent |= {name.strip().lower(): value for name, value in (headers or {}).items()}
@@ -48,9 +48,7 @@ def store(
         raise BadHeader(
             f"The header {min(unlisted):.60} is not in upstreams.{route.name}.relay.request_headers."
         )
-    if json is not None:
-        body = dumps(json, cls=DjangoJSONEncoder, allow_nan=False)
-    content = body.encode() if isinstance(body, str) else bytes(memoryview(body))
+    content = _content(json, body)
     if len(content) > route.relay.delivery.max_body_size:
         raise BodyTooLarge(f"The body is larger than upstreams.{route.name}.relay.delivery.max_body_size.")
     write = intake.Write(
@@ -62,6 +60,17 @@ def store(
         "" if order_key is None else ordering.checked(order_key),
     )
     return intake.accept(route, Identity(None, caller, frozenset(), operator=False), write, key or "")[0]
+
+
+def _content(json: Any, body: object) -> bytes:
+    if json is not None:
+        try:
+            body = dumps(json, cls=DjangoJSONEncoder, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise Refusal(f"`json` cannot be written as JSON: {error}.") from None
+    if not isinstance(body, str | bytes | bytearray | memoryview):
+        raise Refusal("`body` takes bytes or text. For other values, use `json`.")
+    return body.encode() if isinstance(body, str) else bytes(body)
 
 
 def _upstream(name: str) -> str:

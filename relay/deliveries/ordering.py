@@ -36,8 +36,8 @@ _MAY_BE_PROCESSED = Q(delivery__in_doubt=True) | Q(delivery__state__in=[State.RU
 
 
 def checked(key: str) -> str:
-    if not (0 < len(key.strip()) <= MAX_KEY_LENGTH and key.isprintable()):
-        raise BadOrderKey(f"An order key has 1 to {MAX_KEY_LENGTH} printable characters.")
+    if not (isinstance(key, str) and 0 < len(key.strip()) <= MAX_KEY_LENGTH and key.isprintable()):
+        raise BadOrderKey(f"An order key is text of 1 to {MAX_KEY_LENGTH} printable characters.")
     return key.strip()
 
 

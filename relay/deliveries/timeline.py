@@ -46,6 +46,8 @@ def of(delivery: Delivery) -> list[Entry]:
     notes = (
         [f"Its latest {SHOWN_ATTEMPTS} attempts follow."] if delivery.attempt_count > SHOWN_ATTEMPTS else []
     )
+    if len(delivery.acts) >= Delivery.ACTS_KEPT:
+        notes.append(f"Only the latest {Delivery.ACTS_KEPT} things that people did to it are kept.")
     # One that was added to `request_headers` may be the caller's key to the upstream.
     shown = {name: value if name in ON_WRITES else "(hidden)" for name, value in delivery.headers.items()}
     request = _message(delivery, delivery.request_line, shown, delivery.body)

@@ -23,7 +23,7 @@ from seawall import request_ids
 from seawall.config import config
 from seawall.config.relay import DeliveryConfig
 from seawall.sql import batches, clock
-from seawall.wording import one_line
+from seawall.wording import one_line, shorten
 
 _CHANGING = (
     *("state", "detail", "in_doubt", "resend_allowed", "attempt_count", "failures"),
@@ -57,7 +57,8 @@ def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
     """Write down how attempts went. It can be repeated if its commit was in doubt."""
     rows = _locked(Delivery.objects.filter(id__in=[claim.delivery.id for claim in results]))
     stored = {delivery.id: delivery for delivery in rows}
-    attempts, withdrawn, answered, unanswered, stale = [], [], [], [], []
+    attempts, withdrawn, unanswered, stale = [], [], [], []
+    answered: list[Delivery] = []
     for claim, result in results.items():
         if (delivery := stored.get(claim.delivery.id)) is None:
             continue
@@ -213,7 +214,7 @@ def _is_repeatable(delivery: Delivery) -> bool:
 
 
 def _move(delivery: Delivery, state: State, detail: str) -> None:
-    delivery.state, delivery.detail = state, one_line(detail)[:300]
+    delivery.state, delivery.detail = state, shorten(one_line(detail), 300)
     delivery.run_at = delivery.lease_until = None
     delivery.finished_at = None if state in OPEN else timezone.now()
     if state == State.DELIVERED:

@@ -228,7 +228,7 @@ def test_each_health_route_says_healthy_to_anyone(seawall, probe):
     seawall.up.wait_until(is_healthy, timeout=20)
 
 
-def test_a_delivery_and_its_job_are_in_the_admin(seawall):
+def test_a_delivery_is_in_the_admin(seawall):
     delivery = seawall.outcome(seawall.call("POST", "/relay/httpbin/anything/for-the-admin"))
     browser, admin = requests.Session(), f"{seawall.up.url}/admin"
     form = {"username": "admin", "password": seawall.admin_password, "next": "/admin/"}
@@ -238,14 +238,12 @@ def test_a_delivery_and_its_job_are_in_the_admin(seawall):
 
     assert "for-the-admin" in browser.get(f"{admin}/seawall_relay/delivery/", timeout=30).text
     page = browser.get(f"{admin}/seawall_relay/delivery/{delivery['id']}/change/", timeout=30).text
-    job = page.partition('href="/admin/seawall_jobs/job/')[2].partition("/change/")[0][-36:]
-    assert job in browser.get(f"{admin}/seawall_jobs/job/", timeout=30).text
-    assert delivery["id"] in browser.get(f"{admin}/seawall_jobs/job/{job}/change/", timeout=30).text
+    assert "Attempt 1 was accepted" in page
     assert browser.get(f"{seawall.up.url}/static/admin/css/base.css", timeout=30).status_code == 200
     assert browser.get(f"{seawall.up.url}/relay/httpbin/get", timeout=30).status_code == 401
 
 
-def test_a_deliverys_job_is_in_flower_behind_a_login(seawall):
+def test_a_deliverys_attempt_is_in_flower_behind_a_login(seawall):
     tasks, login = f"{seawall.up.flower_url}/api/tasks", ("admin", seawall.flower_password)
 
     def succeeded():

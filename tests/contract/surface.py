@@ -25,6 +25,7 @@ MODULES = [
     "jobs.testing",
     "outbound",
     "outbound.testing",
+    "relay",
     "seawall",
     "seawall.cancellation",
     "seawall.lifecycle",

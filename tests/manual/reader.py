@@ -60,6 +60,7 @@ set_price("USB-64", 7)
 assert get_price("USB-64") == 7
 """,
     ),
+    "deliveries.md": ("", 'drain(); delivery.refresh_from_db(); assert delivery.state == "delivered"'),
     "health.md": (
         "from unittest.mock import Mock; search_client = Mock()",
         """

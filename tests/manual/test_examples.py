@@ -26,7 +26,10 @@ COMMANDS = [
 def test_the_python_examples_run(site):
     with Upstream() as upstream:
         upstream.script("*", Reply(json={"sky": "clear"}))
-        site.configure(f'[upstreams.weather]\nurl = "{upstream.url}"')
+        site.configure(f"""
+            upstreams.weather = {{ url = "{upstream.url}" }}
+            upstreams.shop = {{ url = "{upstream.url}", relay = {{}} }}
+        """)
         env = {"DJANGO_SETTINGS_MODULE": "project.settings"}
         assert site.start("reader", "-m", "tests.manual.reader", upstream.url, env=env).wait(100) == 0
     outcomes = json.loads((site.folder / "outcomes.json").read_text())

@@ -4,6 +4,7 @@ from django.test import Client
 from dashboard import tokens
 from jobs.testing import drain
 from outbound.testing import Reply, Upstream
+from relay.deliveries.sender import Sender
 from relay.models import Delivery
 
 
@@ -20,6 +21,21 @@ class Caller(Client):
     def send(self, path="/relay/shop/orders", body=b"{}", *, method="POST", key=None, headers=None):
         headers = (headers or {}) | ({} if key is None else {"Idempotency-Key": key})
         return self.generic(method, path, body, "application/json", headers=headers)
+
+
+def claim_due(name="another"):
+    """A sender that has marked what is due as being sent, and its claims. Nothing is sent."""
+    sender = Sender(name)
+    return sender, sender.step(["default"])
+
+
+def states():
+    return list(Delivery.objects.order_by("id").values_list("state", flat=True))
+
+
+@pytest.fixture
+def olga(db):
+    return Caller("olga", operator=True)
 
 
 @pytest.fixture

@@ -55,6 +55,7 @@ def test_the_list_finds_deliveries_and_says_what_to_do_without_any(admin_client,
         (500, "settle", "delivered", "delivered", " as delivered"),
         (500, "settle", "failed", "failed", " as failed"),
         (400, "replay", "yes", "pending", ""),
+        (500, "resend", "yes", "pending", ""),
         (400, "cancel", "yes", "cancelled", ""),
     ],
 )
@@ -66,7 +67,7 @@ def test_each_action_asks_first_and_is_recorded(admin_client, ended, status, ver
     assert Delivery.objects.get().state == delivery.state
     confirm(admin_client, PAGE, question, answer)
 
-    assert Delivery.objects.values_list("state", "in_doubt").get() == (state, False)
+    assert Delivery.objects.values_list("state", "in_doubt").get() == (state, verb == "resend")
     assert str(AuditRecord.objects.first()) == f"admin: deliveries.{verb} {delivery.id}{record}"
 
 

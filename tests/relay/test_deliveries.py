@@ -1,14 +1,17 @@
 import base64
+import re
 from datetime import timedelta
 from unittest.mock import Mock
 from uuid import uuid4
 
 import pytest
 from django.contrib.auth.models import User
-from django.db import OperationalError, transaction
+from django.db import OperationalError, connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from standardwebhooks import Webhook, WebhookVerificationError
 
+import relay
 from jobs import JobError, control
 from jobs.models import Job
 from jobs.schedules import operations as schedules
@@ -16,10 +19,11 @@ from jobs.testing import Clock, drain
 from outbound import CircuitOpen
 from outbound.testing import Reply
 from relay import calls
-from relay.access import find_route
-from relay.deliveries import caps, pending, retention, sending, silence, transitions
+from relay.deliveries import retention, transitions
+from relay.deliveries.sending import WITHDRAWN, AttemptResult
 from relay.models import Attempt, Delivery, Pause
 from relay.states import Outcome
+from tests.relay.conftest import claim_due, states
 from tests.seawall.test_request_ids import during
 from tests.support.servers import free_port
 
@@ -76,9 +80,13 @@ def test_a_write_arrives_byte_for_byte_with_its_id_as_the_key(ana, upstream, met
         ("POST", True, [307, 200], "failed", [307], False),
         ("POST", False, [429], "failed", [429, 429, 429], False),
         ("PUT", False, [503, 429], "failed", [503, 429, 429], True),
+        ("DELETE", False, [504, 404], "delivered", [504, 404], False),
+        ("DELETE", False, [504, 429, 410], "delivered", [504, 429, 410], False),
+        ("DELETE", False, [429, 404], "failed", [429, 404], False),
+        ("PUT", False, [504, 404], "failed", [504, 404], True),
     ],
 )
-def test_only_what_is_safe_is_retried_and_only_by_the_job(
+def test_only_what_is_safe_is_retried_and_only_by_the_sender(
     ana, configure, upstream, method, honours, replies, state, sent, in_doubt
 ):
     configure(delivery={"retries": 2}, honours_idempotency_key=honours, retry={"retries": 3, "delay": 0})
@@ -88,7 +96,33 @@ def test_only_what_is_safe_is_retried_and_only_by_the_job(
 
     assert (delivery["state"], statuses(delivery), delivery["in_doubt"]) == (state, sent, in_doubt)
     assert len(upstream.calls(ORDERS)) == len(sent)
-    assert Job.objects.get().state == ("succeeded" if state == "delivered" else "failed")
+
+
+def test_at_least_once_repeats_a_post_that_may_have_been_processed(ana, configure, upstream):
+    configure(delivery={"at_least_once": True})
+    upstream.script(ORDERS, Reply(503), Reply(200))
+
+    assert statuses(deliver(ana)) == [503, 200]
+
+
+def test_a_post_in_doubt_is_not_sent_once_it_is_no_longer_repeatable(ana, configure, upstream):
+    configure(delivery={"at_least_once": True, "delay": 60})
+    upstream.script(ORDERS, Reply(503), Reply(200))
+    deliver(ana)
+    configure()
+
+    drain(ahead="1h")
+
+    assert (states(), len(upstream.calls())) == (["unknown"], 1)
+
+
+def test_a_delivery_keeps_the_retries_that_it_was_stored_with(ana, configure, upstream):
+    configure(delivery={"retries": 1})
+    upstream.script(ORDERS, Reply(429))
+    ana.send()
+    configure(delivery={"retries": 5})
+
+    assert (drain(), states()) == (2, ["failed"])
 
 
 def test_a_post_that_timed_out_is_unknown(ana, configure, upstream):
@@ -138,6 +172,36 @@ def test_a_delivered_write_invalidates_the_reads_of_its_path_alone(redis, ana, u
     assert ana.get("/relay/shop/other")["Cache-Status"] == "seawall; hit"
 
 
+@pytest.mark.parametrize(("status", "read"), [(504, b"after"), (429, b"before"), (400, b"before")])
+@pytest.mark.django_db(transaction=True)
+def test_any_attempt_that_may_have_been_processed_invalidates_reads(
+    redis, ana, configure, upstream, status, read
+):
+    configure(delivery={"delay": 60})
+    upstream.script(ORDERS, Reply(200, body=b"before"), Reply(status), Reply(200, body=b"after"))
+    ana.get("/relay/shop/orders")
+
+    deliver(ana, method="DELETE")
+
+    assert ana.get("/relay/shop/orders").content == read
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_attempt_whose_worker_was_lost_invalidates_reads_and_spends_no_retry(
+    redis, ana, configure, upstream
+):
+    configure(delivery={"retries": 0})
+    upstream.script(ORDERS, Reply(200, body=b"before"), Reply(404))
+    ana.get("/relay/shop/orders")
+    ana.send(method="DELETE")
+    claim_due()
+
+    transitions.rescue(Delivery.objects.all())
+
+    assert ana.get("/relay/shop/orders").status_code == 404
+    assert (drain(), states()) == (1, ["delivered"])
+
+
 def test_a_delivery_outlives_its_caller(ana, upstream):
     upstream.script(ORDERS, Reply(200))
     ana.send()
@@ -148,15 +212,19 @@ def test_a_delivery_outlives_its_caller(ana, upstream):
     assert Delivery.objects.values_list("state", "caller_name").get() == ("delivered", "ana")
 
 
-def test_a_delivery_whose_upstream_was_removed_fails_and_says_so(ana, settings):
-    location = ana.send()["Location"]
+def test_a_delivery_whose_upstream_was_removed_waits_for_it_and_says_so(
+    ana, configure, settings, upstream, admin_client
+):
+    upstream.script(ORDERS, Reply(200))
+    id = ana.send().json()["id"]
     settings.SEAWALL = {}
 
-    drain()
+    assert drain() == 0
+    page = admin_client.get(f"/admin/seawall_relay/delivery/{id}/change/").text
+    assert "no longer has [upstreams.shop.relay]" in page
 
-    delivery = ana.get(location).json()
-    assert (delivery["state"], delivery["attempts"]) == ("failed", [])
-    assert "no [upstreams.shop.relay]" in delivery["detail"]
+    configure()
+    assert (drain(), states()) == (1, ["delivered"])
 
 
 @pytest.mark.parametrize(
@@ -164,12 +232,12 @@ def test_a_delivery_whose_upstream_was_removed_fails_and_says_so(ana, settings):
 )
 def test_a_worker_given_up_for_dead_can_only_report_success(ana, upstream, late, state):
     ana.send()
-    delivery = Delivery.objects.get()
-    attempt = transitions.begin(delivery, delivery.job_id, repeatable=False)
-    drain()
+    sender, [claim] = claim_due()
+    transitions.rescue(Delivery.objects.all())
     assert Delivery.objects.get().state == "unknown"
 
-    transitions.finish(delivery, attempt, transitions.Result(late, 1), repeatable=False, attempts_left=True)
+    sender.finished(claim, AttemptResult(late, 1))
+    sender.step(["default"])
 
     assert Delivery.objects.get().state == state
     assert upstream.calls(ORDERS) == []
@@ -181,11 +249,9 @@ def test_pruning_takes_old_finished_deliveries_and_leaves_those_that_need_someth
     rows = [(state, "shop", 2) for state in ["delivered", "failed", "cancelled", "unknown"]]
     rows += [("delivered", "shop", 0.5), ("delivered", "removed", 2), ("failed", "removed", 8)]
     for state, upstream, days in rows:
-        made = Delivery.objects.create(
-            state=state, upstream=upstream, finished_at=now - timedelta(days), job_id=uuid4()
-        )
+        made = Delivery.objects.create(state=state, upstream=upstream, finished_at=now - timedelta(days))
         made.attempts.create(number=1)
-    Delivery.objects.create(upstream="shop", created_at=now - timedelta(99), job_id=uuid4())
+    Delivery.objects.create(upstream="shop", created_at=now - timedelta(99))
 
     assert retention.prune(now) == 4
     assert set(Delivery.objects.values_list("state", "upstream")) == {
@@ -197,9 +263,12 @@ def test_pruning_takes_old_finished_deliveries_and_leaves_those_that_need_someth
     assert Attempt.objects.count() == 3
 
 
-def test_pruning_a_failed_delivery_releases_its_job_for_pruning(ana, upstream):
-    upstream.script(ORDERS, Reply(400))
-    deliver(ana)
+def test_pruning_a_failed_delivery_of_format_1_releases_its_job_for_pruning(db, configure):
+    job = control.enqueue("relay.deliver", {"delivery_id": str(uuid4())})
+    Job.objects.update(state="failed")
+    Delivery.objects.create(
+        format=1, upstream="shop", state="failed", finished_at=timezone.now(), job_id=job.id
+    )
 
     assert retention.prune(timezone.now() + timedelta(days=8)) == 1
     assert Job.objects.get().state == "cancelled"
@@ -210,42 +279,53 @@ def test_retry_after_sets_the_pause_up_to_an_hour(ana, upstream, asked, pause):
     upstream.script(ORDERS, Reply(429, headers={"Retry-After": asked}))
 
     assert deliver(ana)["state"] == "pending"
-    assert pause - 30 < (Job.objects.get().run_at - timezone.now()).total_seconds() <= pause
+    assert pause - 30 < (Delivery.objects.get().run_at - timezone.now()).total_seconds() <= pause
 
 
-def test_an_open_circuit_postpones_without_spending_an_attempt(ana, configure, upstream):
+def test_an_open_circuit_holds_a_delivery_without_spending_an_attempt(ana, configure, upstream):
     configure(breaker={"minimum_calls": 2, "open_for": 60})
     upstream.script(ORDERS, Reply(503))
 
     delivery = deliver(ana, method="PUT")
 
-    assert (delivery["state"], delivery["detail"]) == ("pending", "Postponed: the upstream's circuit is open")
-    assert (statuses(delivery), delivery["attempt_count"], Job.objects.get().failures) == ([503, 503], 2, 2)
+    assert (delivery["state"], statuses(delivery), delivery["attempt_count"]) == ("pending", [503, 503], 2)
 
 
-def test_cancelling_the_job_cancels_the_delivery(ana):
-    location = ana.send()["Location"]
+@pytest.mark.parametrize("obstacle", ["pause", "queue", "circuit", "rate", "concurrency", "delay"])
+def test_what_cannot_be_sent_yet_is_neither_loaded_nor_written(ana, configure, upstream, obstacle):
+    configure(delivery={"rate": "1/h" if obstacle == "rate" else False}, breaker={"minimum_calls": 1})
+    upstream.script(ORDERS, Reply(503 if obstacle == "circuit" else 200))
+    if obstacle in ("rate", "circuit"):
+        deliver(ana)
+    for _ in range(20):
+        ana.send(headers={"Seawall-Delay": "1h"} if obstacle == "delay" else {})
+    {
+        "pause": lambda: Pause.objects.create(upstream="shop"),
+        "queue": lambda: control.pause("default"),
+        "concurrency": claim_due,
+    }.get(obstacle, lambda: None)()
+    sender, claims = claim_due("ours")
 
-    control.cancel(Job.objects.get().id)
+    with CaptureQueriesContext(connection) as run:
+        claims += sender.step(["default"])
 
-    assert ana.get(location).json()["state"] == "cancelled"
-
-
-def test_retrying_the_job_of_an_unknown_delivery_sends_nothing(ana, upstream):
-    upstream.script(ORDERS, Reply(500), Reply(200))
-    deliver(ana)
-
-    assert control.retry(Job.objects.get().id)
-    assert drain() == 1
-
-    assert (Delivery.objects.get().state, len(upstream.calls(ORDERS))) == ("unknown", 1)
+    assert claims == []
+    assert not [each for each in run if re.search(r'"body"|UPDATE "?seawall_relay_delivery', each["sql"])]
 
 
-def test_a_job_stopped_during_the_call_still_records_the_answer(ana, settings, upstream):
-    settings.SEAWALL = settings.SEAWALL | {"jobs": {"timeout": 1}}
-    upstream.script(ORDERS, Reply(200, delay=1.2))
+def test_slow_upstreams_share_the_threads_and_leave_one_for_a_newcomer(db, settings, upstream, monkeypatch):
+    monkeypatch.setattr("relay.deliveries.claims.MAX_CALLS", 6)
+    unlimited = {"url": upstream.url, "relay": {"delivery": {"concurrency": False}}}
+    settings.SEAWALL = {"upstreams": dict.fromkeys("abc", unlimited)}
+    for name in "ab" * 10:
+        relay.deliver(name, "POST")
+    sender, claims = claim_due()
+    assert sorted(claim.route.name for claim in claims) == list("aaabbb")
 
-    assert deliver(ana)["state"] == "delivered"
+    for _ in range(5):
+        relay.deliver("c", "POST")
+
+    assert [claim.route.name for claim in sender.step(["default"])] == ["c"]
 
 
 def test_each_attempt_is_signed_so_that_either_secret_of_a_rotation_verifies_it(ana, configure, upstream):
@@ -297,40 +377,38 @@ def test_a_rate_cap_holds_back_one_upstreams_deliveries_without_spending_attempt
     assert set(Delivery.objects.values_list("state", "attempt_count")) == {("delivered", 1)}
 
 
-@pytest.mark.parametrize("obstacle", ["circuit", "pause"])
-@pytest.mark.django_db(transaction=True)
-def test_a_postponed_delivery_spends_none_of_the_rate(ana, configure, upstream, monkeypatch, obstacle):
+def test_a_call_that_is_refused_after_its_claim_spends_no_attempt_and_none_of_the_rate(ana, configure):
     configure(delivery={"rate": "2/h"})
-    upstream.script(ORDERS, Reply(200))
     for _ in range(3):
         ana.send()
-    with monkeypatch.context() as patch:
-        if obstacle == "pause":
-            Pause.objects.create(upstream="shop")
-        else:
-            refusal = CircuitOpen("It is open.")
-            refusal.may_have_reached = False
-            patch.setattr(calls, "write", Mock(side_effect=refusal))
-        assert drain() == 3
-    Pause.objects.all().delete()
+    sender, claims = claim_due()
 
-    drain(ahead="10m")
+    for claim in claims:
+        sender.finished(claim, WITHDRAWN)
 
-    assert len(upstream.calls()) == 2
+    assert [claim.attempt.number for claim in sender.step(["default"])] == [1, 1]
+    assert Attempt.objects.count() == 2
+
+
+def test_a_circuit_that_opens_after_the_claim_withdraws_the_attempt(ana, monkeypatch):
+    refusal = CircuitOpen("It is open.", retry_after=60)
+    refusal.may_have_reached = False
+    monkeypatch.setattr(calls, "write", Mock(side_effect=refusal))
+
+    delivery = deliver(ana)
+
+    assert (calls.write.call_count, delivery["state"], delivery["attempts"]) == (1, "pending", [])
 
 
 @pytest.mark.parametrize("before", [{"concurrency": False}, {}, {"rate": "100/h"}])
-@pytest.mark.django_db(transaction=True)
-def test_a_new_or_lowered_cap_holds_back_the_stored_backlog(ana, configure, upstream, monkeypatch, before):
-    monkeypatch.setattr(pending, "_BATCH", 2)
+def test_a_new_or_lowered_cap_holds_back_the_stored_backlog(ana, configure, upstream, before):
     configure(delivery=before)
     upstream.script(ORDERS, Reply(200))
     for _ in range(5):
         ana.send()
     configure(delivery={"rate": "2/h"})
 
-    # One that notices, the job that updates the rest, and two that are sent.
-    assert (drain(), drain()) == (4, 0)
+    assert (drain(), drain()) == (2, 0)
     assert len(upstream.calls()) == 2
 
 
@@ -343,7 +421,7 @@ def test_a_raised_or_lifted_cap_releases_the_stored_backlog(ana, configure, upst
     assert drain() == 2
     configure(delivery=after)
 
-    caps.apply_caps()
+    drain()
     Clock().advance(2)
     drain()
 
@@ -358,24 +436,26 @@ def test_a_body_that_stalls_ends_with_its_attempt_and_still_means_delivered(ana,
     assert Attempt.objects.values_list("error", "delivery__response_body").get() == ("AttemptTimeout", None)
 
 
-def test_withdrawing_an_attempt_can_be_repeated_after_its_commit_failed(ana):
+def test_an_outcome_is_kept_until_it_can_be_recorded(ana, monkeypatch):
     ana.send()
-    delivery = Delivery.objects.get()
-    attempt = transitions.begin(delivery, delivery.job_id, repeatable=False)
-    with transaction.atomic():
-        transitions.withdraw(delivery, attempt, "Postponed")
-        transaction.set_rollback(True)
+    sender, [claim] = claim_due()
+    sender.finished(claim, AttemptResult(Outcome.ACCEPTED, 1, 200))
+    with monkeypatch.context() as patch:
+        patch.setattr(transitions, "record", Mock(side_effect=OperationalError))
+        with pytest.raises(OperationalError):
+            sender.step(["default"])
 
-    transitions.withdraw(delivery, attempt, "Postponed")
+    sender.step(["default"])
 
-    assert Delivery.objects.values_list("state", "attempt_count", "attempts").get() == ("pending", 0, None)
+    assert states() == ["delivered"]
 
 
-def test_a_caller_learns_only_the_class_of_an_unexpected_error(ana, configure, monkeypatch):
-    configure(delivery={"retries": 0})
-    monkeypatch.setattr(sending, "attempt", Mock(side_effect=OperationalError("no route to db.internal")))
+def test_a_caller_learns_only_the_class_of_an_unexpected_error(ana, monkeypatch):
+    monkeypatch.setattr(calls, "write", Mock(side_effect=RuntimeError("no route to db.internal")))
 
-    assert deliver(ana)["detail"] == "Its job failed: OperationalError"
+    delivery = deliver(ana)
+
+    assert (delivery["state"], delivery["detail"]) == ("unknown", "RuntimeError")
 
 
 def test_each_attempt_carries_the_id_of_the_request_that_stored_it(ana, upstream):
@@ -387,22 +467,18 @@ def test_each_attempt_carries_the_id_of_the_request_that_stored_it(ana, upstream
     assert [call.headers["X-Request-ID"] for call in upstream.calls()] == ["order-7"] * 2
 
 
-def test_an_upstream_that_timed_out_gets_one_attempt_at_a_time_until_it_answers(
-    redis, ana, configure, upstream
-):
-    configure(attempt_timeout="300ms", delivery={"retries": 0})
-    upstream.script(ORDERS, Reply(200, delay=5), Reply(200))
-    deliver(ana)
-    configure(attempt_timeout="1m")
-    route = find_route("shop")
-    assert silence.take_turn(route, "another")
+def test_an_upstream_that_timed_out_gets_one_attempt_at_a_time_until_it_answers(ana):
+    for _ in range(12):
+        ana.send()
+    sender, claims = claim_due()
+    for claim in claims:
+        sender.finished(claim, AttemptResult(Outcome.UNCERTAIN, 10, error="AttemptTimeout", timed_out=True))
 
-    assert (deliver(ana)["state"], len(upstream.calls())) == ("pending", 1)
+    [probe] = sender.step(["default"])
+    assert sender.step(["default"]) == []
+    sender.finished(probe, AttemptResult(Outcome.ACCEPTED, 1, 200))
 
-    silence.end_turn(route, "another", timed_out=None)
-    drain(ahead="1m")
-    assert Delivery.objects.values_list("state", "attempt_count")[0] == ("delivered", 1)
-    assert [silence.take_turn(route, each) for each in "ab"] == [True, True]
+    assert len(sender.step(["default"])) == 4
 
 
 def test_a_schedule_makes_a_delivery_at_each_tick(configure, upstream, db):

@@ -2,12 +2,11 @@ from datetime import UTC, datetime, timedelta
 from io import BytesIO
 
 import pytest
-from django.db import DatabaseError
 from django.utils import timezone
 
-from jobs.models import Job
 from jobs.testing import drain
 from outbound.testing import Reply
+from relay import deliver
 from relay.deliveries.timing import asked_time
 from relay.errors import BadHeader
 from relay.models import Delivery
@@ -15,38 +14,43 @@ from tests.relay.conftest import Caller
 from tests.support.waiting import eventually
 
 
-def test_a_write_is_stored_with_its_job_and_answered_202(ana, upstream):
+def test_a_write_is_stored_and_answered_202(ana, upstream):
     response = ana.send(headers={"Accept": "application/xml"})
 
     delivery = Delivery.objects.get()
     assert (response.status_code, response.json()) == (202, {"id": str(delivery.id), "state": "pending"})
     assert response["Location"] == f"/api/v1/deliveries/{delivery.id}/"
-    assert str(Job.objects.get().pk) == str(delivery.job_id)
     assert ana.token not in str(list(Delivery.objects.values()))
     assert upstream.calls("/v1/orders") == []
 
 
-def test_a_delivery_that_cannot_be_stored_leaves_no_job(ana, monkeypatch):
-    def fail(*_, **__):
-        raise DatabaseError
+@pytest.mark.parametrize("key", [None, "k"])
+def test_storing_a_write_is_one_insert(configure, db, monkeypatch, django_assert_num_queries, key):
+    monkeypatch.setattr("relay.deliveries.backlog.TRUSTED_FOR", 600)
+    deliver("shop", "POST")  # It counts the backlog.
 
-    monkeypatch.setattr(Delivery, "save", fail)
+    with django_assert_num_queries(1) as run:
+        deliver("shop", "POST", key=key)
 
-    with pytest.raises(DatabaseError):
-        ana.send()
-    assert not Job.objects.exists()
+    assert run.captured_queries[0]["sql"].startswith("INSERT")
 
 
 def test_the_same_key_is_one_delivery_quoted_or_not(ana):
     first, again = ana.send(key="k"), ana.send(key='"k"', headers={"Accept": "text/plain"})
 
     assert (again.status_code, again.json(), again["Idempotent-Replayed"]) == (202, first.json(), "true")
-    assert (Delivery.objects.count(), Job.objects.count()) == (1, 1)
+    assert Delivery.objects.count() == 1
 
 
 @pytest.mark.parametrize(
     "change",
-    [{"body": b"{ }"}, {"method": "PUT"}, {"path": "/relay/shop/orders?x"}, {"headers": {"If-Match": "*"}}],
+    [
+        {"body": b"{ }"},
+        {"method": "PUT"},
+        {"path": "/relay/shop/orders?x"},
+        {"headers": {"If-Match": "*"}},
+        {"headers": {"Seawall-Order-Key": "a"}},
+    ],
 )
 def test_the_same_key_with_another_request_gets_422(ana, change):
     ana.send(key="k")

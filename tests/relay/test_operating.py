@@ -6,21 +6,13 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from jobs import control
-from jobs.models import Job
 from jobs.testing import drain
 from outbound.testing import Reply
-from relay.deliveries import transitions
 from relay.models import Delivery
 from seawall.models import AuditRecord
-from tests.relay.conftest import Caller
+from tests.relay.conftest import Caller, claim_due, states
 
 API = "/api/v1/deliveries/"
-
-
-@pytest.fixture
-def olga(db):
-    return Caller("olga", operator=True)
 
 
 def post(caller, url, **body):
@@ -33,26 +25,20 @@ def command(*arguments):
     return json.loads(out.getvalue()) if "--json" in arguments else out.getvalue()
 
 
-def states():
-    return list(Delivery.objects.order_by("id").values_list("state", flat=True))
-
-
-def test_a_replay_sends_the_same_request_under_the_same_key_and_leaves_no_failed_job(olga, ended, upstream):
+def test_a_replay_sends_the_same_request_under_the_same_key(olga, ended, upstream):
     delivery = ended(422, body=b"again")
 
     assert post(olga, f"{API}{delivery.id}/replay/").json()["state"] == "pending"
     assert post(olga, f"{API}{delivery.id}/replay/").json()["code"] == "wrong_state"
-    assert control.retry(delivery.job_id)  # Its former job must not send it as well.
     drain()
 
     assert [each["status"] for each in olga.get(f"{API}{delivery.id}/").json()["attempts"]] == [422, 200]
     assert [(call.body, call.headers["Idempotency-Key"]) for call in upstream.calls()] == [
         (b"again", str(delivery.id))
     ] * 2
-    assert not Job.objects.filter(state="failed").exists()
 
 
-def test_an_unknown_delivery_is_sent_again_only_once_it_is_settled_as_failed(olga, ended, upstream):
+def test_an_unknown_delivery_is_replayed_only_once_it_is_settled_as_failed(olga, ended, upstream):
     url = f"{API}{ended(500).id}/"
     assert [post(olga, url + verb).status_code for verb in ("replay/", "cancel/", "settle/")] == [
         409,
@@ -61,7 +47,6 @@ def test_an_unknown_delivery_is_sent_again_only_once_it_is_settled_as_failed(olg
     ]
 
     assert post(olga, f"{url}settle/", state="Failed").json()["state"] == "failed"
-    assert Job.objects.get().state == "cancelled"
     post(olga, f"{url}replay/")
     drain()
 
@@ -75,14 +60,19 @@ def test_a_caller_cancels_its_own_pending_delivery_and_does_nothing_else(ana, up
     assert post(ana, f"{url}cancel/").json()["detail"] == "Cancelled by ana"
 
     assert (drain(), upstream.calls()) == (0, [])
-    for forbidden in [f"{url}replay/", f"{url}settle/", f"{API}cancel/", "/api/v1/backlogs/shop/pause/"]:
+    for forbidden in [
+        f"{url}replay/",
+        f"{url}settle/",
+        f"{url}resend/",
+        f"{API}cancel/",
+        "/api/v1/backlogs/shop/pause/",
+    ]:
         assert post(ana, forbidden).status_code == 403
 
 
 def test_a_delivery_that_is_being_sent_cannot_be_cancelled(ana):
     url = ana.send()["Location"]
-    delivery = Delivery.objects.get()
-    transitions.begin(delivery, delivery.job_id, repeatable=False)
+    claim_due()
 
     assert post(ana, f"{url}cancel/").status_code == 409
 
@@ -132,7 +122,7 @@ def test_a_pause_holds_deliveries_without_spending_attempts_and_resuming_wakes_o
     ana.send()
     ana.send(headers={"Seawall-Delay": "1h"})
     drain()
-    assert (upstream.calls(), Job.objects.filter(failures__gt=0).count()) == ([], 0)
+    assert (upstream.calls(), Delivery.objects.filter(failures__gt=0).count()) == ([], 0)
     assert olga.get("/api/v1/backlogs/?paused=true").json()["results"][0]["depth"]["pending"] == 2
     assert ana.get("/relay/shop/a").status_code == 200
 
@@ -174,3 +164,39 @@ def test_the_command_looks_and_acts(ended):
 def test_the_command_names_a_mistake(db, configure, arguments, message):
     with pytest.raises(CommandError, match=message):
         command(*arguments)
+
+
+@pytest.mark.parametrize(
+    "resend",
+    [
+        lambda olga, id: post(olga, f"{API}{id}/resend/"),
+        lambda olga, id: post(olga, f"{API}resend/", ids=[str(id)]),
+        lambda olga, id: post(olga, f"{API}resend/", filter={"upstream": "shop"}),
+        lambda olga, id: command("resend", id),
+        lambda olga, id: command("resend", "--upstream", "shop"),
+    ],
+)
+def test_resending_sends_an_unknown_delivery_again_and_no_other(olga, ended, upstream, resend):
+    ended(400, "/rejected")
+    unknown = ended(500)
+
+    resend(olga, unknown.id)
+    drain()
+
+    assert states() == ["failed", "delivered"]
+    assert [call.headers["Idempotency-Key"] for call in upstream.calls("/v1/orders")] == [str(unknown.id)] * 2
+    assert AuditRecord.objects.filter(action="deliveries.resend").count() == 1
+
+
+def test_consent_to_resend_lasts_until_the_next_attempt_that_may_have_been_processed(olga, ended, upstream):
+    unknown = ended(500)
+    upstream.script("/v1/orders", Reply(429), Reply(502), Reply(200))
+
+    command("resend", unknown.id)
+    drain()
+
+    delivery = olga.get(f"{API}{unknown.id}/").json()
+    assert (delivery["state"], [each["status"] for each in delivery["attempts"]]) == (
+        "unknown",
+        [500, 429, 502],
+    )

@@ -1,11 +1,11 @@
 from datetime import timedelta
 from functools import partial
-from uuid import uuid4
 
 import pytest
 from django.utils import timezone
 
 from relay import overview
+from relay.deliveries import retention
 from relay.models import Delivery, Pause
 from relay.panel import panel
 from seawall.panels import Level
@@ -14,8 +14,7 @@ from seawall.series import Counts
 
 def store(upstream, state, count=1, **fields):
     Delivery.objects.bulk_create(
-        Delivery(upstream=upstream, state=state, method="POST", job_id=uuid4(), **fields)
-        for _ in range(count)
+        Delivery(upstream=upstream, state=state, method="POST", **fields) for _ in range(count)
     )
 
 
@@ -52,3 +51,16 @@ def test_a_backlog_that_refuses_writes_is_trouble(
 
     assert [trouble.level for trouble in found.troubles] == levels
     assert {each.name: each.value for each in found.gauges}["deliveries_backlog_full"] == (pending == 4)
+
+
+def test_each_of_300_upstreams_is_counted_and_pruned(db):
+    names, old = [f"partner-{number:03}" for number in range(300)], timezone.now() - timedelta(days=8)
+    Pause.objects.bulk_create(Pause(upstream=name) for name in names)
+    for name in names:
+        store(name, "pending")
+        store(name, "delivered", finished_at=old)
+
+    assert [(it.upstream, it.pending, it.paused) for it in overview.backlogs()] == [
+        (it, 1, True) for it in names
+    ]
+    assert retention.prune(timezone.now()) == 300

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relay.deliveries.retry_safety import is_repeatable, outcome_of_error, outcome_of_status, state_after
+from relay.deliveries.timing import pause
 from relay.states import State
 
 
@@ -52,3 +53,8 @@ def test_every_run_ends_and_a_once_only_write_is_never_sent_after_it_may_have_ar
         assert state != State.UNKNOWN
     else:
         assert set(sent[:-1]) <= {"refused", 408, 429}
+
+
+@given(st.integers(1, 1000), st.floats(0, 600), st.none() | st.floats(0, 1e9), st.floats(0, 1))
+def test_a_pause_is_never_much_shorter_than_the_first_nor_longer_than_an_hour(failures, first, asked, random):
+    assert 0.75 * first <= pause(failures, first, 3600, asked, random) <= 3600
