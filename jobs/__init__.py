@@ -1,4 +1,4 @@
-"""Durable jobs and schedules on Celery. The row is the job; a message only wakes a worker."""
+"""Durable jobs and schedules on Celery. The row is the job; a message only says that a queue has work."""
 
 from jobs.context import CurrentJob, current_job
 from jobs.definitions import JobFunction, job

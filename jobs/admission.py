@@ -1,36 +1,34 @@
-"""Starts a queued job, or sets it aside if its queue is paused or its limit is reached.
+"""Starts a queued job, or sets it aside if its limit is reached.
 
-A job that is set aside has no message and occupies no worker, so it delays no other job.
+A job that is set aside is in no queue's way and occupies no worker, so it delays no other job.
 """
 
+from collections.abc import MutableSequence
 from uuid import UUID
 
 from jobs import claims, limits
-from jobs.models import Job, PausedQueue, State
+from jobs.models import Job, State
 from seawall.sql.transactions import bounded_transaction
 
 
-def start(job_id: UUID, worker: str, task_id: str = "") -> Job | None:
-    if started := claims.claim(job_id, worker, task_id):
-        return started
-    row = Job.objects.filter(id=job_id, state=State.QUEUED)
-    job = row.only(*limits.FIELDS).first()
+def start(
+    job_id: UUID, worker: str, claim: UUID, task_id: str = "", crowded: MutableSequence[str] | None = None
+) -> Job | None:
+    """A limit's key is added to `crowded` if that limit has more queued jobs than one call sets aside."""
+    job = Job.objects.filter(id=job_id, state=State.QUEUED).only(*limits.FIELDS).first()
     if job is None:
         return None
-    if PausedQueue.objects.filter(name=job.queue).exists():
-        row.update(state=State.PAUSED, promoted=False)  # If it was resumed just now, upkeep notices.
-        if job.promoted:
-            limits.pass_on(job)
-        return None
-    if not job.limit_key:  # Its queue was resumed just now.
-        return claims.claim(job_id, worker, task_id)
-    with bounded_transaction():
+    if not job.limit_key:
+        return claims.claim(job_id, worker, claim, task_id)
+    with bounded_transaction(index_scans=True):
         limit = limits.Limit(job.limit_key)
-        if not limit.admits(job):
-            if not row.filter(limit_key=job.limit_key).update(state=State.BLOCKED, promoted=False):
-                return claims.claim(job_id, worker, task_id)  # Its limits were lifted just now.
-            limit.promote()
-            return None
-        if started := claims.claim(job_id, worker, task_id, admitted=True):
-            limit.count(started)
-        return started
+        if not Job.objects.filter(id=job_id, state=State.QUEUED, limit_key=job.limit_key).exists():
+            return None  # Another process had the limit's lock first, and has dealt with it.
+        if limit.admits(job):
+            if started := claims.claim(job_id, worker, claim, task_id, admitted=True):
+                limit.count(started)
+            return started
+        if limit.block(job) >= limits.MAX_BLOCKED and crowded is not None:
+            crowded.append(job.limit_key)
+        limit.promote()
+        return None

@@ -30,7 +30,7 @@ def _problems() -> Iterator[CheckMessage]:
         )
     if publishing.app is None:
         yield Warning(
-            "No Celery app is set up for jobs, so each job waits for a worker's sweep.",
+            "No Celery app is set up for jobs, so each job waits for a worker's poll.",
             hint="Call jobs.celery.install(app) in your celery.py, and have Django import that module.",
             id="seawall_jobs.W001",
         )

@@ -1,8 +1,11 @@
 """Who may run a job. A claim is random, and lasts while its lease is renewed."""
 
-from collections.abc import Collection
+import secrets
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from uuid import UUID, uuid4
+from functools import lru_cache
+from typing import Any, NamedTuple
+from uuid import UUID
 
 from django.db import connection
 from django.db.models import QuerySet
@@ -10,35 +13,78 @@ from django.db.models.functions import Now
 
 from jobs import rows
 from jobs.database import later_sql
-from jobs.models import Job, PausedQueue, State
+from jobs.definitions import known_names
+from jobs.models import Attempt, Job, PausedQueue
 from jobs.rows import COLUMNS, TABLE
 from seawall.config import config
 from seawall.sql.transactions import idle_limit
 
-_UNPAUSED = (
-    f"NOT EXISTS (SELECT 1 FROM {PausedQueue._meta.db_table} AS paused WHERE paused.name = {TABLE}.queue)"
-)
-_UNLIMITED = "limit_key = ''"
+# These are raw SQL, because the ORM needs a second statement to read what it has updated.
+_PAUSED = f"SELECT 1 FROM {PausedQueue._meta.db_table} AS paused WHERE paused.name"
+_SUCCEED = f"""
+    done AS (
+        UPDATE {TABLE}
+        SET state = 'succeeded', claim = NULL, lease_until = NULL, cancel_requested = FALSE, error = '',
+            finished_at = STATEMENT_TIMESTAMP(), stored_checkpoint = '', stored_result = %s,
+            progress = %s, progress_note = %s
+        WHERE id = %s AND claim = %s
+        RETURNING id, attempt, worker, task_id, started_at
+    ), recorded AS (
+        INSERT INTO {Attempt._meta.db_table}
+            (job_id, number, worker, task_id, started_at, outcome, error, traceback)
+        SELECT *, 'succeeded', '', '' FROM done
+    )
+"""
 # Or a killed process's statement would run on, with the job's row locked. A server on Windows cannot check.
 _CHECK_CLIENT_EVERY = "CASE WHEN version() ~ 'Visual C|windows|mingw' THEN '0' ELSE '1s' END"
 
 
-def claim(job_id: UUID, worker: str, task_id: str = "", *, admitted: bool = False) -> Job | None:
+class FirstInLine(NamedTuple):
+    id: UUID | None  # None if the queue has no job for this process.
+    claimed: Job | None  # That job, if it could be claimed in the same statement.
+    has_followers: bool
+    recorded: bool = False  # Whether the job before it still had its claim, and is marked as succeeded.
+
+
+def claim(job_id: UUID, worker: str, claim: UUID, task_id: str = "", *, admitted: bool = False) -> Job | None:
     """Start an attempt, unless the job is no longer queued. Of any number of rivals, one succeeds.
 
     A job in a paused queue is left alone, and so is one with a limit until it has been `admitted`.
     """
-    # Raw, because the ORM needs a second statement to read what it updated.
-    return rows.returned_by(
+    found = rows.fetch(
         f"""
-        UPDATE {TABLE}
-        SET state = 'running', attempt = attempt + 1, claim = %s, worker = %s, task_id = %s,
-            promoted = FALSE, started_at = {later_sql()}, lease_until = {later_sql()}
-        WHERE id = %s AND state = 'queued' AND {_UNPAUSED} AND {"TRUE" if admitted else _UNLIMITED}
+        UPDATE {TABLE} SET {_running("%s")}
+        WHERE id = %s AND state = 'queued' AND NOT EXISTS ({_PAUSED} = {TABLE}.queue)
+            AND {"TRUE" if admitted else "limit_key = ''"}
         RETURNING {COLUMNS}
         """,
-        [uuid4().hex, worker[:255], task_id[:64], 0, config().jobs.lease, job_id.hex],
+        [*_running_values(worker, claim, task_id[:64] or f"{job_id}.{secrets.token_hex(4)}"), job_id.hex],
     )
+    return rows.as_job(found[0]) if found else None
+
+
+def first_in_line(
+    queue: str, worker: str, claim: UUID, skipped_keys: Sequence[str] = (), succeeded: Job | None = None
+) -> FirstInLine:
+    """Find the next job of a queue. On PostgreSQL, the same statement claims it, unless it has a limit.
+
+    There it also records the success of the job before, so that a job costs one statement and one commit.
+    """
+    names, in_line = tuple(known_names()), [queue, queue, *skipped_keys]
+    if connection.vendor != "postgresql":
+        ids = rows.fetch(f"SELECT id {_in_line(names, len(skipped_keys))} LIMIT 2", in_line)
+        return FirstInLine(UUID(ids[0][0]) if ids else None, None, len(ids) > 1)
+    running = _running_values(worker, claim, f".{secrets.token_hex(4)}")
+    [(recorded, first, second, *job)] = rows.fetch(
+        _succeed_and_claim(names, len(skipped_keys)),
+        [*_success_values(succeeded), *in_line, *running, *in_line],
+    )
+    return FirstInLine(first, rows.as_job(job) if job[0] else None, second is not None, recorded)
+
+
+def release_as_succeeded(job: Job) -> bool:
+    """PostgreSQL only. False if the claim is lost."""
+    return bool(rows.fetch(f"WITH {_SUCCEED} SELECT id FROM done", _success_values(job)))
 
 
 def held(job: Job) -> QuerySet[Job]:
@@ -74,15 +120,15 @@ def unpin(job: Job) -> None:
         )
 
 
-def running_as(worker: str, task_ids: Collection[str]) -> QuerySet[Job]:
-    # A broker can hand one message to two workers, so the task's id alone does not say who runs it.
-    return Job.objects.filter(state=State.RUNNING, worker=worker[:255], task_id__in=task_ids)
+def held_by(claims: Mapping[UUID, UUID]) -> QuerySet[Job]:
+    """The rows of those jobs on which these claims still stand. `claims` is by the job's id."""
+    return Job.objects.filter(id__in=claims.keys(), claim__in=claims.values())
 
 
-def renew(worker: str, task_ids: Collection[str]) -> None:
-    if not task_ids:
+def renew(claims: Mapping[UUID, UUID]) -> None:
+    if not claims:
         return
-    mine, lease = running_as(worker, task_ids), config().jobs.lease
+    mine, lease = held_by(claims), config().jobs.lease
     if connection.vendor != "postgresql":
         mine.update(lease_until=Now() + timedelta(seconds=lease))
         return
@@ -98,3 +144,46 @@ def renew(worker: str, task_ids: Collection[str]) -> None:
 
 def _session_name(job: Job) -> str:
     return f"seawall claim {job.claim}"
+
+
+def _running(task_id: str) -> str:
+    return f"""
+        state = 'running', attempt = attempt + 1, promoted = FALSE, claim = %s, worker = %s,
+        task_id = {task_id}, started_at = {later_sql()}, lease_until = {later_sql()}
+    """
+
+
+def _running_values(worker: str, claim: UUID, task_id: str) -> list[Any]:
+    return [claim.hex, worker, task_id, 0, config().jobs.lease]
+
+
+def _success_values(job: Job | None) -> list[Any]:
+    return [job.stored_result, job.progress, job.progress_note, job.id, job.claim] if job else [None] * 5
+
+
+def _in_line(names: Sequence[str], skipped_keys: int) -> str:
+    # A job that this process does not know is left to one that does. A name has no character to escape.
+    known = ", ".join(f"'{name}'" for name in names)
+    skipping = f"AND (promoted OR limit_key NOT IN ({', '.join(['%s'] * skipped_keys)}))"
+    return f"""
+        FROM {TABLE}
+        WHERE state = 'queued' AND queue = %s AND NOT EXISTS ({_PAUSED} = %s) AND name IN ({known})
+            {skipping if skipped_keys else ""}
+        ORDER BY priority DESC, run_at, id
+    """
+
+
+@lru_cache(maxsize=32)
+def _succeed_and_claim(names: tuple[str, ...], skipped_keys: int) -> str:
+    return f"""
+        WITH {_SUCCEED}, first AS (
+            SELECT id, limit_key {_in_line(names, skipped_keys)} LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+        ), claimed AS (
+            UPDATE {TABLE} SET {_running("id || %s")}
+            WHERE id = (SELECT id FROM first WHERE limit_key = '')
+            RETURNING {COLUMNS}
+        )
+        SELECT EXISTS (SELECT FROM done), (SELECT id FROM first),
+            (SELECT id {_in_line(names, skipped_keys)} OFFSET 1 LIMIT 1), claimed.*
+        FROM (SELECT) AS one LEFT JOIN claimed ON TRUE
+    """

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from jobs import stored_values
-from jobs.board import board
 from jobs.errors import JobError
+from jobs.worker_state import flags
 from seawall import Cancelled, cancellation
 from seawall.rates import Rate
 
@@ -49,7 +49,7 @@ class CurrentJob:
     @property
     def stopping(self) -> bool:
         """Whether the worker has begun to shut down. A long job can then save a checkpoint and snooze."""
-        return board.stopping
+        return flags.stopping
 
     @property
     def checkpoint(self) -> Any:

@@ -7,8 +7,7 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models.functions import Now
 
-from jobs import enqueueing, events, hooks, limits
-from jobs.celery.publishing import publisher
+from jobs import enqueueing, events, hooks, limits, wakeups
 from jobs.definitions import find, registry
 from jobs.errors import JobError
 from jobs.models import Dependency, Job, PausedQueue, State
@@ -63,10 +62,9 @@ def retry(job_id: UUID) -> bool:
             failures=0,
             crashes=0,
         )
-        job.refresh_from_db(fields=["queued_at"])
         transaction.on_commit(lambda: events.retried(job=job.name, id=job.id))
         if not waits:
-            transaction.on_commit(lambda: publisher().wake([job]))
+            transaction.on_commit(lambda: wakeups.send_for([job]))
     return True
 
 

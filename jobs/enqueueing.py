@@ -8,15 +8,12 @@ from django.db import IntegrityError, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from jobs import backlog, dependencies, events, rows
-from jobs.celery.publishing import publisher
+from jobs import backlog, dependencies, events, rows, wakeups
 from jobs.definitions import JobFunction
 from jobs.errors import BacklogFull, KeyConflict
 from jobs.models import Job, State
 from jobs.options import Options
 from seawall import traces
-
-SENT_BY_CALLER = 200  # Of a bulk enqueue. Workers send the other messages, so that the caller need not wait.
 
 
 def store(definition: JobFunction[..., Any], arguments: str, options: Options) -> Job:
@@ -46,9 +43,6 @@ def store(definition: JobFunction[..., Any], arguments: str, options: Options) -
 
 def store_many(definition: JobFunction[..., Any], calls: Sequence[str], options: Options) -> list[Job]:
     jobs = [_row(definition, arguments, options) for arguments in calls]
-    for job in jobs[SENT_BY_CALLER:]:
-        if job.state == State.QUEUED:
-            job.state = State.SCHEDULED
     if jobs:
         backlog.admit(options.queue, len(jobs))
         with transaction.atomic():
@@ -101,4 +95,4 @@ def _earlier(definition: JobFunction[..., Any], job: Job) -> Job | None:
 def _committed(jobs: Sequence[Job]) -> None:
     for job in jobs:
         events.enqueued(job=job.name, id=job.id)
-    publisher().wake(job for job in jobs if job.state == State.QUEUED)
+    wakeups.send_for(job for job in jobs if job.state == State.QUEUED)

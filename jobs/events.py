@@ -34,7 +34,6 @@ resumed = Event("jobs.resumed", "The queue {queue} is resumed")
 hook_failed = Event("jobs.hook_failed", "An {hook} hook of {job} {id} raised", ERROR, _BY_JOB)
 
 broker_lost = Event("jobs.broker_lost", "The broker does not answer ({error}); jobs wait as rows", WARNING)
-republished = Event("jobs.republished", "Sent {count} lost messages to {queue} again", WARNING, ("queue",))
 pruned = Event("jobs.pruned", "Deleted {count} finished jobs")
 sidecar_died = Event("jobs.sidecar_died", "The {name} exited with status {status}, and starts again", ERROR)
 upkeep_failed = Event("jobs.upkeep_failed", "Cannot {duty}, and will keep trying: {error}", ERROR, ("duty",))

@@ -9,8 +9,9 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from django.db import Error, transaction
+from django.db.models import QuerySet, Value
 
-from jobs.celery.publishing import publisher
+from jobs import wakeups
 from jobs.models import Job, Limiter, State
 from seawall.config import config
 from seawall.rates import Log, Rate
@@ -19,6 +20,7 @@ from seawall.sql.transactions import bounded_transaction
 
 FIELDS = ("name", "queue", "priority", "limit_key", "concurrency", "rate_count", "rate_period", "promoted")
 MOST_PROMOTED = 500
+MAX_BLOCKED = 2000  # In one statement.
 
 
 class Limit:
@@ -27,13 +29,19 @@ class Limit:
     def __init__(self, key: str) -> None:
         self._row, _ = Limiter.objects.select_for_update().get_or_create(key=key)
         self._now = clock.now()  # After the wait for the lock.
-        self._jobs = Job.objects.exclude(limit_key="").filter(limit_key=key)  # In the shape of the indexes.
-        self._blocked = Job.objects.filter(limit_key=key, state=State.BLOCKED).order_by("-priority", "run_at")
+        self._jobs = Job.objects.exclude(limit_key="").filter(limit_key=key)  # In the shape of the index.
+        self._blocked = self._in_line(State.BLOCKED)
 
     def admits(self, job: Job) -> bool:
         if job.promoted:
             return self._room(job) > 0
-        return not self._blocked.exists() and self._room(job) > self._promised()
+        return not self._blocked.values_list("id")[:1] and self._room(job) > self._promised()
+
+    def block(self, job: Job) -> int:
+        """Set aside a job that was not admitted, and with it those that queue behind it. Returns how many."""
+        behind = self._in_line(State.QUEUED).select_for_update(skip_locked=True, no_key=True)
+        ids = {job.id, *behind.values_list("id", flat=True)[:MAX_BLOCKED]}
+        return Job.objects.filter(id__in=ids, state=State.QUEUED).update(state=State.BLOCKED, promoted=False)
 
     def count(self, started: Job) -> None:
         if rate := started.rate:
@@ -58,14 +66,16 @@ class Limit:
                 Job.objects.filter(id__in=[job.id for job in jobs]).update(
                     state=State.QUEUED, promoted=True, queued_at=self._now
                 )
-                for job in jobs:
-                    job.queued_at = self._now
-                transaction.on_commit(lambda: publisher().wake(jobs))
+                transaction.on_commit(lambda: wakeups.send_for(jobs))
             look_at = self._next_look(first)
         if look_at != self._row.look_at:
             self._row.look_at = look_at
             self._row.save(update_fields=["look_at"])
         return len(jobs)
+
+    def _in_line(self, state: State) -> QuerySet[Job]:
+        # `Value` gives `promoted = false`. SQLite would not look a bare `NOT promoted` up in the index.
+        return self._jobs.filter(state=state, promoted=Value(False)).order_by("-priority", "run_at", "id")
 
     def _keep(self, starts: Log) -> None:
         if starts != self._row.starts:
@@ -83,7 +93,7 @@ class Limit:
     def _promised(self) -> int:
         """A promise lapses, because the promoted job's queue may have lost its workers."""
         since = self._now - timedelta(seconds=config().jobs.lease)
-        return self._jobs.filter(state=State.QUEUED, promoted=True, queued_at__gt=since).count()
+        return self._jobs.filter(state=State.QUEUED, promoted=Value(True), queued_at__gt=since).count()
 
     def _next_look(self, first: Job) -> datetime:
         if rate := first.rate:
@@ -96,7 +106,7 @@ class Limit:
 
 
 def promote(key: str) -> int:
-    with bounded_transaction():
+    with bounded_transaction(index_scans=True):
         return Limit(key).promote()
 
 
@@ -104,7 +114,7 @@ def pass_on(job: Job, *, refund: bool = False) -> None:
     """Give the place that `job` had, or was promised, to the next in line. Call it after the commit."""
     if job.limit_key:
         # Upkeep or time makes up for a failure, and what was committed must not be written again.
-        with suppress(Error), bounded_transaction():
+        with suppress(Error), bounded_transaction(index_scans=True):
             limit = Limit(job.limit_key)
             if refund:
                 limit.refund(job)

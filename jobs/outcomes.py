@@ -8,7 +8,7 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models.functions import Now
 
-from jobs import claims, events, hooks, limits, policy, prepared
+from jobs import claims, events, hooks, limits, policy
 from jobs.errors import Fail, Retry, Snooze
 from jobs.models import Attempt, Job, Outcome, State
 from jobs.policy import Verdict
@@ -18,20 +18,6 @@ from seawall.wording import one_line, shorten
 
 LONGEST_ERROR = 1000
 LONGEST_TRACEBACK = 20_000
-
-_SUCCEED = f"""
-    WITH done AS (
-        UPDATE {Job._meta.db_table}
-        SET state = 'succeeded', claim = NULL, lease_until = NULL, cancel_requested = FALSE, error = '',
-            finished_at = STATEMENT_TIMESTAMP(), stored_checkpoint = '', stored_result = %s,
-            progress = %s, progress_note = %s
-        WHERE id = %s AND claim = %s
-        RETURNING id, attempt, worker, task_id, started_at
-    )
-    INSERT INTO {Attempt._meta.db_table}
-        (job_id, number, worker, task_id, started_at, outcome, error, traceback)
-    SELECT *, 'succeeded', '', '' FROM done
-"""
 
 
 def judge(job: Job, error: Exception) -> Verdict:
@@ -81,14 +67,13 @@ def succeed(job: Job) -> bool:
     if connection.vendor != "postgresql" or job.attempt > Attempt.KEPT:
         with bounded_transaction():
             return record(job, policy.SUCCESS) is not None
-    with connection.cursor() as cursor:
-        prepared.execute(
-            cursor, _SUCCEED, [job.stored_result, job.progress, job.progress_note, job.id, job.claim]
-        )
-        if not cursor.rowcount:
-            return False
+    if recorded := claims.release_as_succeeded(job):
+        announce_success(job)
+    return recorded
+
+
+def announce_success(job: Job) -> None:
     transaction.on_commit(lambda: _committed(job, policy.SUCCESS, None))
-    return True
 
 
 def summary(error: BaseException) -> str:

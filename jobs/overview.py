@@ -18,7 +18,7 @@ __all__ = ["COUNTED", "MOST_COUNTED", "QueueStatus", "declared_queues", "queues"
 COUNTED = (*PENDING, State.RUNNING, State.FAILED)
 MOST_COUNTED = 10_000
 
-_INDEXED_BY_QUEUE = (State.WAITING, State.QUEUED, State.PAUSED)
+_INDEXED_BY_QUEUE = (State.WAITING, State.QUEUED, State.PAUSED, State.BLOCKED)
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,6 @@ def _count_each_queue(state: State, most: int) -> _Tally:
 
 def _next_in_line(queue: str) -> list[datetime]:
     """When the first job of each priority became due."""
-    jobs = Job.objects.filter(state=State.QUEUED, queue=queue).order_by("queued_at")
+    jobs = Job.objects.filter(state=State.QUEUED, queue=queue).order_by("run_at")
     firsts = (jobs.filter(priority=each).values_list("run_at", flat=True).first() for each in Priority)
     return [due for due in firsts if due]

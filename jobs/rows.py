@@ -20,6 +20,7 @@ def _listed(fields: Fields) -> str:
 
 
 _ALL: Fields = tuple(Job._meta.concrete_fields)
+_NAMES = [field.attname for field in _ALL]
 _STAMPED = tuple(field for field in _ALL if isinstance(field.db_default, Now))
 _GIVEN = tuple(field for field in _ALL if field not in _STAMPED)
 
@@ -45,14 +46,15 @@ def insert(job: Job) -> None:
     job._state.adding, job._state.db = False, DEFAULT_DB_ALIAS
 
 
-def returned_by(sql: str, parameters: Sequence[Any]) -> Job | None:
-    """The job that a statement which returns `COLUMNS` finds."""
-    connection = connections[DEFAULT_DB_ALIAS]
-    with connection.cursor() as cursor:
+def fetch(sql: str, parameters: Sequence[Any]) -> list[Any]:
+    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
         prepared.execute(cursor, sql, parameters)
-        rows = cursor.fetchall()  # SQLite commits a write only once all its rows are fetched.
-    names = [field.attname for field in _ALL]
-    return Job.from_db(DEFAULT_DB_ALIAS, names, _converted(connection, _ALL, rows[0])) if rows else None
+        return list(cursor.fetchall())  # SQLite commits a write only once all its rows are fetched.
+
+
+def as_job(row: Sequence[Any]) -> Job:
+    """From the values of `COLUMNS`."""
+    return Job.from_db(DEFAULT_DB_ALIAS, _NAMES, _converted(connections[DEFAULT_DB_ALIAS], _ALL, row))
 
 
 def _converted(connection: BaseDatabaseWrapper, fields: Fields, row: Sequence[Any]) -> list[Any]:

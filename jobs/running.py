@@ -3,15 +3,15 @@
 import asyncio
 import inspect
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
 from asgiref.sync import async_to_sync
 from django.db import InterfaceError, OperationalError, connection, transaction
 
-from jobs import admission, claims, context, events, hooks, outcomes, policy, stored_values
-from jobs.board import board
+from jobs import claims, context, events, hooks, outcomes, policy, stored_values
+from jobs.claimant import Claimant
 from jobs.definitions import JobFunction, find
 from jobs.errors import Fail, Interrupted, JobError, Snooze
 from jobs.models import Job
@@ -29,16 +29,12 @@ class Ending:
     error: Exception | None = None
 
 
-def run(job_id: UUID, worker: str, task_id: str = "") -> Ending | None:
-    """None if the job did not start, or if the claim was lost before the attempt ended."""
-    # The claim is this connection's health check: if it fails, it is tried again on a new one.
-    connection.health_check_done = True
-    job = patiently(lambda: admission.start(job_id, worker, task_id))
-    if job is None:
-        return None
+def run(job: Job, claimant: Claimant) -> Ending | None:
+    """Run a job that `claimant` has claimed. None if the claim was lost before the attempt ended."""
+    connection.health_check_done = True  # The claim has just used it.
     definition = find(job.name)
-    assert definition is not None, "Celery has a task only for the names that this process knows."
-    attempt = _Attempt(definition, job)
+    assert definition is not None, "A process claims only the jobs that it knows."
+    attempt = _Attempt(definition, job, claimant)
     own_id, started = str(job.id), time.monotonic()
     with traces.resumed(
         job.trace, job.name, own_id, {"seawall.job_id": own_id, "seawall.attempt": job.attempt}
@@ -54,7 +50,8 @@ def run(job_id: UUID, worker: str, task_id: str = "") -> Ending | None:
 
 
 class _Attempt:
-    def __init__(self, definition: JobFunction[..., Any], job: Job) -> None:
+    def __init__(self, definition: JobFunction[..., Any], job: Job, claimant: Claimant) -> None:
+        self._claimant = claimant
         self._definition = definition
         self._job = job
         self._scope = Scope()
@@ -65,7 +62,7 @@ class _Attempt:
             self._call()
         except Exception as error:
             return self._record(error)
-        return Ending(policy.SUCCESS) if patiently(lambda: outcomes.succeed(self._job)) else None
+        return Ending(policy.SUCCESS) if self._claimant.succeed(self._job) else None
 
     def run_atomically(self) -> Ending | None:
         committed: list[bool] = []
@@ -99,11 +96,13 @@ class _Attempt:
         async def awaited() -> Any:
             return await interruptible(definition.function(*call.args, **call.kwargs))
 
-        assert job.claim is not None
+        slot = self._claimant.slot
         try:
             with (
                 self._scope,
-                board.watched(job.claim, self._scope),
+                slot.running(job.id, job.task_id, definition.hard_limit, self._scope)
+                if slot
+                else nullcontext(),
                 context.inside(job, atomic=definition.atomic),
             ):
                 if inspect.iscoroutinefunction(definition.function):

@@ -3,14 +3,15 @@
 from typing import Any
 
 from celery import Celery, signals
+from django.db import connections
 
-from jobs.celery import publishing
+from jobs.celery import publishing, task_events
 from seawall.counters import send_the_rest
 
 __all__ = ["install"]
 
 _SETTINGS = {
-    # A worker takes a message only when it can start it. Finding lost messages relies on that.
+    # A worker takes a message only when it can start it, so none waits behind a long job.
     "worker_prefetch_multiplier": 1,
     # On Redis, a task without a priority would go before every job but an urgent one.
     "task_default_priority": publishing.NORMAL_PRIORITY,
@@ -31,7 +32,17 @@ def install(app: Celery) -> None:
     publishing.publisher.reset()
     signals.worker_init.connect(_worker_starts)
     signals.worker_process_shutdown.connect(send_the_rest)
+    signals.worker_process_shutdown.connect(task_events.send_the_rest)
+    signals.task_postrun.connect(_drop_broken_connections)
     signals.beat_init.connect(_beat_starts)
+
+
+def _drop_broken_connections(sender: Any, **_: Any) -> None:
+    """Connections outlive tasks here, so one that broke must not be left for the next task."""
+    if not sender.request.is_eager:
+        for connection in connections.all(initialized_only=True):
+            connection.close_at = None  # CONN_MAX_AGE is about requests.
+            connection.close_if_unusable_or_obsolete()
 
 
 # These two import late, because `install` is called before Django's models can be imported.

@@ -1,23 +1,20 @@
-"""Sends messages without ever keeping the caller waiting for long. The sweeper makes up for any not sent."""
+"""Sends messages without keeping the caller waiting for long. Workers' polls make up for any not sent."""
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from celery import Celery
 from celery.events import get_exchange
 
 from jobs import events
-from jobs.celery.messages import Message, new_task_id, task_name
+from jobs.celery.messages import DRAIN, VERSION
 from jobs.options import DEFAULT_QUEUE
 from jobs.states import Priority
 from seawall.process import per_process
-
-if TYPE_CHECKING:
-    from jobs.models import Job
 
 T = TypeVar("T")
 
@@ -46,9 +43,8 @@ class Publisher:
         self._rests_until = 0.0
         self._answering = True
 
-    def wake(self, jobs: Iterable["Job"]) -> None:
-        for job in jobs:
-            self._call(partial(self._send, job))
+    def wake(self, queue: str, priority: int) -> None:
+        self._call(partial(self._send, queue, priority))
 
     def depth(self, queue: str) -> int | None:
         """How many messages wait in `queue`, or None if the broker does not say."""
@@ -58,14 +54,6 @@ class Publisher:
             return int(declared.bind(self._producer.channel).queue_declare().message_count)
 
         return self._call(count)
-
-    def orders_by_priority(self) -> bool:
-        """Whether the broker surely hands out no message while it holds a more urgent one."""
-
-        def ask(celery: Celery) -> bool:
-            return self._on_redis and set(_ON_REDIS.values()) <= set(self._producer.channel.priority_steps)
-
-        return bool(self._call(ask))
 
     def send_events(self, batch: list[dict[str, Any]]) -> None:
         """Publish task events in one message, as a worker's own dispatcher does."""
@@ -89,13 +77,12 @@ class Publisher:
             with suppress(Exception):
                 producer.connection.collect(socket_timeout=TIMEOUT)  # Unlike `close`, it says no goodbye.
 
-    def _send(self, job: "Job", celery: Celery) -> None:
+    def _send(self, queue: str, priority: int, celery: Celery) -> None:
         celery.send_task(
-            task_name(job.name),
-            kwargs=Message(job.id, job.queue, job.priority, job.queued_at).as_kwargs(),
-            task_id=new_task_id(job.id),
-            priority=(_ON_REDIS if self._on_redis else _ELSEWHERE)[job.priority],
-            queue=broker_queue(celery, job.queue),
+            DRAIN,
+            kwargs={"queue": queue, "priority": int(priority), "v": VERSION},
+            priority=(_ON_REDIS if self._on_redis else _ELSEWHERE)[priority],
+            queue=broker_queue(celery, queue),
             producer=self._producer,
             serializer="json",
             retry=False,

@@ -14,7 +14,7 @@ from celery import signals
 
 from jobs import sidecars
 from jobs.celery import publishing
-from jobs.celery.task_events import TaskEvents
+from jobs.celery.task_events import task_events
 from jobs.shutdown import shutdown_limit
 from seawall.counters import send_the_rest
 from seawall.process import start_thread
@@ -29,7 +29,8 @@ def main(name: str, hostname: str, worker_name: str) -> None:
         level, file = os.environ.get("CELERY_LOG_LEVEL"), os.environ.get("CELERY_LOG_FILE")
         app.log.setup(int(level or logging.WARNING), file or None, hostname=hostname)
     signals.worker_process_init.send(sender=None)  # Where tracing and error trackers set a process up.
-    worker = sidecars.Worker(worker_name, TaskEvents(hostname))
+    task_events().hostname = hostname
+    worker = sidecars.Worker(worker_name, task_events())
 
     def stop(*_: object) -> None:
         worker.kills_at = min(worker.kills_at, time.monotonic() + shutdown_limit())

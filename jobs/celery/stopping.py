@@ -1,78 +1,109 @@
 """Stops a worker's running jobs when they are cancelled, lose their claim or outlast a shutdown.
 
-A job is told through its cancellation first. If it ignores that, its process is killed.
+A job is told through its cancellation first. If it ignores that, its process is killed. However a pool
+process dies, its job is recorded here.
 """
 
 import math
 import os
-import signal
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import UUID
 
-from jobs import claims, events, policy
-from jobs.board import board
-from jobs.celery.messages import job_of
-from jobs.celery.roster import Runner
+import psutil
+
+from jobs import claims, events
+from jobs.models import Job
 from jobs.shutdown import GRACE, shutdown_limit
 from jobs.upkeep import rescue
 from jobs.upkeep.duty import each
+from jobs.upkeep.rescue import Death
+from jobs.worker_state import ActiveSlot, active_slots, flags
 from seawall.config import config
-
-CELERY_GOES_FIRST = 1.0  # It enforces hard limits too, though only while it has its broker.
 
 
 class Stopper:
-    def __init__(self, worker: str) -> None:
-        self._worker = worker
-        self._claims: dict[str, UUID] = {}  # These four are by the id of Celery's task.
-        self._cancelled_at: dict[str, float] = {}
-        self.killed: set[str] = set()
-        self._released: set[str] = set()  # Tasks whose row no longer says that they run.
+    def __init__(self, on_death: Callable[[Job, Death], None]) -> None:
+        self._on_death = on_death
+        self._cancelled_at: dict[str, float] = {}  # By task id.
+        self._terminated: set[str] = set()  # Task ids.
+        self._killed: dict[UUID, Death] = {}  # By claim, until that is recorded.
         self._kill_all_at = math.inf
+        self._lock = threading.Lock()
 
     def begin_shutdown(self, **_: Any) -> None:
         """Runs in a signal handler, so it takes no lock."""
-        board.begin_shutdown(config().server.shutdown_timeout * GRACE)
+        flags.begin_shutdown(config().server.shutdown_timeout * GRACE)
         self._kill_all_at = min(self._kill_all_at, time.monotonic() + shutdown_limit())
 
-    def look(self, active: Mapping[str, Runner]) -> None:
-        """`active` are the jobs in progress, by the id of their task."""
-        self.killed.intersection_update(active)
-        self._kill_overdue(active)
-        rows = claims.running_as(self._worker, list(active))
-        held = list(rows.values_list("task_id", "claim", "cancel_requested"))
-        now = time.monotonic()
-        self._cancelled_at = {task: self._cancelled_at.get(task, now) for task, _, asked in held if asked}
-        self._claims = {task: claim for task, claim in self._claims.items() if task in active}
-        self._claims |= {task: claim for task, claim, _ in held if claim}
-        self._released = self._claims.keys() - {task for task, _, _ in held}
-        may_go_on = {claim for _, claim, asked in held if not asked}
-        board.post(set(self._claims.values()) - may_go_on)
+    def terminate(self, task_ids: Collection[str]) -> set[str]:
+        """Kill these attempts at the next look. Returns those that run here."""
+        ours = {slot.task_id for slot in active_slots()}.intersection(task_ids)
+        self._terminated |= ours
+        return ours
 
-    def _kill_overdue(self, active: Mapping[str, Runner]) -> None:
-        now, records = time.monotonic(), list[Callable[[], None]]()
-        for task, runner in active.items():
-            # Only prefork has children.
-            if task in self.killed or runner.pid is None or runner.pid == os.getpid():
-                continue
-            stopped = partial(rescue.stopped, self._worker, task)
-            if now >= self._cancelled_at.get(task, math.inf) + config().jobs.kill_after:
-                record, ignored = partial(stopped, policy.CANCELLATION), "being cancelled"
-            elif now >= self._kill_all_at:
-                record, ignored = partial(stopped, policy.PUT_BACK), "the shutdown"
-            elif now >= runner.hard_limit_at + CELERY_GOES_FIRST:
-                record, ignored = partial(rescue.killed_at_hard_limit, self._worker, task), "its timeout"
-            else:
-                continue
-            self.killed.add(task)
-            records.append(record)
-            with suppress(ProcessLookupError):
-                os.kill(runner.pid, signal.SIGKILL)
-            # While it shuts down, Celery learns that a task has ended up to half a second a child late.
-            if task not in self._released:
-                events.killed(pid=runner.pid, id=job_of(task), ignored=ignored)
-        each(*records)  # After all the kills: one of them may hold SQLite's lock.
+    def look(self) -> None:
+        with self._lock:
+            slots = active_slots()
+            for slot in slots:  # All of them before any SQL, because one may hold SQLite's lock.
+                if slot.claim not in self._killed and (death := self._sentence(slot)) and _kill(slot):
+                    self._killed[slot.claim] = death
+                    events.killed(pid=slot.pid, id=slot.job_id, ignored=death.value)
+            dead = [slot for slot in slots if slot.claim in self._killed or not is_alive(slot.pid)]
+            alive = [slot for slot in slots if slot.job_id and slot not in dead]
+            each(*(partial(self._record, slot) for slot in dead), partial(self._ask_to_stop, alive))
+
+    def _sentence(self, slot: ActiveSlot) -> Death | None:
+        now = time.monotonic()
+        if slot.job_id is None or slot.pid == os.getpid():  # Only the prefork pool has processes to kill.
+            return None
+        cancelled_at = self._cancelled_at.get(slot.task_id, math.inf)
+        if slot.task_id in self._terminated or now >= cancelled_at + config().jobs.kill_after:
+            return Death.CANCELLATION
+        if now >= self._kill_all_at:
+            return Death.SHUTDOWN
+        return Death.HARD_LIMIT if now >= slot.hard_limit_at else None
+
+    def _record(self, slot: ActiveSlot) -> None:
+        if not slot.path.exists():  # The process had left its slot, and then exited as usual.
+            return
+        slot = ActiveSlot.read(slot.path)
+        death = self._killed.get(slot.claim, Death.CRASH)
+        for job in rescue.after_death(slot.claim, slot.job_id, death):
+            self._on_death(job, death)
+        slot.path.unlink(missing_ok=True)
+        self._killed.pop(slot.claim, None)
+        self._terminated.discard(slot.task_id)
+
+    def _ask_to_stop(self, slots: list[ActiveSlot]) -> None:
+        rows = claims.held_by({slot.job_id: slot.claim for slot in slots if slot.job_id})
+        is_cancelled, now = dict(rows.values_list("task_id", "cancel_requested")), time.monotonic()
+        self._cancelled_at = {
+            task_id: self._cancelled_at.get(task_id, now) for task_id, asked in is_cancelled.items() if asked
+        }
+        for slot in slots:
+            if is_cancelled.get(slot.task_id, True):  # Or its claim is lost.
+                slot.ask_to_stop()
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _kill(slot: ActiveSlot) -> bool:
+    """The process is suspended first, or it might go on to another job just before the signal arrives."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(slot.pid)
+        process.suspend()
+        if ActiveSlot.read(slot.path) == slot:
+            process.kill()
+            return True
+        process.resume()
+    return False

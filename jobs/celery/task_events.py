@@ -10,18 +10,19 @@ from celery.utils.time import utcoffset
 
 from jobs.celery.messages import task_name
 from jobs.celery.publishing import publisher
-from seawall.process import start_thread
+from seawall.process import per_process, start_thread
 
 SEND_EVERY = 0.1  # One message carries all the events of this interval.
 MAX_BUFFERED = 10_000  # While the broker is slow, the oldest are dropped. Only monitors read them.
 
 
 class TaskEvents:
-    """Any thread may call it, and none waits for the broker. Make one in each process."""
+    """Any thread may call it, and none waits for the broker."""
 
-    def __init__(self, hostname: str) -> None:
+    def __init__(self) -> None:
         self.enabled = False
-        self._origin = {"hostname": hostname, "pid": os.getpid(), "utcoffset": utcoffset()}
+        self.hostname = ""  # The worker's.
+        self._origin = {"pid": os.getpid(), "utcoffset": utcoffset()}
         self._buffer: deque[dict[str, Any]] = deque(maxlen=MAX_BUFFERED)
         self._filled = threading.Event()
         self._sending = threading.Lock()
@@ -42,9 +43,13 @@ class TaskEvents:
     def add(self, kind: str, task_id: str, **fields: Any) -> None:
         """`kind` and `fields` are those of Celery's `task-*` events, such as "succeeded" with `result`."""
         if self.enabled:
-            self._buffer.append(
-                {"type": f"task-{kind}", "uuid": task_id, "timestamp": time.time(), **self._origin, **fields}
-            )
+            event = {
+                "type": f"task-{kind}",
+                "uuid": task_id,
+                "timestamp": time.time(),
+                "hostname": self.hostname,
+            }
+            self._buffer.append(event | self._origin | fields)
             if not self._filled.is_set():
                 self._filled.set()
 
@@ -58,3 +63,11 @@ class TaskEvents:
             time.sleep(SEND_EVERY)
             self._filled.clear()
             self.flush()
+
+
+task_events = per_process(TaskEvents)
+
+
+def send_the_rest(**_: Any) -> None:
+    if task_events.value is not None:
+        task_events.value.flush()

@@ -5,10 +5,14 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from jobs.states import ENDED, FINISHED, PENDING, Outcome, Priority, State
+from jobs.states import ENDED, FINISHED, Outcome, Priority, State
 from seawall import traces
 from seawall.ids import new_id
 from seawall.rates import Rate
+
+
+def _in_any(*states: State) -> Q:
+    return Q(*(("state", state) for state in states), _connector=Q.OR)
 
 
 class Job(models.Model):
@@ -43,7 +47,7 @@ class Job(models.Model):
 
     created_at = models.DateTimeField(db_default=Now())
     run_at = models.DateTimeField(db_default=Now())
-    queued_at = models.DateTimeField(db_default=Now())  # When its latest message was about to be sent.
+    queued_at = models.DateTimeField(db_default=Now())  # When it last entered its queue.
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
@@ -59,49 +63,37 @@ class Job(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["name", "key"], condition=~Q(key=""), name="seawall_job_key")
         ]
-        # One for each duty, over its rows alone, so that history costs upkeep nothing. `lease_until`
-        # is in none, so that a heartbeat rewrites no index.
+        # Each serves a query that must not read the history. SQLite uses a partial index only if the query
+        # has one of the condition's alternatives, so those are not written with IN. `lease_until` is in no
+        # index, so that a heartbeat rewrites none.
         indexes = [
-            models.Index(fields=["run_at"], condition=Q(state=State.SCHEDULED), name="seawall_job_scheduled"),
+            # Claiming, pausing and counting a queue's jobs.
             models.Index(
-                fields=["queue", "priority", "queued_at"],
-                condition=Q(state=State.QUEUED),
-                name="seawall_job_queued",
+                fields=["state", "queue", "-priority", "run_at", "id"],
+                condition=_in_any(State.WAITING, State.QUEUED, State.PAUSED, State.BLOCKED),
+                name="seawall_job_line",
+            ),
+            # Counting, blocking and promoting a limit's jobs.
+            models.Index(
+                fields=["limit_key", "state", "promoted", "-priority", "run_at", "id"],
+                condition=~Q(limit_key="") & _in_any(State.QUEUED, State.BLOCKED, State.RUNNING),
+                name="seawall_job_limit",
             ),
             models.Index(
-                fields=["queue", "-priority", "run_at"],
-                condition=Q(state=State.PAUSED),
-                name="seawall_job_paused",
-            ),
-            models.Index(fields=["queue"], condition=Q(state=State.WAITING), name="seawall_job_waiting"),
-            models.Index(
-                fields=["limit_key", "-priority", "run_at"],
-                condition=Q(state=State.BLOCKED),
-                name="seawall_job_blocked",
-            ),
-            models.Index(fields=["limit_key"], condition=Q(promoted=True), name="seawall_job_promoted"),
-            models.Index(
-                fields=["limit_key"],
-                condition=Q(state=State.RUNNING) & ~Q(limit_key=""),
-                name="seawall_job_limit_running",
+                fields=["state", "run_at"], condition=Q(state=State.SCHEDULED), name="seawall_job_due"
             ),
             models.Index(fields=["state"], condition=Q(awaited=True), name="seawall_job_awaited"),
-            models.Index(fields=["task_id"], condition=Q(state=State.RUNNING), name="seawall_job_running"),
-            models.Index(fields=["id"], condition=Q(state=State.FAILED), name="seawall_job_failed"),
-            # For operators' lists, which go by id. Running jobs are few enough to sort.
-            *(
-                models.Index(fields=["id"], condition=Q(state=state), name=f"seawall_job_list_{state}")
-                for state in (*PENDING, *FINISHED)
+            # Pruning.
+            models.Index(
+                fields=["state", "finished_at"], condition=_in_any(*FINISHED), name="seawall_job_finished"
             ),
+            # Operators' lists, which go by id. The first also finds the running jobs.
+            models.Index(fields=["state", "id"], name="seawall_job_list_state"),
             # These conditions keep SQLite from preferring the two in queries that are not lists.
             models.Index(
                 fields=["queue", "id"], condition=~Q(queue="default"), name="seawall_job_list_queue"
             ),
             models.Index(fields=["name", "id"], condition=~Q(name=""), name="seawall_job_list_name"),
-            *(
-                models.Index(fields=["finished_at"], condition=Q(state=state), name=f"seawall_job_{state}")
-                for state in FINISHED
-            ),
         ]
 
     def __str__(self) -> str:

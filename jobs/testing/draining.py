@@ -7,8 +7,10 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from jobs import running, sidecars
+from jobs.claimant import Claimant
 from jobs.definitions import JobFunction, known_names
-from jobs.models import Job, Limiter, Outcome, State
+from jobs.models import Job, Limiter, Outcome, PausedQueue, State
+from jobs.upkeep.queueing import queue_due_jobs
 from jobs.upkeep.releasing import release_ready
 from seawall.config.values import DurationLike, seconds
 from seawall.sql import clock
@@ -32,7 +34,7 @@ def drain(ahead: DurationLike = 0, *, limit: int = 1000) -> int:
             if attempts >= limit:
                 raise AssertionError(f"Jobs are still due after {limit} attempts. Does one enqueue itself?")
             Job.objects.filter(id=job_id, state=State.SCHEDULED).update(state=State.QUEUED)
-            if ending := running.run(job_id, WORKER):  # Or else it was set aside, as blocked or paused.
+            if ending := _run(job_id):  # Or else its limit has blocked it.
                 attempts += 1
                 if ending.verdict.outcome == Outcome.SNOOZED:
                     snoozed.add(job_id)
@@ -41,14 +43,21 @@ def drain(ahead: DurationLike = 0, *, limit: int = 1000) -> int:
         attempts += others
 
 
+def _run(job_id: UUID) -> running.Ending | None:
+    claimant = Claimant(WORKER)
+    job = claimant.start(job_id)
+    return running.run(job, claimant) if job else None
+
+
 def _next(ahead: timedelta, snoozed: set[UUID]) -> UUID | None:
     while True:
         due = Q(state=State.QUEUED) | Q(state=State.SCHEDULED, run_at__lte=clock.now() + ahead)
         jobs = Job.objects.filter(due, name__in=known_names()).exclude(id__in=snoozed)
+        jobs = jobs.exclude(queue__in=PausedQueue.objects.values("name"))
         if job_id := jobs.order_by("-priority", "run_at", "id").values_list("id", flat=True).first():
             return job_id
         Limiter.objects.exclude(look_at=None).update(look_at=Now())  # Workers would look again shortly.
-        if not release_ready():
+        if not release_ready() + queue_due_jobs():
             return None
 
 
@@ -72,7 +81,7 @@ def run_twice(job: JobFunction[P, Any], /, *args: P.args, **kwargs: P.kwargs) ->
 
 
 def _succeed(job: Job, which: str) -> None:
-    ending = running.run(job.id, WORKER)
+    ending = _run(job.id)
     if ending is None:
         raise AssertionError(f"{job.name} did not start. Is the queue {job.queue} paused?")
     if ending.error:

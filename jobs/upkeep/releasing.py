@@ -15,7 +15,9 @@ MOST_BATCHES = 10  # In one go, so that other duties get their turn.
 
 def release_ready() -> int:
     """Returns how many jobs moved on."""
-    return sum(each(_after_their_parents, _within_their_limits, _in_resumed_queues))
+    return sum(
+        each(_after_their_parents, _within_their_limits, _in_resumed_queues, queueing.set_paused_jobs_aside)
+    )
 
 
 def _after_their_parents() -> int:
@@ -74,5 +76,5 @@ def _in_resumed_queues() -> int:
         or ""
     ):
         if not PausedQueue.objects.filter(name=queue).exists():
-            moved += queueing.send(paused.filter(queue=queue).order_by("-priority", "run_at"))
+            moved += queueing.queue(paused.filter(queue=queue).order_by(*queueing.IN_LINE))
     return moved

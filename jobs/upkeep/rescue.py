@@ -1,7 +1,8 @@
 """Takes jobs back from processes that died, froze or were killed."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from datetime import datetime, timedelta
+from enum import Enum
 from functools import partial
 from uuid import UUID
 
@@ -17,10 +18,22 @@ from jobs.upkeep.duty import each
 from seawall.sql import clock
 from seawall.sql.leases import BATCH, ExpiredLeases
 
+CRASHED = "Its process died."
+OVERDUE = "The job ignored its timeout, so its process was killed."
 
-def sweep(leases: ExpiredLeases, alive_here: Collection[str] = ()) -> int:
-    """Rescue the jobs whose lease is lost. `alive_here` are the ids of the tasks that this worker runs."""
-    running = Job.objects.filter(state=State.RUNNING).exclude(task_id__in=alive_here)
+
+class Death(Enum):
+    """Why a pool process died. If it was killed on purpose, the value is what its job ignored."""
+
+    CRASH = "nothing"
+    HARD_LIMIT = "its timeout"
+    CANCELLATION = "being cancelled"
+    SHUTDOWN = "the shutdown"
+
+
+def sweep(leases: ExpiredLeases, alive_here: Collection[UUID] = ()) -> int:
+    """Rescue the jobs whose lease is lost. `alive_here` are the claims of this worker's processes."""
+    running = Job.objects.filter(state=State.RUNNING).exclude(claim__in=alive_here)
     if connection.vendor == "postgresql":
         _unpin_overdue(running.filter(lease_until__lt=Now()).order_by("lease_until"))
     # A transaction for each, so that one job's failure hook cannot hold up the rescue of the others.
@@ -47,23 +60,17 @@ def _unpin_overdue(expired: QuerySet[Job]) -> None:
             claims.unpin(job)
 
 
-def process_died(worker: str, task_id: str, how: str) -> None:
-    _end(worker, task_id, lambda job: policy.after_crash(crashes=job.crashes), Interrupted(how))
+def after_death(claim: UUID, started: UUID | None, death: Death) -> list[Job]:
+    """Record what a dead process held. `started` is the job that it had begun, which alone is returned."""
 
+    def record(job: Job) -> policy.Verdict | None:
+        if job.id != started or death is Death.SHUTDOWN:
+            return outcomes.record(job, policy.PUT_BACK)
+        if death is Death.CANCELLATION:
+            return outcomes.record(job, policy.CANCELLATION)
+        if death is Death.CRASH:
+            return outcomes.record(job, policy.after_crash(crashes=job.crashes), Interrupted(CRASHED))
+        return outcomes.record(job, outcomes.judge(job, Interrupted(OVERDUE)), Interrupted(OVERDUE))
 
-def killed_at_hard_limit(worker: str, task_id: str) -> None:
-    error = Interrupted("The job ignored its timeout, so its process was killed.")
-    _end(worker, task_id, lambda job: outcomes.judge(job, error), error)
-
-
-def stopped(worker: str, task_id: str, verdict: policy.Verdict) -> None:
-    """The job's process was killed on purpose. Taken for a crash, the job would pay for it."""
-    _end(worker, task_id, lambda _: verdict)
-
-
-def _end(
-    worker: str, task_id: str, judge: Callable[[Job], policy.Verdict], error: Exception | None = None
-) -> None:
-    hooks.transact(
-        lambda: [outcomes.record(job, judge(job), error) for job in claims.running_as(worker, [task_id])]
-    )
+    held = Job.objects.filter(state=State.RUNNING, claim=claim)
+    return hooks.transact(lambda: [job for job in held.all() if record(job) and job.id == started])

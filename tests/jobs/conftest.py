@@ -14,7 +14,7 @@ def _forget_declared_jobs():
 
 @pytest.fixture
 def woken(monkeypatch):
-    """The ids of the jobs for which a message was sent."""
-    ids = []
-    monkeypatch.setattr(Publisher, "wake", lambda self, jobs: ids.extend(job.id for job in jobs))
-    return ids
+    """The queue and the priority of each message that was sent."""
+    sent = []
+    monkeypatch.setattr(Publisher, "wake", lambda self, *message: sent.append(message))
+    return sent

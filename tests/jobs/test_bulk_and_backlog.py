@@ -1,11 +1,11 @@
 import pytest
 from asgiref.sync import async_to_sync
 
-from jobs import BacklogFull, BadArguments, JobError, enqueueing, job, running
+from jobs import BacklogFull, BadArguments, JobError, job
 from jobs.definitions import registry
 from jobs.models import Job
 from jobs.testing import drain
-from jobs.upkeep import queueing
+from tests.jobs.running import run
 
 pytestmark = pytest.mark.django_db
 
@@ -44,15 +44,10 @@ def test_bulk_refuses_a_key_and_an_endless_source(add):
         add.enqueue_many(iter(int, 1))
 
 
-def test_the_caller_sends_the_first_messages_of_a_bulk_and_workers_the_rest(
-    add, woken, monkeypatch, django_capture_on_commit_callbacks
-):
-    monkeypatch.setattr(enqueueing, "SENT_BY_CALLER", 2)
+def test_a_bulk_is_queued_at_once_with_one_message(add, woken, django_capture_on_commit_callbacks):
     with django_capture_on_commit_callbacks(execute=True):
-        rows = add.enqueue_many(range(5))
-    assert woken == [row.id for row in rows[:2]]
-    queueing.queue_due_jobs()
-    assert sorted(woken) == [row.id for row in rows]
+        rows = add.enqueue_many(range(300))
+    assert ({row.state for row in rows}, woken) == ({"queued"}, [("default", 0)])
 
 
 def test_async_code_can_enqueue(add, calls):
@@ -92,7 +87,7 @@ def test_jobs_and_keys_stored_under_a_former_name_carry_over(calls):
     assert renamed.using(key="k").enqueue("a") == stored
     with pytest.raises(JobError, match="test.old: both"):
         job(name="test.old")(lambda: None)
-    assert running.run(stored.id, "worker").error is None
+    assert run(stored).error is None
     assert calls == ["a"]
 
 

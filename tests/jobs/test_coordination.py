@@ -9,10 +9,12 @@ from django.utils import timezone
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs import JobError, admission, control, job, outcomes, policy
+from jobs import JobError, control, job, limits, outcomes, policy
+from jobs.claimant import Claimant
 from jobs.errors import Fail, Snooze
 from jobs.models import Dependency, Job, Limiter
 from jobs.upkeep import pruning, queueing, releasing
+from tests.jobs.running import start
 
 pytestmark = pytest.mark.django_db
 
@@ -37,10 +39,6 @@ def states(*rows):
     return [found[row.id] for row in rows]
 
 
-def start(row):
-    return admission.start(row.id, "worker")
-
-
 def end(running, error=None):
     assert outcomes.record(running, outcomes.judge(running, error) if error else policy.SUCCESS, error)
 
@@ -59,8 +57,33 @@ def test_jobs_over_a_concurrency_limit_wait_and_the_next_is_woken_when_one_ends(
     assert states(*rows) == ["running", "running", "blocked", "blocked"]
     with django_capture_on_commit_callbacks(execute=True):
         end(running[0], Fail("any ending frees the place"))
-    assert (states(*rows[2:]), woken) == (["queued", "blocked"], [rows[2].id])
+    assert (states(*rows[2:]), woken) == (["queued", "blocked"], [("default", 0)])
     assert start(rows[2]).attempt == 1
+
+
+def test_a_limited_backlog_is_set_aside_in_batches_and_passed_over_meanwhile(work, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BLOCKED", 10)
+    first, *backlog = work.using(concurrency=1).enqueue_many([()] * 31)
+    unlimited = work.enqueue()
+    running = start(first)
+
+    assert Claimant("worker", "default").next().id == unlimited.id
+    assert states(*backlog) == ["blocked"] * 10 + ["queued"] * 20
+
+    end(running)
+    upkeep()
+    work.enqueue()
+    assert Claimant("worker", "default").next().id == backlog[0].id  # Ahead of all that came after it.
+
+
+def test_pausing_a_queue_takes_its_blocked_jobs_out_of_their_limits_line(work):
+    first, *others = work.using(concurrency=1).enqueue_many([()] * 3)
+    start(first), start(others[0])
+    control.pause("default")
+
+    upkeep()
+
+    assert states(*others) == ["paused"] * 2
 
 
 def test_a_newcomer_does_not_take_the_place_of_a_job_that_waited_but_an_urgent_one_goes_first(work):
@@ -202,9 +225,11 @@ def test_a_paused_queue_starts_nothing_and_resumes_with_its_most_urgent_job(work
     assert [control.pause("default"), control.pause("default")] == [True, False]
     rows = [work.enqueue(), work.using(priority="high").enqueue(), work.using(queue="mail").enqueue()]
     assert [bool(start(row)) for row in rows] == [False, False, True]
-    assert (releasing.release_ready(), states(*rows[:2])) == (0, ["paused", "paused"])
+    assert Claimant("worker", "default").next() is None
+    assert (releasing.release_ready(), states(*rows[:2]), woken) == (2, ["paused", "paused"], [])
     assert [control.resume("default"), control.resume("default")] == [True, False]
-    assert (releasing.release_ready(), woken) == (2, [rows[1].id, rows[0].id])
+    assert (releasing.release_ready(), woken) == (2, [("default", 1)])
+    assert Claimant("worker", "default").next().id == rows[1].id
 
 
 def test_a_continuation_runs_once_its_parent_has_succeeded_even_if_that_was_earlier(work):

@@ -55,7 +55,7 @@ def test_the_message_is_sent_after_the_commit_and_a_rollback_leaves_nothing(rece
     with transaction.atomic():
         stored = receipt.enqueue(2)
         assert woken == []
-    assert woken == [stored.id] == [Job.objects.get().id]
+    assert (woken, Job.objects.get().id) == ([("default", 0)], stored.id)
 
 
 @pytest.mark.django_db(transaction=True)

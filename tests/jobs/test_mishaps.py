@@ -3,21 +3,25 @@
 import asyncio
 import sqlite3
 import sys
+import time
 from contextlib import closing
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 from django.contrib.auth.models import Group, User
 from django.db import OperationalError, connection
 from django.utils import timezone
 
-from jobs import Fail, admission, claims, control, job, limits, operations, outcomes, running
+from jobs import Fail, Snooze, control, job, limits, operations, outcomes, running
+from jobs.claimant import Claimant
 from jobs.models import Job
 from jobs.selection import JobSelection
 from jobs.testing import drain
-from jobs.upkeep import duty, releasing
-from jobs.upkeep.rescue import ExpiredLeases
+from jobs.upkeep import duty, releasing, rescue
 from seawall import Cancelled, cancellation
+from seawall.sql.leases import ExpiredLeases
+from tests.jobs.running import start
 from tests.support.waiting import eventually
 
 committing = pytest.mark.django_db(transaction=True)
@@ -49,10 +53,10 @@ def test_a_hook_that_cannot_be_committed_is_undone_however_its_job_ends(doomed):
     failing = doomed.enqueue("failing")
     drain()
 
-    crashing = claims.claim(doomed.enqueue("crashing").id, "gone")
+    crashing = start(doomed.enqueue("crashing"), "gone")
     Job.objects.filter(id=crashing.id).update(lease_until=timezone.now() - timedelta(seconds=1), crashes=2)
     leases = ExpiredLeases()
-    assert [leases.sweep(), leases.sweep()] == [0, 1]
+    assert [rescue.sweep(leases), rescue.sweep(leases)] == [0, 1]
 
     parent = doomed.enqueue("parent")
     child = doomed.using(after=parent).enqueue("child")
@@ -84,20 +88,19 @@ def test_a_hook_may_be_async_or_exit_and_stops_before_its_transaction_would_time
 @committing
 def test_an_atomic_job_that_cannot_get_sqlites_lock_is_put_back_at_no_cost(monkeypatch):
     row = job(name="test.work", atomic=True, retries=0)(lambda: None).enqueue()
-    start = admission.start
+    claimant = Claimant("worker")
+    claimed = claimant.start(row.id)
 
     with closing(sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None)) as rival:
-
-        def start_and_lose_the_lock(*arguments):
-            started = start(*arguments)
-            rival.execute("BEGIN IMMEDIATE")
-            connection.cursor().execute("PRAGMA busy_timeout = 0")
-            monkeypatch.setattr(admission, "start", start)
-            monkeypatch.setattr("seawall.sql.patience.time.sleep", lambda _: rival.rollback())
-            return started
-
-        monkeypatch.setattr(admission, "start", start_and_lose_the_lock)
-        running.run(row.id, "worker")
+        rival.execute("BEGIN IMMEDIATE")
+        monkeypatch.setitem(connection.settings_dict["OPTIONS"], "timeout", 0)
+        connection.close()
+        monkeypatch.setattr(
+            "seawall.sql.patience.time", Mock(monotonic=time.monotonic, sleep=lambda _: rival.rollback())
+        )
+        assert isinstance(running.run(claimed, claimant).error, Snooze)
+        monkeypatch.undo()
+        connection.close()
     drain(ahead=1)
     assert list(row.attempts.values_list("outcome", flat=True)) == ["succeeded"]
 
@@ -121,7 +124,7 @@ def test_a_job_whose_task_group_is_cancelled_fails_its_attempt():
 def test_a_job_does_not_start_if_its_queue_was_paused_while_it_waited_for_its_limit(monkeypatch):
     row = job(name="test.work", concurrency=1)(lambda: None).enqueue()
     monkeypatch.setattr(limits.Limit, "admits", lambda *_: control.pause("default"))
-    assert admission.start(row.id, "worker") is None
+    assert start(row) is None
 
 
 @committing
@@ -129,12 +132,12 @@ def test_a_job_does_not_start_if_its_queue_was_paused_while_it_waited_for_its_li
 def test_a_place_kept_for_a_job_goes_to_the_next_at_once_when_that_job_leaves_the_line(leaves):
     work = job(name="test.work", concurrency=1)(lambda: None)
     first, second, third = work.enqueue(), work.using(queue="other").enqueue(), work.enqueue()
-    started = [admission.start(row.id, "worker") for row in (first, second, third)]
+    started = [start(row) for row in (first, second, third)]
     assert outcomes.succeed(started[0])
     assert states(second, third) == ["queued", "blocked"]
     if leaves == "paused":
         control.pause("other")
-        admission.start(second.id, "worker")
+        releasing.release_ready()
     else:
         control.cancel(second.id)
     assert states(second, third) == [leaves, "queued"]

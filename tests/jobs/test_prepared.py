@@ -2,9 +2,9 @@ import json
 
 RUN = """
 import json
-from uuid import uuid4
 from django.db import connection
 from jobs import job, prepared, running
+from jobs.claimant import Claimant
 from jobs.models import Job
 
 @job(name="sample.echo")
@@ -13,7 +13,8 @@ def echo(text: str) -> str:
 
 def run(text):
     stored = echo.enqueue(text)
-    assert running.run(stored.id, "worker's", str(uuid4())).error is None
+    claimant = Claimant("worker's", "default")
+    assert running.run(claimant.next(), claimant).error is None
     row = Job.objects.get(id=stored.id)
     assert (row.result, row.attempt, row.created_at) == (text, 1, stored.created_at)
 
@@ -36,4 +37,4 @@ print(json.dumps([*seen, plans()]))
 
 
 def test_plans_are_renewed_and_a_session_that_lacks_them_fails_no_job(site, postgres_url):
-    assert json.loads(site.python(RUN)) == [[3, 3], [1, 1], []]
+    assert json.loads(site.python(RUN)) == [[6], [2], []]

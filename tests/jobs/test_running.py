@@ -7,13 +7,14 @@ from django.db import transaction
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobs import Fail, Retry, Snooze, claims, control, current_job, job, policy, running
+from jobs import Fail, Retry, Snooze, control, current_job, job, policy
 from jobs.definitions import registry
 from jobs.models import Attempt, Job
 from jobs.testing import drain
 from seawall import Cancelled, cancellation
 from seawall.scopes import Scope
 from seawall.testing import recording
+from tests.jobs.running import run, start
 
 pytestmark = pytest.mark.django_db
 
@@ -141,7 +142,7 @@ def test_an_attempt_that_lost_its_claim_records_nothing(atomic):
 
     row = overtaken.enqueue()
     with recording() as seen:
-        assert running.run(row.id, "slow") is None
+        assert run(row) is None
     assert (Job.objects.get().state, Attempt.objects.count()) == ("running", 0)
     assert groups() == ([] if atomic else ["effect"])
     assert [name for name, _ in seen] == ["jobs.superseded"]
@@ -149,8 +150,8 @@ def test_an_attempt_that_lost_its_claim_records_nothing(atomic):
 
 def test_a_job_is_claimed_once():
     row = raising().enqueue()
-    assert claims.claim(row.id, "first").worker == "first"
-    assert claims.claim(row.id, "second") is None
+    assert start(row, "first").worker == "first"
+    assert start(row, "second") is None
 
 
 @pytest.mark.django_db(transaction=True)

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -5,16 +6,16 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from jobs import claims, job, limits
-from jobs.celery.publishing import Publisher
+from jobs import claims, control, job, limits, wakeups
+from jobs.claimant import Claimant
 from jobs.models import Attempt, Job
 from jobs.tasks import prune_finished_jobs
 from jobs.testing import drain
-from jobs.upkeep import pruning, queueing, releasing
-from jobs.upkeep.lost_messages import LostMessages
-from jobs.upkeep.rescue import ExpiredLeases
+from jobs.upkeep import pruning, queueing, releasing, rescue
 from seawall import presence
 from seawall.models import Presence
+from seawall.sql.leases import ExpiredLeases
+from tests.jobs.running import start
 
 pytestmark = pytest.mark.django_db
 
@@ -28,54 +29,44 @@ def work():
     return job(name="test.work", retries=0)(lambda: None)
 
 
-@pytest.fixture
-def backlog(work):
-    """Five jobs queued a minute apart, oldest first."""
-    rows = [work.enqueue() for _ in range(5)]
-    for age, row in enumerate(reversed(rows), 1):
-        row.queued_at = ago(minutes=age)
-        row.save()
-    return rows
-
-
-def queue_holds(monkeypatch, depth):
-    monkeypatch.setattr(Publisher, "depth", lambda self, queue: depth)
-
-
 def test_only_due_jobs_are_queued(work, woken):
     due, _ = (work.using(delay=60).enqueue() for _ in range(2))
     Job.objects.filter(id=due.id).update(run_at=ago(seconds=1))
     assert [queueing.queue_due_jobs(), queueing.queue_due_jobs()] == [1, 0]
-    assert woken == [due.id]
+    assert (Job.objects.get(state="queued").id, woken) == (due.id, [("default", 0)])
 
 
-@pytest.mark.parametrize("depth", [5, None], ids=["backlog", "broker down"])
-def test_age_alone_never_makes_a_message_lost(backlog, woken, monkeypatch, depth):
-    queue_holds(monkeypatch, depth)
-    lost = LostMessages("default")
-    assert [lost.sweep() for _ in range(3)] == [0, 0, 0]
+def test_one_message_on_its_way_serves_for_all_the_jobs_of_its_queue_and_priority(
+    work, woken, redis, monkeypatch, django_capture_on_commit_callbacks
+):
+    monkeypatch.setattr(wakeups, "FLAG_LASTS", 60_000)
+    with django_capture_on_commit_callbacks(execute=True):
+        for options in [{}, {}, {"priority": "urgent"}, {"queue": "mail"}, {"delay": 60, "queue": "later"}]:
+            work.using(**options).enqueue()
+        work.enqueue_many([()] * 300)
+    assert woken == [("default", 0), ("default", 2), ("mail", 0)]
+
+    wakeups.taken("default", 0)
+    wakeups.send("default", 0)
+    assert woken[3:] == [("default", 0)]
 
 
-def test_messages_are_sent_again_once_when_two_sweeps_find_the_queue_empty(backlog, woken, monkeypatch):
-    queue_holds(monkeypatch, 0)
-    lost = LostMessages("default")
-    assert [lost.sweep() for _ in range(3)] == [0, 5, 0]
-    assert woken == [row.id for row in backlog]
+def test_a_worker_with_room_wakes_itself_only_for_a_job_that_it_could_start(work, woken):
+    work.using(queue="unknown").enqueue()
+    Job.objects.update(name="newer.work")
+    work.using(queue="later", delay=60).enqueue()
+    work.using(priority="high").enqueue()
 
+    queueing.wake_for_waiting_jobs(["default", "unknown", "later", "empty"])
 
-def test_in_a_backlog_only_messages_that_a_later_one_overtook_are_sent_again(backlog, woken, monkeypatch):
-    queue_holds(monkeypatch, 2)
-    lost = LostMessages("default")
-    lost.received(0, backlog[2].queued_at)
-    assert [lost.sweep() for _ in range(3)] == [0, 2, 0]
-    assert woken == [row.id for row in backlog[:2]]
+    assert woken == [("default", 1)]
 
 
 def test_an_expired_lease_is_rescued_at_its_second_sighting_and_spends_no_retry(work):
-    row = claims.claim(work.enqueue().id, "gone")
+    row = start(work.enqueue(), "gone")
     Job.objects.update(lease_until=ago(seconds=1))
     leases = ExpiredLeases()
-    assert [leases.sweep(), leases.sweep()] == [0, 1]
+    assert [rescue.sweep(leases), rescue.sweep(leases)] == [0, 1]
     drain(ahead=1)
     assert [(attempt.worker, attempt.outcome) for attempt in row.attempts.all()] == [
         ("gone", "crashed"),
@@ -84,21 +75,21 @@ def test_an_expired_lease_is_rescued_at_its_second_sighting_and_spends_no_retry(
 
 
 def test_a_heartbeat_between_two_sightings_saves_the_claim(work):
-    claims.claim(work.enqueue().id, "late", "task-1")
+    row = start(work.enqueue())
     Job.objects.update(lease_until=ago(seconds=1))
     leases = ExpiredLeases()
-    leases.sweep()
-    claims.renew("late", ["task-1"])
-    assert (leases.sweep(), Job.objects.get().state) == (0, "running")
+    rescue.sweep(leases)
+    claims.renew({row.id: row.claim})
+    assert (rescue.sweep(leases), Job.objects.get().state) == (0, "running")
 
 
 def test_the_sweeper_calls_the_failure_hook_when_it_gives_up(work):
     seen = []
     work.on_failure(lambda: seen.append(Job.objects.get().state))
-    claims.claim(work.enqueue().id, "gone")
+    start(work.enqueue(), "gone")
     Job.objects.update(lease_until=ago(seconds=1), crashes=2)
     leases = ExpiredLeases()
-    assert [leases.sweep(), leases.sweep(), seen] == [0, 1, ["failed"]]
+    assert [rescue.sweep(leases), rescue.sweep(leases), seen] == [0, 1, ["failed"]]
 
 
 def test_pruning_deletes_old_finished_jobs_in_batches_and_keeps_failed_ones(work, monkeypatch):
@@ -124,26 +115,29 @@ def test_a_key_is_free_again_once_its_job_is_pruned(work):
     assert (again.id != first, again.state) == (True, "queued")
 
 
-def test_no_upkeep_query_reads_the_whole_table(work, monkeypatch):
-    queue_holds(monkeypatch, 0)
+def test_no_claim_or_upkeep_query_reads_the_whole_table_or_sorts_a_backlog(work):
     work.using(key="k").enqueue()
+    work.using(concurrency=1).enqueue_many([()] * 3)
+    control.pause("held")
     with CaptureQueriesContext(connection) as queries:
-        lost = LostMessages("default")
-        for _ in range(2):
-            lost.sweep()
+        claimant = Claimant("worker", "default")
+        row, *_ = iter(claimant.next, None)
+        queueing.wake_for_waiting_jobs(["default"])
         queueing.queue_due_jobs()
         releasing.release_ready()
-        limits.promote("key")
-        ExpiredLeases().sweep()
-        claims.renew("worker", ["task-1"])
+        limits.promote("test.work")
+        rescue.sweep(ExpiredLeases())
+        claims.renew({row.id: row.claim})
         pruning.prune()
         work.using(key="k").enqueue()
-    statements = [query["sql"] for query in queries if query["sql"].startswith(("SELECT", "UPDATE"))]
-    statements = [statement for statement in statements if "seawall_jobs_job" in statement]
-    assert len(statements) >= 10
+    statements = [query["sql"].strip() for query in queries]
+    statements = [it for it in statements if it.startswith(("SELECT", "UPDATE")) and "seawall_jobs_job" in it]
+    assert len(statements) >= 20
     for statement in statements:
-        plan = connection.cursor().execute(f"EXPLAIN QUERY PLAN {statement}").fetchall()
-        assert "INDEX seawall_job_" in str(plan), statement
+        plan = str(connection.cursor().execute(f"EXPLAIN QUERY PLAN {statement}").fetchall())
+        assert not re.search("SCAN seawall_jobs_job|TEMP B-TREE", plan), (statement, plan)
+        # That index holds every job of a state. It will do for the running ones, which are few.
+        assert "seawall_job_list_state (state=?)" not in plan or "'running'" in statement, (statement, plan)
 
 
 def test_a_process_is_present_from_its_announcement_until_it_withdraws_or_falls_silent():

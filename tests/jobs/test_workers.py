@@ -92,20 +92,19 @@ def test_a_job_that_ignores_its_timeout_is_killed(live):
     assert "ignored its timeout" in live.job(job)["error"]
 
 
-def test_a_wiped_redis_loses_no_job_and_a_backlog_is_not_sent_twice(live):
-    worker = live.worker()
+def test_a_wiped_redis_loses_no_job_and_a_backlog_needs_few_messages(live):
+    live.worker()
     blockers = live.ask("[note.enqueue('blocker', 'wipe').id for _ in range(2)]")
     live.wait_for("running", *blockers)
     jobs = post_all(live, labels("wipe-", 40))
     for _ in range(3):  # Several sweeps look at the backlog meanwhile.
         live.wait_for_heartbeat(blockers[0])
     with live.site.redis.client() as redis:
-        assert 40 <= redis.llen(NORMAL_LIST) < 60
+        assert 1 <= redis.llen(NORMAL_LIST) < 20
         redis.flushall()
     live.open("wipe")
     live.wait_for("succeeded", *jobs)
     assert live.entries("wipe-") == labels("wipe-", 40)
-    assert "lost messages" in worker.log
 
 
 @on_one_database
@@ -188,23 +187,19 @@ def test_limits_and_batches_hold_across_workers(live):
 
 
 @on_one_database
-def test_an_urgent_job_behind_ten_thousand_starts_next_and_nothing_is_sent_again(live):
-    worker = live.worker()
+def test_an_urgent_job_behind_ten_thousand_starts_next(live):
+    live.worker()
     blockers = live.ask("[note.enqueue('blocker', f'urgent{n}').id for n in range(2)]")
     live.wait_for("running", *blockers)
-    logged = len(worker.log)
-    live.ask("brief.enqueue().id")  # Or a sweep could find the queue empty just after the rest commit.
-    live.ask("len(brief.enqueue_many([()] * 9_999))")
-    with live.site.redis.client() as redis:
-        eventually(lambda: redis.llen(NORMAL_LIST) >= 10_000, timeout=90, every=0.1)
-        urgent = live.ask("note.using(priority='urgent').enqueue('urgent', 'urgent-next').id")
-        live.open("urgent0")
-        live.wait_for("running", urgent)
-        live.wait_for_heartbeat(urgent)
-        assert live.ask("Job.objects.filter(name='ledger.brief', state='queued').count()") == 10_000
-        assert "lost messages" not in worker.log[logged:]
+    live.ask("len(brief.enqueue_many([()] * 10_000))")
+    urgent = live.ask("note.using(priority='urgent').enqueue('urgent', 'urgent-next').id")
+    live.open("urgent0")
+    live.wait_for("running", urgent)
+    live.wait_for_heartbeat(urgent)
+    assert (
         live.ask("Job.objects.filter(name='ledger.brief', state='queued').update(state='cancelled')")
-        redis.delete(NORMAL_LIST)
+        == 10_000
+    )
     live.open("urgent1")
     live.open("urgent-next")
     live.wait_for("succeeded", urgent, *blockers)
