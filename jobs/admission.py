@@ -15,11 +15,11 @@ def start(
     job_id: UUID, worker: str, claim: UUID, task_id: str = "", crowded: MutableSequence[str] | None = None
 ) -> Job | None:
     """A limit's key is added to `crowded` if that limit has more queued jobs than one call sets aside."""
+    if started := claims.claim(job_id, worker, claim, task_id):
+        return started
     job = Job.objects.filter(id=job_id, state=State.QUEUED).only(*limits.FIELDS).first()
-    if job is None:
+    if job is None or not job.limit_key:
         return None
-    if not job.limit_key:
-        return claims.claim(job_id, worker, claim, task_id)
     with bounded_transaction(index_scans=True):
         limit = limits.Limit(job.limit_key)
         if not Job.objects.filter(id=job_id, state=State.QUEUED, limit_key=job.limit_key).exists():

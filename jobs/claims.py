@@ -55,10 +55,15 @@ def claim(job_id: UUID, worker: str, claim: UUID, task_id: str = "", *, admitted
         f"""
         UPDATE {TABLE} SET {_running("%s")}
         WHERE id = %s AND state = 'queued' AND NOT EXISTS ({_PAUSED} = {TABLE}.queue)
-            AND {"TRUE" if admitted else "limit_key = ''"}
+            AND (%s OR {_needs_no_check()})
         RETURNING {COLUMNS}
         """,
-        [*_running_values(worker, claim, task_id[:64] or f"{job_id}.{secrets.token_hex(4)}"), job_id.hex],
+        [
+            *_running_values(worker, claim, task_id[:64] or f"{job_id}.{secrets.token_hex(4)}"),
+            job_id.hex,
+            admitted,
+            -config().jobs.lease / 2,
+        ],
     )
     return rows.as_job(found[0]) if found else None
 
@@ -66,7 +71,7 @@ def claim(job_id: UUID, worker: str, claim: UUID, task_id: str = "", *, admitted
 def first_in_line(
     queue: str, worker: str, claim: UUID, skipped_keys: Sequence[str] = (), succeeded: Job | None = None
 ) -> FirstInLine:
-    """Find the next job of a queue. On PostgreSQL, the same statement claims it, unless it has a limit.
+    """Find the next job of a queue. On PostgreSQL, the same statement claims it, if no limit objects.
 
     There it also records the success of the job before, so that a job costs one statement and one commit.
     """
@@ -77,7 +82,7 @@ def first_in_line(
     running = _running_values(worker, claim, f".{secrets.token_hex(4)}")
     [(recorded, first, second, *job)] = rows.fetch(
         _succeed_and_claim(names, len(skipped_keys)),
-        [*_success_values(succeeded), *in_line, *running, *in_line],
+        [*_success_values(succeeded), -config().jobs.lease / 2, *in_line, *running, *in_line],
     )
     return FirstInLine(first, rows.as_job(job) if job[0] else None, second is not None, recorded)
 
@@ -146,6 +151,11 @@ def _session_name(job: Job) -> str:
     return f"seawall claim {job.claim}"
 
 
+def _needs_no_check() -> str:
+    """It has no limit, or a fresh promise of a place. Its parameter is the promise's age limit, negated."""
+    return f"(limit_key = '' OR (promoted AND rate_count IS NULL AND queued_at > {later_sql()}))"
+
+
 def _running(task_id: str) -> str:
     return f"""
         state = 'running', attempt = attempt + 1, promoted = FALSE, claim = %s, worker = %s,
@@ -177,10 +187,11 @@ def _in_line(names: Sequence[str], skipped_keys: int) -> str:
 def _succeed_and_claim(names: tuple[str, ...], skipped_keys: int) -> str:
     return f"""
         WITH {_SUCCEED}, first AS (
-            SELECT id, limit_key {_in_line(names, skipped_keys)} LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+            SELECT id, {_needs_no_check()} AS free
+            {_in_line(names, skipped_keys)} LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
         ), claimed AS (
             UPDATE {TABLE} SET {_running("id || %s")}
-            WHERE id = (SELECT id FROM first WHERE limit_key = '')
+            WHERE id = (SELECT id FROM first WHERE free)
             RETURNING {COLUMNS}
         )
         SELECT EXISTS (SELECT FROM done), (SELECT id FROM first),

@@ -87,7 +87,7 @@ def set_limits(
     jobs = Job.objects.filter(id__in=list(job_ids), state__in=(*PENDING, State.RUNNING))
     with bounded_transaction():
         limit = limits.Limit(limit_key)  # First, so that no job is being blocked by its former limits.
-        changed = jobs.exclude(**values).update(**values)
+        changed = jobs.exclude(**values).update(**values, promoted=False)
         if chosen.rate:
             limit.adopt(chosen.rate)
         if not chosen.limited:

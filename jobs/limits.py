@@ -1,17 +1,19 @@
 """Concurrency and rate limits that hold across the cluster.
 
 A job over its limit is blocked. When there is room, the blocked job that is first in line is promoted:
-it is queued again, and newcomers leave its place free. The limit is checked again when it starts.
+it is queued again, and its place is promised to it for one lease. Within the first half of that it starts
+without another check, unless it has a rate, whose starts are counted under the limit's lock.
 """
 
 import math
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from django.db import Error, transaction
+from django.db import Error, connection, transaction
 from django.db.models import QuerySet, Value
 
-from jobs import wakeups
+from jobs import rows, wakeups
+from jobs.database import later_sql
 from jobs.models import Job, Limiter, State
 from seawall.config import config
 from seawall.rates import Log, Rate
@@ -20,7 +22,21 @@ from seawall.sql.transactions import bounded_transaction
 
 FIELDS = ("name", "queue", "priority", "limit_key", "concurrency", "rate_count", "rate_period", "promoted")
 MOST_PROMOTED = 500
-MAX_BLOCKED = 2000  # In one statement.
+MAX_BLOCKED = 500  # In one statement.
+
+_OF_KEY = f"FROM {rows.TABLE} WHERE NOT (limit_key = '') AND limit_key = %s"
+_RUNNING = f"(SELECT COUNT(*) {_OF_KEY} AND state = 'running')"
+_PROMISED = f"""(
+    SELECT COUNT(*) {_OF_KEY} AND state = 'queued' AND promoted = TRUE AND id <> %s AND queued_at > {{later}}
+)"""
+_HAND_OVER = f"""
+    UPDATE {rows.TABLE} SET state = 'queued', promoted = TRUE, queued_at = {{later}}
+    WHERE id = (
+        SELECT id {_OF_KEY} AND state = 'blocked' AND promoted = FALSE
+        ORDER BY priority DESC, run_at, id LIMIT 1 {{lock}}
+    ) AND rate_count IS NULL AND concurrency > {_RUNNING} + {_PROMISED}
+    RETURNING queue, priority
+"""
 
 
 class Limit:
@@ -33,9 +49,9 @@ class Limit:
         self._blocked = self._in_line(State.BLOCKED)
 
     def admits(self, job: Job) -> bool:
-        if job.promoted:
-            return self._room(job) > 0
-        return not self._blocked.values_list("id")[:1] and self._room(job) > self._promised()
+        if not job.promoted and self._blocked.values_list("id")[:1]:
+            return False
+        return self._room(job) > 0
 
     def block(self, job: Job) -> int:
         """Set aside a job that was not admitted, and with it those that queue behind it. Returns how many."""
@@ -61,13 +77,15 @@ class Limit:
         jobs: list[Job] = []
         look_at = None
         if first := self._blocked.only(*FIELDS).first():
-            if (room := min(self._room(first) - self._promised(), MOST_PROMOTED)) > 0:
+            if (room := min(self._room(first), MOST_PROMOTED)) > 0:
                 jobs = list(self._blocked.select_for_update(skip_locked=True).only(*FIELDS)[:room])
                 Job.objects.filter(id__in=[job.id for job in jobs]).update(
                     state=State.QUEUED, promoted=True, queued_at=self._now
                 )
                 transaction.on_commit(lambda: wakeups.send_for(jobs))
             look_at = self._next_look(first)
+        if look_at and self._row.look_at and self._now < self._row.look_at <= look_at:
+            look_at = self._row.look_at  # An earlier look does no harm, and this saves a write.
         if look_at != self._row.look_at:
             self._row.look_at = look_at
             self._row.save(update_fields=["look_at"])
@@ -83,17 +101,14 @@ class Limit:
             self._row.save(update_fields=["starts", "idle_at"])
 
     def _room(self, job: Job) -> int:
-        room = math.inf
-        if job.concurrency is not None:
-            room = job.concurrency - self._jobs.filter(state=State.RUNNING).count()
+        """The places that are neither taken nor promised to a job other than this one."""
+        # In one statement, so that a promoted job that starts meanwhile is counted once.
+        counts = f"SELECT {_RUNNING}, {_PROMISED}".format(later=later_sql())
+        [(running, promised)] = rows.fetch(counts, _counting(self._row.key, job))
+        room = math.inf if job.concurrency is None else job.concurrency - running
         if rate := job.rate:
             room = min(room, rate.room(self._row.starts, self._now.timestamp()))
-        return int(room)
-
-    def _promised(self) -> int:
-        """A promise lapses, because the promoted job's queue may have lost its workers."""
-        since = self._now - timedelta(seconds=config().jobs.lease)
-        return self._jobs.filter(state=State.QUEUED, promoted=Value(True), queued_at__gt=since).count()
+        return int(room - promised)
 
     def _next_look(self, first: Job) -> datetime:
         if rate := first.rate:
@@ -110,15 +125,35 @@ def promote(key: str) -> int:
         return Limit(key).promote()
 
 
+def release(job: Job, *, refund: bool = False) -> None:
+    """Give a running job's place to the next in line. Call it in the transaction that ended its attempt.
+
+    Under a limit without a rate, one job takes the place of another, which needs no lock because the count
+    stays the same. Jobs that end together would otherwise queue for that lock while their places stood empty.
+    """
+    if not job.limit_key:
+        return
+    lock = "FOR NO KEY UPDATE SKIP LOCKED" if connection.vendor == "postgresql" else ""
+    hand_over, key = _HAND_OVER.format(later=later_sql(), lock=lock), job.limit_key
+    if job.rate is None and (promoted := rows.fetch(hand_over, [0, key, *_counting(key, job)])):
+        transaction.on_commit(lambda: wakeups.send(*promoted[0]))
+    else:
+        transaction.on_commit(lambda: pass_on(job, refund=refund))
+
+
 def pass_on(job: Job, *, refund: bool = False) -> None:
     """Give the place that `job` had, or was promised, to the next in line. Call it after the commit."""
-    if job.limit_key:
-        # Upkeep or time makes up for a failure, and what was committed must not be written again.
-        with suppress(Error), bounded_transaction(index_scans=True):
-            limit = Limit(job.limit_key)
-            if refund:
-                limit.refund(job)
-            limit.promote()
+    # Upkeep or time makes up for a failure, and what was committed must not be written again.
+    with suppress(Error), bounded_transaction(index_scans=True):
+        limit = Limit(job.limit_key)
+        if refund:
+            limit.refund(job)
+        limit.promote()
+
+
+def _counting(key: str, job: Job) -> list[object]:
+    # A promise lapses, because the promoted job's queue may have lost its workers.
+    return [key, key, job.id.hex, -config().jobs.lease]
 
 
 def _moment(timestamp: float) -> datetime:

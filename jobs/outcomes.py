@@ -2,6 +2,7 @@
 
 import random
 import traceback
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -58,7 +59,8 @@ def record(job: Job, verdict: Verdict, error: Exception | None = None) -> Verdic
         _add_attempt(job, verdict.outcome, error)
     if verdict.state in (State.FAILED, State.CANCELLED):
         hooks.call(job)
-    transaction.on_commit(lambda: _committed(job, verdict, error))
+    transaction.on_commit(lambda: _announce(job, verdict, error))
+    limits.release(job, refund=isinstance(error, Snooze) and error.refund)
     return verdict
 
 
@@ -67,13 +69,15 @@ def succeed(job: Job) -> bool:
     if connection.vendor != "postgresql" or job.attempt > Attempt.KEPT:
         with bounded_transaction():
             return record(job, policy.SUCCESS) is not None
-    if recorded := claims.release_as_succeeded(job):
-        announce_success(job)
+    with bounded_transaction(index_scans=True) if job.limit_key else nullcontext():
+        if recorded := claims.release_as_succeeded(job):
+            announce_success(job)
+            limits.release(job)
     return recorded
 
 
 def announce_success(job: Job) -> None:
-    transaction.on_commit(lambda: _committed(job, policy.SUCCESS, None))
+    transaction.on_commit(lambda: _announce(job, policy.SUCCESS, None))
 
 
 def summary(error: BaseException) -> str:
@@ -103,11 +107,6 @@ def _traceback(error: Exception) -> str:
         text = f"(Only the last {LONGEST_TRACEBACK:,} characters are kept.)\n{text[-LONGEST_TRACEBACK:]}"
     # Escaping also removes NUL and lone surrogates, which a database refuses.
     return "\n".join(map(one_line, text.splitlines()))
-
-
-def _committed(job: Job, verdict: Verdict, error: Exception | None) -> None:
-    _announce(job, verdict, error)
-    limits.pass_on(job, refund=isinstance(error, Snooze) and error.refund)
 
 
 def _announce(job: Job, verdict: Verdict, error: Exception | None) -> None:

@@ -7,7 +7,8 @@ from benchmarks import servers
 from benchmarks.measuring import Target, figure, medians
 from tests.support.servers import PostgresServer
 
-SIZES = {"a tenth": 10_000, "full": 100_000}  # Waiting jobs. Ten times as many are finished.
+# Waiting jobs. Ten times as many are finished. PostgreSQL has no statistics of the last table.
+SIZES = {"a tenth": 10_000, "full": 100_000, "full, not analysed": 100_000}
 CLAIMS = 200
 
 TASKS = """
@@ -18,7 +19,7 @@ def empty() -> None: ...
 """
 
 
-def fill(waiting):
+def fill(waiting, analysed):
     from django.db import connection
 
     from jobs.models import Job
@@ -43,7 +44,8 @@ def fill(waiting):
             f"INSERT INTO {table} ({', '.join(quoted)}) SELECT {values} "
             f"FROM {table}, generate_series(1, {11 * waiting}) AS n WHERE id = '{sample.id}'"
         )
-        cursor.execute(f"VACUUM ANALYZE {table}")
+        if analysed:
+            cursor.execute(f"VACUUM ANALYZE {table}")
 
 
 def use(url):
@@ -59,21 +61,20 @@ def costs(url):
     from django.test import Client
 
     from jobs import running
-    from jobs.models import Job
-    from jobs.upkeep import lost_messages, queueing, releasing, rescue
+    from jobs.claimant import Claimant
+    from jobs.upkeep import queueing, releasing, rescue
+    from seawall.sql.leases import ExpiredLeases
 
     client = Client(headers={"Host": "localhost"})
     client.force_login(User.objects.create(username="operator", is_staff=True, is_superuser=True))
-    queued = iter(list(Job.objects.filter(state="queued").order_by("id").values_list("id", flat=True)))
-    leases, messages = rescue.ExpiredLeases(), lost_messages.LostMessages("default")
+    claimant, leases = Claimant("bench", "default"), ExpiredLeases()
 
     def claim():
-        assert running.run(next(queued), "bench")
+        assert running.run(claimant.next(), claimant)
 
     def sweep():
-        oldest = Job.objects.filter(state="queued", queue="default", priority=0).order_by("queued_at")
-        messages.received(0, oldest.values_list("queued_at", flat=True)[0])  # As in a backlog.
-        assert not leases.sweep() + messages.sweep() + releasing.release_ready() + queueing.queue_due_jobs()
+        queueing.wake_for_waiting_jobs(["default"])
+        assert not rescue.sweep(leases) + releasing.release_ready() + queueing.queue_due_jobs()
 
     def lists():
         for query in ("", "state=queued", "state=succeeded", "state=failed", "name=bench.empty"):
@@ -99,7 +100,7 @@ def costs(url):
 
 def run():
     with (
-        PostgresServer() as postgres,
+        PostgresServer("autovacuum=off") as postgres,
         servers.site_with({"tasks.py": TASKS}, postgres.create_database()) as site,
     ):
         urls = {size: postgres.create_database(template=site.database_url) for size in SIZES}
@@ -107,9 +108,12 @@ def run():
         measures = {}
         for size, url in urls.items():
             use(url)
-            fill(SIZES[size])
+            fill(SIZES[size], analysed="not" not in size)
             measures |= {(what, size): measure for what, measure in costs(url).items()}
         took = medians(measures, rounds=5)
     for what in dict.fromkeys(what for what, _ in took):
         yield figure(what, ", ".join(f"{size} {took[what, size]:.2f} ms" for size in SIZES))
-        yield Target(f"{what}, full against a tenth", took[what, "full"] / took[what, "a tenth"], at_most=2)
+        for size in list(SIZES)[1:]:
+            yield Target(
+                f"{what}, {size} against a tenth", took[what, size] / took[what, "a tenth"], at_most=2
+            )

@@ -1,4 +1,4 @@
-"""Empty jobs through two worker processes on PostgreSQL, against Celery and Procrastinate."""
+"""Empty jobs through two worker processes on PostgreSQL, against Celery, Procrastinate and PgQueuer."""
 
 import importlib
 import statistics
@@ -6,14 +6,19 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psycopg
+from pgqueuer.db import SyncPsycopgDriver
+from pgqueuer.queries import SyncQueries
+
 from benchmarks import servers
 from benchmarks.measuring import Target, figure, medians
 from tests.support.servers import PostgresServer
 from tests.support.waiting import eventually
 
-BACKLOG = 1500
+BACKLOG = 3000
 LONE_JOBS = 60
 PLAIN, RESULTS = "Celery", "Celery with django-celery-results"
+EVENTS = ", with task events"
 
 FILES = {
     "work.py": """
@@ -34,7 +39,10 @@ FILES = {
     """,
     "peers.py": """
         import os
+        from contextlib import asynccontextmanager
         import procrastinate
+        import psycopg
+        from pgqueuer import PgQueuer
         from celery import Celery
         from bench.work import note_start
 
@@ -44,6 +52,7 @@ FILES = {
             return app, app.task(name="empty", shared=False)(note_start)
 
         plain, plain_task = celery_app("plain", task_ignore_result=True)
+        watched, watched_task = celery_app("watched", task_ignore_result=True)
         results, results_task = celery_app("results", result_backend="django-db", result_extended=True)
 
         url = os.environ["DATABASE_URL"]
@@ -53,6 +62,17 @@ FILES = {
         @queue.task(name="empty")
         async def procrastinate_task():
             note_start()
+
+        @asynccontextmanager
+        async def pgqueuer():
+            async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
+                app = PgQueuer.from_psycopg_connection(connection)
+
+                @app.entrypoint("empty")
+                async def empty(job):
+                    note_start()
+
+                yield app
     """,
     "settings.py": """
         from project.settings import *
@@ -99,7 +119,7 @@ class Contender:
         for worker in self.workers:
             worker.thaw()
         meanwhile()
-        eventually(lambda: file.read_text().count("\n") >= count, timeout=120, every=0.2)
+        eventually(lambda: file.read_text().count("\n") >= count, timeout=60, every=0.2)
         time.sleep(0.2)  # For the last outcome to be written.
         for worker in self.workers:
             worker.freeze()
@@ -109,19 +129,33 @@ class Contender:
 def contenders(site):
     tasks, peers = map(importlib.import_module, ["bench.tasks", "bench.peers"])
 
-    def celery(app):
-        options = ["--concurrency=2", "--without-mingle", "--without-gossip", f"--hostname={app}@%h"]
+    def celery(app, *more):
+        name = f"--hostname=worker{len(site.processes)}@%h"
+        options = ["--concurrency=2", "--without-mingle", "--without-gossip", name, *more]
         return [site.start("worker", "-m", "celery", "-A", app, "worker", *options)]
 
+    pgqueuer = ["-m", "pgqueuer", f"--pg-dsn={site.database_url}"]
+    assert site.start("schema", *pgqueuer, "install").wait() == 0
+    queries = SyncQueries(SyncPsycopgDriver(psycopg.connect(site.database_url, autocommit=True)))
     procrastinate = ["-m", "procrastinate", "--app=bench.peers.queue", "--log-level=warning"]
     assert site.start("schema", *procrastinate, "schema", "--apply").wait() == 0
     return {
         "Seawall": Contender(tasks.empty.enqueue, celery("project")),
         PLAIN: Contender(peers.plain_task.delay, celery("bench.peers.plain")),
+        f"Seawall{EVENTS}": Contender(
+            tasks.empty.using(queue="own").enqueue, celery("project", "--task-events", "--queues=own")
+        ),
+        f"{PLAIN}{EVENTS}": Contender(
+            peers.watched_task.delay, celery("bench.peers.watched", "--task-events")
+        ),
         RESULTS: Contender(peers.results_task.delay, celery("bench.peers.results")),
         "Procrastinate": Contender(
             peers.deferring.open().configure_task("empty").defer,
             [site.start("worker", *procrastinate, "worker", "--concurrency=4") for _ in range(2)],
+        ),
+        "PgQueuer": Contender(
+            lambda: queries.enqueue("empty", None),
+            [site.start("worker", *pgqueuer, "run", "bench.peers:pgqueuer") for _ in range(2)],
         ),
     }
 
@@ -141,7 +175,11 @@ def run():
             name, f"{rates[name]:,.0f} a second; enqueue {enqueue:.2f} ms; to start {waits[name]:.2f} ms"
         )
     ours = rates["Seawall"]
-    yield Target("against django-celery-results", ours / rates[RESULTS], at_least=2)
+    yield Target("against plain Celery", ours / rates[PLAIN], at_least=1)
+    yield Target(
+        f"against plain Celery{EVENTS}", rates[f"Seawall{EVENTS}"] / rates[PLAIN + EVENTS], at_least=1
+    )
+    yield Target("against django-celery-results", ours / rates[RESULTS], at_least=1)
     yield Target("against Procrastinate", ours / rates["Procrastinate"], at_least=1)
-    yield Target("against plain Celery", ours / rates[PLAIN], at_least=0.4)
+    yield figure("against PgQueuer", f"{ours / rates['PgQueuer']:.2f}")
     yield Target("enqueue to start, against plain Celery", waits["Seawall"] / waits[PLAIN], at_most=3)

@@ -99,17 +99,18 @@ def test_a_newcomer_does_not_take_the_place_of_a_job_that_waited_but_an_urgent_o
     assert states(newcomer, urgent) == ["blocked", "queued"]
 
 
-def test_a_place_kept_for_a_job_that_never_starts_is_given_to_another(work, clock):
+def test_a_place_kept_for_a_job_that_never_starts_is_given_to_another(work):
     first, stranded, third = work.using(concurrency=1).enqueue_many([()] * 3)
     running, *_ = map(start, [first, stranded, third])
     end(running)
     upkeep()
     upkeep()
     assert states(stranded, third) == ["queued", "blocked"]
-    clock(31)
+    Job.objects.update(queued_at=timezone.now() - timedelta(seconds=31))
     upkeep()
+    assert start(stranded) is None  # Its place is promised to the third.
+    assert states(stranded, third) == ["blocked", "queued"]
     assert start(third)
-    assert start(stranded) is None
 
 
 def test_each_key_has_its_own_limit_and_jobs_that_share_a_key_share_it():
