@@ -39,7 +39,6 @@ FILES = {
     """,
     "peers.py": """
         import os
-        from contextlib import asynccontextmanager
         import procrastinate
         import psycopg
         from pgqueuer import PgQueuer
@@ -63,7 +62,6 @@ FILES = {
         async def procrastinate_task():
             note_start()
 
-        @asynccontextmanager
         async def pgqueuer():
             async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
                 app = PgQueuer.from_psycopg_connection(connection)
@@ -72,7 +70,7 @@ FILES = {
                 async def empty(job):
                     note_start()
 
-                yield app
+                await app.run()
     """,
     "settings.py": """
         from project.settings import *
@@ -136,6 +134,7 @@ def contenders(site):
 
     pgqueuer = ["-m", "pgqueuer", f"--pg-dsn={site.database_url}"]
     assert site.start("schema", *pgqueuer, "install").wait() == 0
+    run_pgqueuer = "import uvloop, bench.peers; uvloop.run(bench.peers.pgqueuer())"
     queries = SyncQueries(SyncPsycopgDriver(psycopg.connect(site.database_url, autocommit=True)))
     procrastinate = ["-m", "procrastinate", "--app=bench.peers.queue", "--log-level=warning"]
     assert site.start("schema", *procrastinate, "schema", "--apply").wait() == 0
@@ -155,7 +154,7 @@ def contenders(site):
         ),
         "PgQueuer": Contender(
             lambda: queries.enqueue("empty", None),
-            [site.start("worker", *pgqueuer, "run", "bench.peers:pgqueuer") for _ in range(2)],
+            [site.start("worker", "-c", run_pgqueuer) for _ in range(2)],
         ),
     }
 
