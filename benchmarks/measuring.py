@@ -1,13 +1,17 @@
 """How the benchmarks measure and report."""
 
+import json
 import re
 import shutil
 import statistics
 import subprocess
+import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import django
+import psutil
 from django.conf import settings
 
 from seawall import counters, events
@@ -62,19 +66,46 @@ def microseconds(call, times):
     return measure
 
 
-def requests_a_second(url, seconds=3, connections=32, headers=None):
-    """A measure under wrk. Any answer but a success is an error, since refusals are cheap."""
+def cpu_seconds(*processes):
+    """What they and all their descendants have used so far, including those that have ended."""
+    total = 0
+    for member in (member for process in processes for member in process.survivors()):
+        with suppress(psutil.NoSuchProcess):
+            times = member.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
+
+
+class LoadReport:
+    """What wrk printed."""
+
+    def __init__(self, text):
+        self._text = text
+        self.rate = float(re.search(r"Requests/sec:\s+([\d.]+)", text)[1])
+        self.answered = int(re.search(r"(\d+) requests in", text)[1])
+        self.refused = sum(map(int, re.findall(r"Non-2xx or 3xx responses: (\d+)", text)))
+        self.broken = sum(map(int, re.findall(r"(?:connect|read|write|timeout) (\d+)", text)))
+
+    def checked(self):
+        """Any answer but a success is an error, since refusals are cheap."""
+        if self.refused:
+            raise SystemExit(f"Some answers were errors:\n{self._text}")
+        return self
+
+
+def load(url, seconds=3, connections=32, headers=None, body=None):
+    """Run wrk. With a `body`, of plain ASCII, the requests are POSTs."""
     if shutil.which("wrk") is None:
         raise SystemExit("This benchmark needs wrk: apt-get install wrk, or brew install wrk.")
-    sent = [f"-H{name}: {value}" for name, value in (headers or {}).items()]
-    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", *sent, url]
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", f"--timeout={seconds}s"]
+    options += [f"-H{name}: {value}" for name, value in (headers or {}).items()]
+    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
+        if body is not None:
+            print(f'wrk.method = "POST"; wrk.body = {json.dumps(body)}', file=script, flush=True)
+            options.append(f"--script={script.name}")
+        return LoadReport(subprocess.check_output(["wrk", *options, url], text=True, timeout=seconds + 30))
 
-    def measure():
-        report = subprocess.run(
-            command, capture_output=True, text=True, check=True, timeout=seconds + 30
-        ).stdout
-        if "Non-2xx" in report:
-            raise SystemExit(f"Some answers from {url} were errors:\n{report}")
-        return float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1])
 
-    return measure
+def requests_a_second(url, seconds=3, connections=32, headers=None):
+    """A measure under wrk."""
+    return lambda: load(url, seconds, connections, headers).checked().rate

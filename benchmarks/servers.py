@@ -8,6 +8,7 @@ from pathlib import Path
 
 import django
 import requests
+from django.db import connection
 
 from tests.support.servers import free_port
 from tests.support.site import Site
@@ -57,6 +58,12 @@ def enter(site, settings="project.settings"):
     os.chdir(site.folder)
     sys.path.insert(0, str(site.folder))
     django.setup()
+
+
+def use_database(url):
+    """Switch this process to another database of the same PostgreSQL server."""
+    connection.close()
+    connection.settings_dict["NAME"] = url.rpartition("/")[2]
 
 
 def uvicorn(site, application="project.asgi"):

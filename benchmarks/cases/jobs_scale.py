@@ -48,13 +48,6 @@ def fill(waiting, analysed):
             cursor.execute(f"VACUUM ANALYZE {table}")
 
 
-def use(url):
-    from django.db import connection
-
-    connection.close()
-    connection.settings_dict["NAME"] = url.rpartition("/")[2]
-
-
 def costs(url):
     """Measures, in milliseconds."""
     from django.contrib.auth.models import User
@@ -82,7 +75,7 @@ def costs(url):
 
     def timed(work, times):
         def measure():
-            use(url)
+            servers.use_database(url)
             work()
             started = time.perf_counter()
             for _ in range(times):
@@ -107,7 +100,7 @@ def run():
         servers.enter(site)
         measures = {}
         for size, url in urls.items():
-            use(url)
+            servers.use_database(url)
             fill(SIZES[size], analysed="not" not in size)
             measures |= {(what, size): measure for what, measure in costs(url).items()}
         took = medians(measures, rounds=5)

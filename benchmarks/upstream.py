@@ -1,0 +1,64 @@
+"""An upstream that answers after 100 ms and costs almost nothing, so that it is never the limit.
+
+It runs in a process of its own. It answers 503 for the path /down, and 200 for any other.
+"""
+
+import asyncio
+import sys
+import time
+from pathlib import Path
+
+import httptools
+import uvloop
+
+LATENCY = 0.1
+_ANSWER = b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}"
+
+
+class SlowUpstream:
+    def __init__(self, site):
+        self._file = site.folder / "arrivals"
+        process = site.start("upstream", "-m", __name__, self._file)
+        self.url = process.wait_for_log(r"(http://\S+)\n")[1]
+
+    def arrivals(self, path):
+        """When each request for `path` came, in Unix seconds."""
+        lines = (line.split() for line in self._file.read_text().split("\n")[:-1])
+        return [float(at) for target, at in lines if target == path]
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, log):
+        self._log, self._path = log, b""
+        self._parser = httptools.HttpRequestParser(self)
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def data_received(self, data):
+        self._parser.feed_data(data)
+
+    def on_url(self, part):
+        self._path += part
+
+    def on_message_complete(self):
+        path, self._path = self._path, b""
+        self._log.write(b"%s %.6f\n" % (path, time.time()))
+        status = b"503 Service Unavailable" if path == b"/down" else b"200 OK"
+        asyncio.get_running_loop().call_later(LATENCY, self._answer, status)
+
+    def _answer(self, status):
+        if not self._transport.is_closing():
+            self._transport.write(_ANSWER % status)
+
+
+async def _serve(log):
+    loop = asyncio.get_running_loop()
+    server = await loop.create_server(lambda: _Connection(log), "127.0.0.1", 0, backlog=1024)
+    print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    with Path(sys.argv[1]).open("ab", buffering=0) as file:
+        uvloop.run(_serve(file))
