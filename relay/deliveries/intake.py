@@ -18,7 +18,7 @@ from relay.headers import PREFERENCES
 from relay.models import Delivery, Turn
 from seawall import traces
 from seawall.identities import Identity
-from seawall.sql import batches
+from seawall.sql import group_commit
 
 
 @dataclass(frozen=True)
@@ -67,18 +67,18 @@ def build(route: Route, caller: Identity, write: Write, key: str = "") -> Delive
 
 
 def store(delivery: Delivery, order_keys: Mapping[str, str]) -> bool:
-    """False if its idempotency key is taken. Without order keys, this is one INSERT."""
+    """False if its idempotency key is taken. Without order keys, it is at most one INSERT."""
     is_due = delivery.due_at <= delivery.created_at
     delivery.run_at = Now() if is_due else delivery.due_at
     if order_keys:
         with transaction.atomic():
             turns = ordering.join(delivery, order_keys)
-            if stored := batches.insert(delivery):
+            if stored := group_commit.insert(delivery):
                 Turn.objects.bulk_create(turns)
             else:
                 transaction.set_rollback(True)
     else:
-        stored = batches.insert(delivery)
+        stored = group_commit.insert(delivery)
     if stored:
         transaction.on_commit(partial(events.stored, id=str(delivery.id), upstream=delivery.upstream))
         if is_due and delivery.run_at is not None:

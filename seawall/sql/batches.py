@@ -1,10 +1,12 @@
 """Writes model instances in plain SQL, for the paths where the ORM's query building is most of the cost."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
-from django.db.models import Model
+from django.db.models import CharField, JSONField, Model
 from django.db.models.functions import Now
 
 # Of one statement. SQLite takes 32,766 parameters, and PostgreSQL a message of 1 GB.
@@ -14,53 +16,96 @@ MAX_BYTES = 8 * 1024**2
 NOW = {"postgresql": "STATEMENT_TIMESTAMP()", "sqlite": "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW')"}
 
 
-def insert(row: Model) -> bool:
-    """Store a row that has its primary key. False if a unique constraint kept it out.
+def insert(rows: Sequence[Model]) -> set[object]:
+    """Store rows that have new primary keys. Returns the keys of those that no unique constraint kept out.
 
     A field may hold `Now()`. No other expression is understood, and no signal is sent.
     """
-    connection = connections[DEFAULT_DB_ALIAS]
-    columns, marks, values = [], [], []
-    for field in row._meta.concrete_fields:
-        if (value := getattr(row, field.attname)) is None:
-            continue
-        columns.append(f'"{field.column}"')
-        if isinstance(value, Now):
-            marks.append(NOW[connection.vendor])
-        else:
-            marks.append("%s")
-            values.append(field.get_db_prep_save(value, connection))
-    sql = f"INSERT INTO {row._meta.db_table} ({', '.join(columns)}) VALUES ({', '.join(marks)})"
-    with transaction.mark_for_rollback_on_error(), connection.cursor() as cursor:
-        cursor.execute(f"{sql} ON CONFLICT DO NOTHING", values)
+    connection, options = connections[DEFAULT_DB_ALIAS], rows[0]._meta
+    # Rows share a statement if they agree on which fields are empty, and on which hold `Now()`.
+    alike: dict[tuple[tuple[Any, ...], tuple[Any, ...]], list[list[Any]]] = {}
+    for row in rows:
+        given = {
+            it: value for it in options.concrete_fields if (value := getattr(row, it.attname)) is not None
+        }
+        timed = tuple(field for field, value in given.items() if isinstance(value, Now))
+        for field in timed:
+            del given[field]
+        alike.setdefault((tuple(given), timed), []).append(list(given.values()))
         row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
-        return bool(cursor.rowcount)
+    stored = 0
+    with transaction.mark_for_rollback_on_error(), connection.cursor() as cursor:
+        for (fields, timed), values in alike.items():
+            columns = ", ".join(f'"{field.column}"' for field in (*fields, *timed))
+            selected = ", ".join(["*", *[NOW[connection.vendor]] * len(timed)])
+            for new, parameters in _tables(fields, values):
+                # Without a WHERE, SQLite takes ON for the start of a join's condition.
+                source = f"SELECT {selected} FROM ({new}) AS new WHERE TRUE"
+                cursor.execute(
+                    f"INSERT INTO {options.db_table} ({columns}) {source} ON CONFLICT DO NOTHING", parameters
+                )
+                stored += cursor.rowcount
+    if stored == len(rows):
+        return {row.pk for row in rows}
+    return present(rows) if stored else set()
+
+
+def present(rows: Sequence[Model]) -> set[object]:
+    """The primary keys of those that are in the table."""
+    found = type(rows[0])._base_manager.using(DEFAULT_DB_ALIAS).filter(pk__in=[row.pk for row in rows])
+    return set(found.order_by().values_list("pk", flat=True))
 
 
 def update(rows: Sequence[Model], names: Iterable[str]) -> None:
     """Like `bulk_update`, which builds a CASE expression for each value and so takes ten times as long."""
     if not rows:
         return
-    connection, options = connections[DEFAULT_DB_ALIAS], rows[0]._meta
+    options = rows[0]._meta
     fields: list[Any] = [options.pk, *map(options.get_field, names)]
-    new = [f"new.column{number}" for number in range(1, len(fields) + 1)]
-    if connection.vendor == "postgresql":  # It takes a column of NULLs for text.
-        new = [f"{value}::{field.cast_db_type(connection)}" for value, field in zip(new, fields, strict=True)]
-    changes = ", ".join(
-        f'"{field.column}" = {value}' for field, value in zip(fields[1:], new[1:], strict=True)
-    )
-    table, marks = options.db_table, f"({', '.join(['%s'] * len(fields))})"
-    with connection.cursor() as cursor:
-        for batch in _batches([[getattr(row, field.attname) for field in fields] for row in rows]):
+    changes = ", ".join(f'"{field.column}" = new.column{n}' for n, field in enumerate(fields[1:], 2))
+    table, key = options.db_table, fields[0].column
+    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        for new, parameters in _tables(fields, [[getattr(row, it.attname) for it in fields] for row in rows]):
             cursor.execute(
-                f"UPDATE {table} SET {changes} FROM (VALUES {', '.join([marks] * len(batch))}) AS new "
-                f'WHERE {table}."{fields[0].column}" = {new[0]}',
-                [
-                    None if value is None else field.get_db_prep_save(value, connection)
-                    for values in batch
-                    for field, value in zip(fields, values, strict=True)
-                ],
+                f'UPDATE {table} SET {changes} FROM ({new}) AS new WHERE {table}."{key}" = new.column1',
+                parameters,
             )
+
+
+def _tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[tuple[str, list[Any]]]:
+    """The rows as subqueries, each with its parameters. The columns are named column1, column2 and so on."""
+    connection = connections[DEFAULT_DB_ALIAS]
+    for batch in _batches(rows):
+        if connection.vendor == "postgresql":
+            # One parameter holds them all, because psycopg parses and quotes each parameter in Python.
+            # Without the LIMIT the planner expects a hundred rows, and for so many it may read a whole table.
+            columns = _from_json(tuple(fields))
+            sql = f"SELECT {columns} FROM jsonb_array_elements(%s::jsonb) AS item LIMIT {len(batch)}"
+            yield sql, [json.dumps(batch, default=_as_text, ensure_ascii=False)]
+        else:
+            marks = f"({', '.join(['%s'] * len(fields))})"
+            parameters = [
+                None if value is None else field.get_db_prep_save(value, connection)
+                for values in batch
+                for field, value in zip(fields, values, strict=True)
+            ]
+            yield f"VALUES {', '.join([marks] * len(batch))}", parameters
+
+
+@cache
+def _from_json(fields: tuple[Any, ...]) -> str:
+    def column(place: int, field: Any) -> str:
+        if isinstance(field, JSONField):
+            return f"NULLIF(item -> {place}, 'null')"
+        # A cast to varchar(n) would cut a longer value short, where an assignment refuses it.
+        kind = "text" if isinstance(field, CharField) else field.cast_db_type(connections[DEFAULT_DB_ALIAS])
+        return f"(item ->> {place})::{kind}"
+
+    return ", ".join(f"{column(place, field)} AS column{place + 1}" for place, field in enumerate(fields))
+
+
+def _as_text(value: object) -> str:
+    return f"\\x{value.hex()}" if isinstance(value, bytes | memoryview) else str(value)
 
 
 def _batches(rows: list[list[Any]]) -> Iterator[list[list[Any]]]:
