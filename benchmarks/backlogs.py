@@ -30,7 +30,8 @@ def fill(upstream, count, path="/orders", body=KILOBYTE, order_key=None, **chang
     with connection.cursor() as cursor:
         cursor.execute(
             f"{numbers} INSERT INTO {table} ({', '.join(quoted)}) "
-            f"SELECT {', '.join(map(changes.get, columns, quoted))} FROM numbers, {table} WHERE id = '{first.hex}'"
+            f"SELECT {', '.join(map(changes.get, columns, quoted))} "
+            f"FROM numbers, {table} WHERE id = '{first.hex}'"
         )
         if order_key:
             cursor.execute(

@@ -14,10 +14,11 @@ UPSTREAMS = {
     "blocked": "a blocked key at the head",
     "ordered": "one key's long line",
 }
-CONFIGURATION = "\n".join(
-    f'upstreams.{name} = {{ url = "http://127.0.0.1:9", relay = {{ delivery = {{ queue = "{name}" }} }} }}'
-    for name in UPSTREAMS
-)
+CONFIGURATION = """
+    [upstreams.{name}]
+    url = "http://127.0.0.1:9"
+    relay = {{ delivery = {{ queue = "{name}", max_backlog = 1_000_000 }} }}
+"""
 
 
 def fill(rows):
@@ -74,8 +75,9 @@ def run():
         PostgresServer("autovacuum=off", "max_wal_size=8GB") as postgres,
         servers.site_with({}, postgres.create_database()) as site,
     ):
-        site.configure(CONFIGURATION)
+        site.configure("".join(CONFIGURATION.format(name=name) for name in UPSTREAMS))
         urls = {size: postgres.create_database(template=site.database_url) for size in SIZES}
+        site.env["SEAWALL_LOG_LEVEL"] = "warning"
         servers.enter(site)
         for size, url in urls.items():
             servers.use_database(url)

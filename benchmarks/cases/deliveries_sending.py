@@ -35,6 +35,7 @@ PEER = f"""
 """
 # With the default of 4, Celery's thread pool often waits for messages. 0 lifts the limit.
 PREFETCH = {"Celery, default prefetch": 4, "Celery, unlimited prefetch": 0}
+QUIET = {"SEAWALL_LOG_LEVEL": "warning"}  # The peers log no line for a call either.
 
 
 class Contender:
@@ -83,7 +84,7 @@ def contenders(site, postgres, upstream):
         return Contender(worker, store, lambda: upstream.arrivals(f"/{queue}"), shared)
 
     ours = Contender(
-        site.worker("--loglevel=WARNING", "--without-gossip", wait=False),
+        site.worker("--loglevel=WARNING", "--without-gossip", wait=False, env=QUIET),
         lambda count: backlogs.fill("shop", count),
         lambda: upstream.arrivals("/orders"),
         shared,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psycopg
 
+from benchmarks.deliveries import STATES
 from benchmarks.measuring import Target, figure
 from outbound.testing import Reply, Upstream
 from tests.soak import findings
@@ -20,6 +21,7 @@ from tests.support.site import Site
 from tests.support.waiting import eventually
 
 UNFINISHED = "SELECT name, state FROM seawall_jobs_job WHERE state != 'succeeded' AND name != 'soaked.tick'"
+UNSENT = "SELECT id FROM seawall_relay_delivery WHERE state IN ('pending', 'running')"
 
 
 def soak(site, postgres, upstream, seconds, seed):
@@ -28,6 +30,8 @@ def soak(site, postgres, upstream, seconds, seed):
             return database.execute(query).fetchall()
 
     upstream.script("*", Reply(json={}))
+    for path in ("/orders", "/mails"):
+        upstream.script(path, Reply(json={}, delay=0.2))  # So that faults find calls in flight.
     cluster = Cluster(site, postgres, upstream)
     tokens = {name: site.run("token", "create", name).stdout.strip() for name in ("caller0", "caller1")}
     traffic, chance, samples = Traffic(cluster.urls, tokens, seed), random.Random(seed), []
@@ -42,7 +46,7 @@ def soak(site, postgres, upstream, seconds, seed):
             print(f"{elapsed:4.0f} s: {how} {target}", file=sys.stderr)
             cluster.suffer(target, how, chance)
     with suppress(AssertionError):  # What is left is counted below.
-        eventually(lambda: not rows(UNFINISHED), timeout=90, every=1)
+        eventually(lambda: not rows(UNFINISHED) + rows(UNSENT), timeout=90, every=1)
 
     yield figure("faults", len(cluster.faults))
     yield figure("answers", dict(traffic.statuses.most_common()))
@@ -50,8 +54,8 @@ def soak(site, postgres, upstream, seconds, seed):
     yield Target(f"processes that died by themselves {cluster.dead() or ''}", len(cluster.dead()), at_most=0)
     unfinished = Counter(rows(UNFINISHED))
     yield Target(f"jobs unfinished {dict(unfinished) or ''}", unfinished.total(), at_most=0)
-    arrived = {call.headers["Idempotency-Key"] for call in upstream.calls("/orders")}
-    yield from findings.effects(traffic, [row[0] for row in rows("SELECT label FROM soaked_effect")], arrived)
+    yield from findings.effects(traffic, [row[0] for row in rows("SELECT label FROM soaked_effect")])
+    yield from findings.deliveries(traffic, upstream, dict(rows(STATES)), cluster.faults)
     yield from findings.pages(traffic)
     yield from findings.staleness(traffic, cluster.faults)
     yield from findings.growth(samples)

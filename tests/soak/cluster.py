@@ -30,6 +30,11 @@ honours_idempotency_key = true
 callers = ["caller0"]
 read_ttl = 1
 delivery = {{ delay = 0.5 }}
+[upstreams.mailer]  # It takes no repeats, so a call that a fault cuts off ends `unknown`.
+url = "{upstream}"
+total_timeout = 5
+attempt_timeout = 5
+relay = {{ callers = ["caller0"], delivery = {{ delay = 0.5 }} }}
 """
 TARGETS = ("web", "worker", "beat", "Redis", "PostgreSQL")
 

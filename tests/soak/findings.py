@@ -4,6 +4,7 @@ import bisect
 import statistics
 from collections import Counter
 
+from benchmarks import deliveries as checks
 from benchmarks.measuring import Target, figure
 from tests.soak.cluster import LIFETIME
 
@@ -13,14 +14,27 @@ RECOVERY = 2  # For a process to find Redis again and replay what it missed.
 SLACK = {"MB": 5, "threads": 4, "descriptors": 8}
 
 
-def effects(traffic, labels, arrived):
+def effects(traffic, labels):
     happened = Counter(labels)
     for what, accepted in {"jobs": traffic.jobs, "payments": traffic.payments}.items():
         yield Target(f"{what} accepted", len(accepted), at_least=1)
         yield Target(f"{what} lost", sum(label not in happened for label in accepted), at_most=0)
     yield Target("effects repeated", sum(count > 1 for count in happened.values()), at_most=0)
-    yield Target("deliveries accepted", len(traffic.deliveries), at_least=1)
-    yield Target("deliveries lost", len(set(traffic.deliveries) - arrived), at_most=0)
+
+
+def deliveries(traffic, upstream, states, faults):
+    """`states` has the state of each stored delivery, by its id."""
+    orders, mails = (checks.ids_sent_to(upstream, path) for path in ("/orders", "/mails"))
+    yield Target("ordered deliveries accepted", len(traffic.orders), at_least=1)
+    yield Target("of those, lost", len(traffic.orders.keys() - set(orders)), at_most=0)
+    yield Target(
+        "not marked as delivered", sum(states.get(id) != "delivered" for id in traffic.orders), at_most=0
+    )
+    # The upstream drops a repeat by its key. A frozen worker may send one late, so only first arrivals count.
+    yield figure("repeats with the same Idempotency-Key", len(orders) - len(set(orders)))
+    yield Target("out of order", checks.out_of_order(traffic.orders, dict.fromkeys(orders)), at_most=0)
+    interruptions = sum(fault.target in ("worker", "PostgreSQL") for fault in faults)
+    yield from checks.at_most_once(traffic.mails, mails, states, interruptions)
 
 
 def pages(traffic):

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import requests
 
 PAUSE = 0.04
+ORDER_KEYS = 3
 MOST_TRIES = 100
 
 
@@ -19,7 +20,8 @@ class Traffic:
         self._stopped = threading.Event()
         self._numbers = itertools.count()
         self.statuses = Counter()
-        self.jobs, self.payments, self.deliveries = [], [], []  # Those that were accepted.
+        self.jobs, self.payments, self.mails = [], [], []  # Those that were accepted.
+        self.orders = {}  # The order key of each accepted delivery, by its id, in the order of acceptance.
         self.pages, self.wrong_pages = 0, []
         self.prices_read, self.prices_written = [], []  # When the read began or the write ended, and what.
 
@@ -90,6 +92,9 @@ class Traffic:
 
     def _relay(self, call, chance):
         call("GET", f"/relay/partner/items/{chance.randrange(20)}", "caller0")
-        if response := call("POST", "/relay/partner/orders", "caller0"):
-            self.deliveries.append(response.json()["id"])
+        key = f"customer{chance.randrange(ORDER_KEYS)}"
+        if response := call("POST", "/relay/partner/orders", "caller0", {"Seawall-Order-Key": key}):
+            self.orders[response.json()["id"]] = key
+        if response := call("POST", "/relay/mailer/mails", "caller0"):
+            self.mails.append(response.json()["id"])
         self._stopped.wait(0.1)
