@@ -81,9 +81,9 @@ def ended_in_line() -> QuerySet[Delivery]:
 
 def pass_on(upstreams: Collection[str]) -> None:
     """Give the keys of ended deliveries to the next in line. Hold the upstreams' limiters."""
-    if not (
-        ended := list(ended_in_line().filter(upstream__in=upstreams).values_list("id", flat=True)[:BATCH])
-    ):
+    # Given the upstream in SQL, PostgreSQL may choose an index that has all of that upstream's deliveries.
+    oldest = ended_in_line().values_list("id", "upstream")[:BATCH]
+    if not (ended := [id for id, upstream in oldest if upstream in upstreams]):
         return
     turns = Turn.objects.filter(delivery__in=ended)
     owners = list(turns.values_list("digest", "delivery"))
@@ -162,9 +162,9 @@ def _grant(digests: Collection[str]) -> set[str]:
     """Give each key that nobody holds to its first waiting turn. Returns those that nobody waits for."""
 
     def first(state: TurnState) -> Subquery:
-        return Subquery(
-            Turn.objects.filter(digest=OuterRef("digest"), state=state).order_by("id").values("id")[:1]
-        )
+        # With `state=state` the order would be by id alone, and PostgreSQL may walk the primary key for it.
+        turns = Turn.objects.filter(digest=OuterRef("digest"), state__range=(state, state))
+        return Subquery(turns.order_by("state", "id").values("id")[:1])
 
     keys = OrderKey.objects.filter(digest__in=digests).annotate(
         holder=first(TurnState.HOLDING), following=first(TurnState.WAITING)

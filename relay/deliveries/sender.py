@@ -55,7 +55,8 @@ class Sender:
         pass_keys = any(claim.delivery.in_line for claim in self.unrecorded)
         if not pass_keys and (started >= self._pass_keys_at or ahead is not None):
             self._pass_keys_at = started + config().jobs.poll_every
-            pass_keys = ordering.ended_in_line().exists()
+            # Not `exists()`, which drops the ordering. PostgreSQL may then read the whole table.
+            pass_keys = ordering.ended_in_line().values_list("finished_at").first() is not None
         by = None if ahead is None else clock.now() + ahead
         if not (self.unrecorded or pass_keys or claims.due(self.destinations.values(), queues, by)):
             return []
