@@ -1,5 +1,6 @@
 from django.conf import settings
 from django.db import models
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from relay.answers import Answer
@@ -14,6 +15,7 @@ PYTHON_CALLER = "(relay.deliver)"  # No user can have this name.
 QUEUED = models.Q(state=State.PENDING, run_at__isnull=False, job_id__isnull=True)
 OWNED_BY_JOB = models.Q(state=State.PENDING, job_id__isnull=False)
 RELEASING_KEYS = models.Q(in_line=True, finished_at__isnull=False) & ~models.Q(state=State.UNKNOWN)
+RELEASE_ORDER = Coalesce("run_at", "finished_at")
 
 
 class Delivery(models.Model):
@@ -46,7 +48,8 @@ class Delivery(models.Model):
     retries = models.PositiveIntegerField(default=0, db_default=0)
     retry_delay = models.FloatField(default=0, db_default=0)
     failures = models.PositiveIntegerField(default=0, db_default=0)  # Starts again when a person replays it.
-    # From when it may be claimed, on the database's clock. Null unless it is pending and its turn has come.
+    # From when it may be claimed, on the database's clock. Null while it waits for its turn.
+    # Once it has ended, this is when its order keys were last found locked, if they ever were.
     run_at = models.DateTimeField(null=True)
     in_line = models.BooleanField(default=False, db_default=False)  # It has turns that are not done.
     sender = models.CharField(max_length=255, blank=True, default="", db_default="")  # Of the latest attempt.
@@ -94,7 +97,7 @@ class Delivery(models.Model):
                 fields=["upstream", "queue", "run_at"], condition=QUEUED, name="seawall_delivery_queued"
             ),
             models.Index(fields=["state", "job_id"], condition=OWNED_BY_JOB, name="seawall_delivery_job"),
-            models.Index(fields=["finished_at"], condition=RELEASING_KEYS, name="seawall_delivery_releasing"),
+            models.Index(RELEASE_ORDER, condition=RELEASING_KEYS, name="seawall_delivery_releasing"),
             models.Index(fields=["caller", "id"], name="seawall_delivery_list_caller"),
             models.Index(fields=["upstream", "id"], name="seawall_delivery_list_upstream"),
             models.Index(fields=["state", "id"], name="seawall_delivery_list_state"),
@@ -195,6 +198,7 @@ class Limiter(models.Model):
     upstream = models.CharField(max_length=64, primary_key=True)
     starts = models.JSONField(default=list)  # [[until when they count, how many], ...], for the rate.
     senders = models.JSONField(default=dict)  # When each last had work for it. They share its concurrency.
+    silent = models.BooleanField(default=False)  # The latest attempt timed out, so they go one at a time.
 
     class Meta:
         default_permissions = []

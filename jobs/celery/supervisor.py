@@ -66,6 +66,12 @@ class _Child:
         self._command = [sys.executable, "-m", "jobs.celery.sidecar", name, hostname, worker]
         self._start_at = 0.0
         self._told = ""
+        os.register_at_fork(after_in_child=self._close_input)
+
+    def _close_input(self) -> None:
+        """The end of its input tells it that the worker is dead, so no pool process may keep that open."""
+        if self.process and self.process.stdin:
+            self.process.stdin.close()
 
     def keep_running(self, settings: str) -> None:
         """`settings` is a line for its standard input, which is sent whenever it changes."""

@@ -48,6 +48,7 @@ class Destination:
     not_before: float = 0  # On the monotonic clock. Its rate is spent, or it has refused a call.
     # Its latest attempt timed out. Each such POST ends `unknown`, and they are too few to open the circuit.
     silent: bool = False
+    has_news: bool = False  # An attempt has ended here since `silent` was last shared through the limiter.
     refunds: list[float] = field(default_factory=list)  # When withdrawn attempts were counted for the rate.
 
     @property
@@ -102,7 +103,10 @@ def claim(
     ours = sorted((it for it in wanted if it.route.name in limiters), key=lambda it: it.in_flight)
     for place, destination in enumerate(ours):
         route, limiter = destination.route, limiters[destination.route.name]
-        before = limiter.starts, limiter.senders
+        before = limiter.starts, limiter.senders, limiter.silent
+        if destination.has_news:
+            limiter.silent = destination.silent
+        destination.silent, destination.has_news = limiter.silent, False
         threads = math.ceil((free_threads - len(claims)) / (len(ours) - place))
         room = min(
             max(threads, not destination.in_flight),
@@ -115,8 +119,8 @@ def claim(
         claims += [Claim(route, attempt.delivery, attempt, now.timestamp()) for attempt in attempts]
         if attempts and (rate := route.relay.delivery.rate):
             limiter.starts = Rate.read(rate).added(limiter.starts, now.timestamp(), len(attempts))
-        if (limiter.starts, limiter.senders) != before:
-            limiter.save(update_fields=["starts", "senders"])
+        if (limiter.starts, limiter.senders, limiter.silent) != before:
+            limiter.save(update_fields=["starts", "senders", "silent"])
     return claims, len(ours) < len(wanted)
 
 

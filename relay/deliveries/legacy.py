@@ -29,7 +29,7 @@ def take_over_a_batch() -> int:
     running = Job.objects.filter(state=JobState.RUNNING).values("id")
     owned = Delivery.objects.filter(OWNED_BY_JOB).exclude(job_id__in=running).order_by("job_id")
     ids = list(owned.values_list("id", flat=True)[:BATCH])
-    return _take_over(Delivery.objects.filter(id__in=ids)) if ids else 0
+    return _take_over(owned.filter(id__in=ids)) if ids else 0  # An older worker may have begun one since.
 
 
 @transaction.atomic
@@ -66,7 +66,7 @@ def cancel_with_its_job(delivery_id: str) -> None:
     is_cancelled = Job.objects.filter(id=current_job().id, state=JobState.CANCELLED).exists()
     for delivery in _hand_over(delivery_id).defer(*Delivery.BULKY):
         if is_cancelled:
-            transitions.cancel(delivery, "the cancellation of its job", [State.PENDING])
+            transitions.cancel(delivery, transitions.BY_ITS_JOB, [State.PENDING])
 
 
 @transaction.atomic

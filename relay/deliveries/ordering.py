@@ -20,7 +20,7 @@ from django.db.models.functions import Greatest, Now
 
 from relay.access import Route
 from relay.errors import BadOrderKey
-from relay.models import RELEASING_KEYS, Delivery, Limiter, OrderKey, Turn
+from relay.models import RELEASE_ORDER, RELEASING_KEYS, Delivery, Limiter, OrderKey, Turn
 from relay.states import State, TurnState
 from seawall.config.path_patterns import filled, pattern, segments
 from seawall.wording import one_line
@@ -76,7 +76,7 @@ def join(delivery: Delivery, keys: Mapping[str, str]) -> list[Turn]:
 
 def ended_in_line() -> QuerySet[Delivery]:
     """The deliveries that have ended, and whose keys have yet to be passed on."""
-    return Delivery.objects.filter(RELEASING_KEYS).order_by("finished_at")
+    return Delivery.objects.filter(RELEASING_KEYS).order_by(RELEASE_ORDER)
 
 
 def pass_on(upstreams: Collection[str]) -> None:
@@ -95,6 +95,8 @@ def pass_on(upstreams: Collection[str]) -> None:
         OrderKey.objects.filter(digest__in=_grant(ours)).delete()
     again = {delivery for digest, delivery in owners if digest in unheld - ours}
     Delivery.objects.filter(id__in=set(ended) - again).update(in_line=False)
+    # To the back, or a transaction that holds a whole batch of keys would keep all others from being passed on.
+    Delivery.objects.filter(id__in=again).update(run_at=Now())
 
 
 def lock_line(delivery: Delivery) -> None:
@@ -179,5 +181,5 @@ def _grant(digests: Collection[str]) -> set[str]:
         turns.update(state=TurnState.HOLDING)
         waits = Exists(Turn.objects.filter(delivery=OuterRef("id"), state=TurnState.WAITING))
         ready = Delivery.objects.filter(~waits, id__in=list(turns.values_list("delivery", flat=True)))
-        ready.update(run_at=Greatest("due_at", Now()))
+        ready.filter(state=State.PENDING).update(run_at=Greatest("due_at", Now()))
     return {digest for digest, turn in unheld.items() if not turn}

@@ -30,10 +30,16 @@ class Sender:
         self.destinations = {route.name: Destination(route) for route in routes()}
         self.in_flight: set[Claim] = set()
         self.unrecorded: dict[Claim, AttemptResult] = {}  # Kept for as long as the database is away.
-        self.look_again_at = 0.0
+        self._stepped_at = self._poll_at = 0.0
         self._expired_leases = ExpiredLeases()
         self._renew_at = self._sweep_at = self._take_over_at = self._pass_keys_at = 0.0
         self._has_started = False
+
+    @property
+    def look_again_at(self) -> float:
+        """When the next step is due, on the monotonic clock, unless something happens before."""
+        waits = [it.not_before for it in self.destinations.values() if it.not_before > self._stepped_at]
+        return min(self._poll_at, self._renew_at, *waits)
 
     def finished(self, claim: Claim, result: AttemptResult) -> None:
         self.in_flight.remove(claim)
@@ -42,16 +48,18 @@ class Sender:
         destination.in_flight -= 1
         if result.withdrawn:
             destination.refunds.append(claim.counted_at)
-            destination.not_before = time.monotonic() + (result.retry_after or 0)
+            # Never at once, which would spin, and never so late that a circuit's reset goes unnoticed.
+            settings = config().jobs
+            wait = min(result.retry_after or settings.poll_every, settings.sweep_every)
+            destination.not_before = time.monotonic() + wait
         else:
-            destination.silent = result.timed_out
+            destination.silent, destination.has_news = result.timed_out, True
 
     def step(self, queues: Collection[str], ahead: timedelta | None = None) -> list[Claim]:
         """Record the calls that have finished and claim the next ones, in one transaction."""
         self._maintain()
         started = time.monotonic()
-        waits = [it.not_before for it in self.destinations.values() if it.not_before > started]
-        self.look_again_at = min([started + config().jobs.poll_every, *waits])
+        self._stepped_at, self._poll_at = started, started + config().jobs.poll_every
         pass_keys = any(claim.delivery.in_line for claim in self.unrecorded)
         if not pass_keys and (started >= self._pass_keys_at or ahead is not None):
             self._pass_keys_at = started + config().jobs.poll_every
@@ -74,7 +82,7 @@ class Sender:
                     free_threads = claims.MAX_CALLS - len(self.in_flight)
                     claimed, contended = claims.claim(wanted, self.name, free_threads, now, by)
                     if contended:
-                        self.look_again_at = time.monotonic() + RETRY_LOCK_AFTER
+                        self._poll_at = time.monotonic() + RETRY_LOCK_AFTER
         except Exception:
             self.unrecorded |= dict.fromkeys(claimed, WITHDRAWN)  # The commit may have gone through.
             raise
@@ -96,7 +104,7 @@ class Sender:
             claims.create_limiters(unknown)
         ordering.pass_on(locked := claims.lock_limiters(names))
         if len(locked) < len(names):
-            self._pass_keys_at, self.look_again_at = 0, time.monotonic() + RETRY_LOCK_AFTER
+            self._pass_keys_at, self._poll_at = 0, time.monotonic() + RETRY_LOCK_AFTER
 
     def _maintain(self) -> None:
         settings, now = config().jobs, time.monotonic()

@@ -6,12 +6,14 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
 from cache_app import data_cache
 from jobs import control
+from jobs.models import Job
+from jobs.models import State as JobState
 from relay import events
 from relay.access import find_route
 from relay.deliveries import notifications, ordering, retry_safety, timing, wakeups
@@ -32,6 +34,7 @@ _CHANGING = (
 _RESPONSE = ("response_status", "response_headers", "response_body")
 _NOT_LOADED = (*Delivery.BULKY, "headers", "response_headers", "acts")
 _TAGS_AT_ONCE = 500
+BY_ITS_JOB = "the cancellation of its job"
 
 
 # What senders do, in their own transaction.
@@ -43,6 +46,7 @@ def begin(deliveries: Sequence[Delivery], sender: str, now: datetime) -> list[At
         for delivery in unsafe:  # It was repeatable when it was last tried, or a person has replayed it.
             _move(delivery, State.UNKNOWN, delivery.detail)
         _save(unsafe)
+    _cancel_with_former_jobs(deliveries)
     if not (sending := [delivery for delivery in deliveries if delivery.state == State.PENDING]):
         return []
     lease_until = now + timedelta(seconds=config().jobs.lease)
@@ -51,6 +55,14 @@ def begin(deliveries: Sequence[Delivery], sender: str, now: datetime) -> list[At
         delivery.attempt_count += 1
     batches.update(sending, ["state", "sender", "lease_until", "attempt_count"])
     return Attempt.objects.bulk_create(Attempt(delivery=it, number=it.attempt_count) for it in sending)
+
+
+def _cancel_with_former_jobs(deliveries: Sequence[Delivery]) -> None:
+    """A job of format 1 that was cancelled during an attempt could not cancel its delivery at that time."""
+    theirs = {it.former_job_id: it for it in deliveries if it.former_job_id and it.state == State.PENDING}
+    jobs = Job.objects.filter(id__in=theirs, state=JobState.CANCELLED)
+    for job_id in jobs.values_list("id", flat=True) if theirs else ():
+        cancel(theirs[job_id], BY_ITS_JOB)
 
 
 def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
@@ -71,7 +83,8 @@ def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
         if result.withdrawn:
             if is_current:
                 delivery.state, delivery.attempt_count = State.PENDING, attempt.number - 1
-                withdrawn.append(attempt.pk)
+                # Not by its id: after a commit in doubt, two claims may stand for this one mark.
+                withdrawn.append(Q(delivery=delivery.id, number=attempt.number))
                 unanswered.append(delivery)
             continue
         attempt.outcome, attempt.status = result.outcome, result.status
@@ -80,12 +93,14 @@ def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
         if result.outcome in (Outcome.ACCEPTED, Outcome.UNCERTAIN):
             stale.append(delivery)
         # A sender that was given up for dead decides nothing, unless it knows that the write arrived.
-        if is_current or (result.outcome == Outcome.ACCEPTED and delivery.state != State.DELIVERED):
+        # Even then, a later attempt that is in flight keeps the order keys, or the next write could pass it.
+        is_news = result.outcome == Outcome.ACCEPTED and delivery.state != State.DELIVERED
+        if is_current or (is_news and not (delivery.in_line and delivery.state == State.RUNNING)):
             _conclude(delivery, result, now)
             (unanswered if result.status is None else answered).append(delivery)
     batches.update(attempts, ["outcome", "status", "error", "duration"])
-    if withdrawn:
-        Attempt.objects.filter(pk__in=withdrawn).delete()
+    for mark in withdrawn:
+        Attempt.objects.filter(mark).delete()
     _invalidate_reads(stale)
     _save(answered, *_RESPONSE)
     _save(unanswered)
