@@ -64,6 +64,7 @@ STORE = """
     from django.test import Client
     from billing.tasks import Line, invoice, note
     from jobs.testing import drain
+    import relay
 
     def seawall(*words):
         call_command(*words, stdout=(printed := io.StringIO()), stderr=io.StringIO())
@@ -87,7 +88,17 @@ STORE = """
     client = Client(headers={"Host": "localhost", "Authorization": f"Bearer {token}", "Idempotency-Key": "7"})
     delivery = client.post("/relay/shop/orders?a=%2F", bytes(range(256)), "image/x-odd").json()["id"]
     paid = client.post("/billing/pay", "5", "text/plain").text
-    print(json.dumps({"jobs": ids, "token": token, "delivery": delivery, "paid": paid}, default=str))
+
+    # One line of four: a cancelled one, one with two keys, one from Python and one from a caller.
+    cancelled = relay.deliver("ledger", "PUT", "/accounts/1", body="0").id
+    line = [relay.deliver("ledger", "PUT", "/accounts/1", body="1", order_key="transfer").id]
+    line.append(relay.deliver("ledger", "PUT", "/accounts/1", json={"é": 2}, key="python").id)
+    own = {"Idempotency-Key": "8", "Seawall-Order-Key": "mine"}
+    line.append(client.put("/relay/ledger/accounts/1", "3", "text/plain", headers=own).json()["id"])
+    seawall("deliveries", "cancel", str(cancelled))
+
+    facts = {"jobs": ids, "token": token, "delivery": delivery, "paid": paid, "line": line}
+    print(json.dumps(facts, default=str))
 """
 
 
@@ -97,29 +108,49 @@ def prepare(site, upstream_url):
     site.configure(f"""
         upstreams.shop = {{ url = "{upstream_url}", relay.callers = ["storefront"] }}
         upstreams.closed = {{ url = "{upstream_url}" }}
+
+        [upstreams.ledger]
+        url = "{upstream_url}"
+        relay = {{ callers = ["storefront"], delivery.delay = 0, paths."/accounts/*".order_key = "accounts" }}
     """)
 
 
 def store(target):
-    target.mkdir()
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "db.sqlite3")
-        with Site(Path(folder), f"sqlite:///{file}") as site, site.redis.client() as redis:
-            prepare(site, "http://127.0.0.1:9")  # Never called: no worker runs.
-            site.run("migrate")
-            facts = json.loads(site.python(STORE))
-            lists = sorted(redis.scan_iter(QUEUES, _type="list"))
-            queues = {key.decode(): list(map(json.loads, redis.lrange(key, 0, -1))) for key in lists}
-        with closing(sqlite3.connect(file)) as database:
-            for table, column in [("job", "worker"), ("attempt", "worker"), ("attempt", "traceback")]:
-                database.execute(f"UPDATE seawall_jobs_{table} SET {column} = ''")  # They name this machine.
-            database.execute("UPDATE seawall_inbound_idempotencykey SET expires_at = '2999-01-01 00:00:00'")
-            dump = "\n".join(database.iterdump())
+    with tempfile.TemporaryDirectory() as folder, empty_site(Path(folder)) as site:
+        prepare(site, "http://127.0.0.1:9")  # Never called: no worker runs.
+        site.run("migrate")
+        save(site, target, json.loads(site.python(STORE)))
+
+
+def empty_site(folder):
+    return Site(folder, f"sqlite:///{folder / 'db.sqlite3'}")
+
+
+def save(site, target, facts):
+    with site.redis.client() as redis:
+        lists = sorted(redis.scan_iter(QUEUES, _type="list"))
+        queues = {key.decode(): list(map(json.loads, redis.lrange(key, 0, -1))) for key in lists}
+    with closing(sqlite3.connect(site.folder / "db.sqlite3")) as database:
+        for table, column in [("job", "worker"), ("attempt", "worker"), ("attempt", "traceback")]:
+            database.execute(f"UPDATE seawall_jobs_{table} SET {column} = ''")  # They name this machine.
+        database.execute("UPDATE seawall_inbound_idempotencykey SET expires_at = '2999-01-01 00:00:00'")
+        dump = "\n".join(database.iterdump())
     for message in (each for queue in queues.values() for each in queue):
         message["headers"]["origin"] = ""
+    target.mkdir()
     (target / "database.sql").write_text(dump + "\n")
     for name, value in {"queues": queues, "facts": facts}.items():
         (target / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n")
+
+
+def restore(site, source):
+    """Fill an empty site with what `save` kept, and return the facts."""
+    with closing(sqlite3.connect(site.folder / "db.sqlite3")) as database:
+        database.executescript((source / "database.sql").read_text())
+    with site.redis.client() as redis:
+        for key, messages in json.loads((source / "queues.json").read_text()).items():
+            redis.rpush(key, *map(json.dumps, messages))
+    return json.loads((source / "facts.json").read_text())
 
 
 if __name__ == "__main__":

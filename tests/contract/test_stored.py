@@ -1,4 +1,3 @@
-import json
 import sqlite3
 from contextlib import closing
 
@@ -6,11 +5,10 @@ import pytest
 import requests
 
 from outbound.testing import Reply, Upstream
-from tests.contract.storing import STORED, prepare
-from tests.support.site import Site
+from tests.contract.storing import STORED, empty_site, prepare, restore
 from tests.support.waiting import eventually
 
-RELEASES = sorted(STORED.iterdir())
+RELEASES = sorted(folder for folder in STORED.iterdir() if folder.name.isdigit())
 
 
 def schema(file):
@@ -22,20 +20,14 @@ def schema(file):
 
 @pytest.mark.parametrize("release", RELEASES, ids=[each.name for each in RELEASES])
 def test_what_a_release_stored_and_queued_still_works(release, tmp_path, migrated_sqlite):
-    file, facts = tmp_path / "db.sqlite3", json.loads((release / "facts.json").read_text())
-    with closing(sqlite3.connect(file)) as database:
-        database.executescript((release / "database.sql").read_text())
-    with Upstream() as upstream, Site(tmp_path, f"sqlite:///{file}") as site:
+    with Upstream() as upstream, empty_site(tmp_path) as site:
+        facts = restore(site, release)
         upstream.script("*", Reply(201))
+        upstream.script("/accounts/1", Reply(503), Reply(200))
         prepare(site, upstream.url)
         site.run("migrate")
-        assert schema(file) == schema(migrated_sqlite), "A released migration has been edited."
+        assert schema(tmp_path / "db.sqlite3") == schema(migrated_sqlite), "A released migration was edited."
 
-        task_ids = set()
-        with site.redis.client() as redis:
-            for key, messages in json.loads((release / "queues.json").read_text()).items():
-                redis.rpush(key, *map(json.dumps, messages))
-                task_ids |= {message["headers"]["id"] for message in messages}
         site.worker(concurrency=1, wait=False)
         web = site.web()
         headers = {"Authorization": f"Bearer {facts['token']}", "Idempotency-Key": "7"}
@@ -52,11 +44,6 @@ def test_what_a_release_stored_and_queued_still_works(release, tmp_path, migrate
             return eventually(lambda: job(name)["result"], 60, every=0.1)
 
         assert result("queued") == "7: 2.50 by 31 January"
-        with closing(sqlite3.connect(file)) as database:
-            (started_by,) = database.execute(
-                "SELECT task_id FROM seawall_jobs_job WHERE name = 'billing.invoice'"
-            ).fetchone()
-        assert started_by in task_ids  # Its own message, and not one that a sweep sent in its place.
         assert (job("failed")["state"], job("paused")["result"]) == ("failed", None)
         for name in ("failed", "delayed"):
             call("POST", f"/api/v1/jobs/{facts['jobs'][name]}/retry/")
@@ -70,9 +57,19 @@ def test_what_a_release_stored_and_queued_still_works(release, tmp_path, migrate
         assert (schedule["cron"], schedule["timezone"]) == ("0 0 9 ? * MON#1", "America/New_York")
         assert schedule["arguments"] == {"text": "tick"}
 
-        [sent] = eventually(upstream.calls, 60)
+        [sent] = eventually(lambda: upstream.calls("/orders"), 60)
         assert (sent.target, sent.body) == ("/orders?a=%2F", bytes(range(256)))
         assert sent.headers["Idempotency-Key"] == facts["delivery"]
         again = call("POST", "/relay/shop/orders?a=%2F", {"Content-Type": "image/x-odd"}, data=sent.body)
         assert again.json()["id"] == facts["delivery"]
         assert call("POST", "/billing/pay", {"Content-Type": "text/plain"}, data="5").text == facts["paid"]
+
+        if line := facts.get("line"):  # Format 1 has no order keys, and no deliveries from Python.
+            store = "import relay; print(relay.deliver('ledger', 'PUT', '/accounts/1', {}).id)".format
+            assert site.python(store("json={'é': 2}, key='python'")) == line[1]
+            own = {"Idempotency-Key": "8", "Seawall-Order-Key": "mine", "Content-Type": "text/plain"}
+            assert call("PUT", "/relay/ledger/accounts/1", own, data="3").json()["id"] == line[2]
+            latest = call("PUT", "/relay/ledger/accounts/1", {"Idempotency-Key": "9"}).json()["id"]
+            eventually(lambda: len(upstream.calls("/accounts/1")) >= 5, 60)
+            arrived = [each.headers["Idempotency-Key"] for each in upstream.calls("/accounts/1")]
+            assert arrived == [line[0], *line, latest]

@@ -1,48 +1,114 @@
-import threading
-import time
+"""How real workers share out their calls."""
 
 import requests
 
 from outbound.testing import Reply
+from tests.relay.deployment import Gate, Gauge, Shell, keys, start_worker
+from tests.support.servers import free_port
+from tests.support.waiting import eventually
+
+ORDINARY_JOB = """
+    from jobs import job
+
+    @job(name="chores.add")
+    def add(a: int, b: int) -> int:
+        return a + b
+"""
 
 
-def test_caps_hold_across_workers_and_a_hung_upstream_delays_no_other(site, postgres_url, upstream):
-    release, arrivals = threading.Event(), []
-    upstream.script("/hung", lambda _: release.wait(60) and Reply(200))
-    upstream.script("/paced", lambda _: arrivals.append(time.monotonic()) or Reply(200))
-    site.configure(f"""
-        [upstreams.dead]
-        url = "{upstream.url}"
-        attempt_timeout = false
-        total_timeout = 100
-        relay = {{ callers = ["ana"], delivery = {{ concurrency = 3 }} }}
+def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_in_flower(site, upstream):
+    gauge, gate = Gauge(0.05), Gate()
+    upstream.script("/backlog", gauge)
+    upstream.script("/hung", gate)
+    upstream.script("/refused", Reply(400))
+    upstream.script("*", Reply(200))
+    hung = [f"hung{number}" for number in range(20)]
+    site.add_app("chores", {"tasks.py": ORDINARY_JOB})
+    site.configure(
+        "\n".join(
+            [
+                f'upstreams.shop = {{ url = "{upstream.url}", relay = {{}} }}',
+                f'upstreams.bulk = {{ url = "{upstream.url}", relay.delivery.queue = "bulk" }}',
+                *(
+                    f'upstreams.{name} = {{ url = "{upstream.url}", attempt_timeout = false, '
+                    "total_timeout = 100, relay.delivery.concurrency = 30 }"
+                    for name in hung
+                ),
+            ]
+        )
+    )
+    port = free_port()
+    worker, shell = start_worker(site, "--queues=celery"), Shell(site)
+    flower = site.start("flower", "-m", "celery", "-A", "project", "flower", f"--port={port}", "--basic-auth=a:b")
+    [elsewhere] = shell.deliver("bulk", "POST", "/bulk")
+    backlog = shell.deliver("shop", "POST", "/backlog", count=100)
 
-        [upstreams.healthy]
-        url = "{upstream.url}"
-        relay = {{ callers = ["ana"], delivery = {{ rate = "2/500ms" }} }}
-    """)
-    site.env["CELERY_SKIP_CHECKS"] = "1"
-    worker, _, web = site.worker(wait=False), site.worker(wait=False), site.web()
-    caller = requests.Session()
-    caller.headers["Authorization"] = f"Bearer {site.run('token', 'create', 'ana').stdout.strip()}"
+    shell.wait_for(delivered=100, pending=1)
+    assert sorted(keys(upstream.calls())) == sorted(backlog)
+    assert gauge.peak == 4
 
-    def send(path, count):
-        assert {caller.post(f"{web.url}/relay/{path}", timeout=30).status_code for _ in range(count)} == {202}
+    def in_flower(id):
+        try:
+            tasks = requests.get(f"http://127.0.0.1:{port}/api/tasks", auth=("a", "b"), timeout=10).json()
+        except requests.ConnectionError:
+            return None
+        return (task := tasks.get(f"{id}.1")) and (task["name"], task["state"])
+
+    flower.wait_for_log("Connected to")
+    worker.wait_for_log("Events of group {task} enabled")
+    # Flower has turned the events on, and the worker has yet to tell its sender.
+    seen = []
+    flower.wait_until(lambda: seen.extend(shell.deliver("shop", "POST")) or any(map(in_flower, seen[-5:])))
+    [accepted], [refused] = shell.deliver("shop", "POST"), shell.deliver("shop", "POST", "/refused")
+    flower.wait_until(lambda: in_flower(accepted) == ("seawall.relay.deliver", "SUCCESS"))
+    flower.wait_until(lambda: in_flower(refused) == ("seawall.relay.deliver", "FAILURE"))
+    flower.kill()
 
     try:
-        send("dead/hung", 10)
-        worker.wait_until(lambda: len(upstream.calls("/hung")) >= 3)  # More than one worker can hold.
-        started = time.monotonic()
-        send("healthy/paced", 6)
-        worker.wait_until(lambda: len(arrivals) == 6)
-
-        assert len(upstream.calls("/hung")) == 3
-        assert arrivals[-1] - started >= 1
+        for name in hung:  # They ask for more calls than a sender makes at once.
+            shell.deliver(name, "POST", "/hung", count=30)
+        worker.wait_until(lambda: len(upstream.calls("/hung")) >= 512)
+        for id in shell.deliver("shop", "POST", "/healthy", count=3):
+            assert shell.ending(id) == ["delivered", "accepted"]
+        job = shell("control.enqueue('chores.add', {'a': 2, 'b': 3}).id")
+        eventually(lambda: shell(f"Job.objects.get(id={job!r}).state") == "succeeded", 60)
+        assert 512 <= shell.states()["running"] < 512 + len(hung)
     finally:
-        release.set()
+        gate.set()
 
-    def delivered():
-        return caller.get(f"{web.url}/api/v1/deliveries/?state=delivered", timeout=30).json()["results"]
+    assert shell.story(elsewhere) == ["pending"]
+    shell("from project.celery import app; app.control.add_consumer('bulk')")
+    assert shell.ending(elsewhere) == ["delivered", "accepted"]
 
-    worker.wait_until(lambda: len(delivered()) == 16)
-    assert {each["attempt_count"] for each in delivered()} == {1}
+
+def test_concurrency_and_rate_hold_across_two_workers_and_both_take_part(site, database_url, upstream):
+    upstream.script("/capped", gauge := Gauge(0.05))
+    upstream.script("*", Reply(200))
+    site.configure(f"""
+        upstreams.one = {{ url = "{upstream.url}", relay.delivery.queue = "one" }}
+        upstreams.two = {{ url = "{upstream.url}", relay.delivery.queue = "two" }}
+        upstreams.capped = {{ url = "{upstream.url}", relay.delivery.concurrency = 5 }}
+        upstreams.paced = {{ url = "{upstream.url}", relay.delivery.rate = "10/500ms" }}
+    """)
+    for queue in ("one", "two"):
+        start_worker(site, f"--queues=celery,{queue}")
+    shell = Shell(site)
+    ids = shell.deliver("one", "POST") + shell.deliver("two", "POST")
+    shell.wait_for(delivered=2)  # So both senders are running.
+    senders = "list(Counter(Delivery.objects.filter(upstream={!r}).values_list('sender')).values())"
+    assert shell("Delivery.objects.values('sender').order_by().distinct().count()") == 2
+
+    ids += shell.deliver("capped", "POST", "/capped", count=150) + shell.deliver("paced", "POST", count=50)
+    shell.wait_for(delivered=202)
+
+    assert sorted(keys(upstream.calls())) == sorted(ids)
+    assert gauge.peak == 5
+    assert len(shares := shell(senders.format("capped"))) == 2
+    assert min(shares) >= 15
+    starts = shell("""
+        attempts = Attempt.objects.filter(delivery__upstream="paced")
+        sorted(moment.timestamp() for moment in attempts.values_list("started_at", flat=True))
+    """)
+    assert starts[-1] - starts[0] >= 1.5
+    # Two periods, less one for a claim that a busy machine stalled between its count and its mark.
+    assert min(later - start for start, later in zip(starts, starts[20:], strict=False)) >= 0.5
