@@ -15,7 +15,7 @@ PYTHON_CALLER = "(relay.deliver)"  # No user can have this name.
 QUEUED = models.Q(state=State.PENDING, run_at__isnull=False, job_id__isnull=True)
 OWNED_BY_JOB = models.Q(state=State.PENDING, job_id__isnull=False)
 RELEASING_KEYS = models.Q(in_line=True, finished_at__isnull=False) & ~models.Q(state=State.UNKNOWN)
-RELEASE_ORDER = Coalesce("run_at", "finished_at")
+RELEASE_ORDER = Coalesce("lease_until", "finished_at")
 
 
 class Delivery(models.Model):
@@ -48,11 +48,11 @@ class Delivery(models.Model):
     retries = models.PositiveIntegerField(default=0, db_default=0)
     retry_delay = models.FloatField(default=0, db_default=0)
     failures = models.PositiveIntegerField(default=0, db_default=0)  # Starts again when a person replays it.
-    # From when it may be claimed, on the database's clock. Null while it waits for its turn.
-    # Once it has ended, this is when its order keys were last found locked, if they ever were.
+    # From when it may be claimed, on the database's clock. Null unless it is pending and its turn has come.
     run_at = models.DateTimeField(null=True)
     in_line = models.BooleanField(default=False, db_default=False)  # It has turns that are not done.
     sender = models.CharField(max_length=255, blank=True, default="", db_default="")  # Of the latest attempt.
+    # Of a delivery that has ended, this is when to look again at order keys that were found locked.
     lease_until = models.DateTimeField(null=True)
 
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)

@@ -10,19 +10,22 @@ waits for the first of these, because a caller's own transaction may hold it for
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import timedelta
 from urllib.parse import unquote
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
-from django.db.models.functions import Greatest, Now
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Value
+from django.db.models.functions import Concat, Greatest, Now
 
 from relay.access import Route
 from relay.errors import BadOrderKey
 from relay.models import RELEASE_ORDER, RELEASING_KEYS, Delivery, Limiter, OrderKey, Turn
 from relay.states import State, TurnState
+from seawall.config import config
 from seawall.config.path_patterns import filled, pattern, segments
+from seawall.sql import batches, clock
 from seawall.wording import one_line
 
 MAX_KEY_LENGTH = 255
@@ -76,27 +79,37 @@ def join(delivery: Delivery, keys: Mapping[str, str]) -> list[Turn]:
 
 def ended_in_line() -> QuerySet[Delivery]:
     """The deliveries that have ended, and whose keys have yet to be passed on."""
-    return Delivery.objects.filter(RELEASING_KEYS).order_by(RELEASE_ORDER)
+    is_due = Q(lease_until__isnull=True) | Q(lease_until__lte=Now())
+    return Delivery.objects.filter(RELEASING_KEYS, is_due).order_by(RELEASE_ORDER)
 
 
 def pass_on(upstreams: Collection[str]) -> None:
     """Give the keys of ended deliveries to the next in line. Hold the upstreams' limiters."""
-    # Given the upstream in SQL, PostgreSQL may choose an index that has all of that upstream's deliveries.
-    oldest = ended_in_line().values_list("id", "upstream")[:BATCH]
-    if not (ended := [id for id, upstream in oldest if upstream in upstreams]):
+    # Given the bare column, PostgreSQL may choose an index that has all of that upstream's deliveries.
+    ours = ended_in_line().alias(name=Concat("upstream", Value(""))).filter(name__in=upstreams)
+    if not (ended := {delivery.id: delivery for delivery in ours.only("finished_at")[:BATCH]}):
         return
     turns = Turn.objects.filter(delivery__in=ended)
     owners = list(turns.values_list("digest", "delivery"))
-    turns.update(state=TurnState.DONE)
+    turns.exclude(state=TurnState.DONE).update(state=TurnState.DONE)
     unheld = _grant({digest for digest, _ in owners})
     # Nobody is seen to wait for these, but a turn that is not yet committed would not be seen.
     locked = OrderKey.objects.filter(digest__in=unheld).select_for_update(skip_locked=True)
-    if ours := set(locked.values_list("digest", flat=True)):
-        OrderKey.objects.filter(digest__in=_grant(ours)).delete()
-    again = {delivery for digest, delivery in owners if digest in unheld - ours}
+    if idle := set(locked.values_list("digest", flat=True)):
+        OrderKey.objects.filter(digest__in=_grant(idle)).delete()
+    again = {delivery for digest, delivery in owners if digest in unheld - idle}
     Delivery.objects.filter(id__in=set(ended) - again).update(in_line=False)
-    # To the back, or a transaction that holds a whole batch of keys would keep all others from being passed on.
-    Delivery.objects.filter(id__in=again).update(run_at=Now())
+    _look_again_later([ended[id] for id in again])
+
+
+def _look_again_later(ended: Sequence[Delivery]) -> None:
+    """Less and less often, or a long transaction with many keys would slow or stall all other keys."""
+    if not ended:
+        return
+    now, longest = clock.now(), timedelta(seconds=config().jobs.sweep_every)
+    for delivery in ended:
+        delivery.lease_until = now + min((now - (delivery.finished_at or now)) / 2, longest)
+    batches.update(ended, ["lease_until"])
 
 
 def lock_line(delivery: Delivery) -> None:

@@ -143,7 +143,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="delivery",
             index=models.Index(
-                django.db.models.functions.comparison.Coalesce("run_at", "finished_at"),
+                django.db.models.functions.comparison.Coalesce("lease_until", "finished_at"),
                 condition=models.Q(
                     ("finished_at__isnull", False),
                     ("in_line", True),

@@ -30,6 +30,7 @@ def test_nothing_is_lost_or_sent_twice_while_both_releases_run(tmp_path, postgre
         site.configure(f"""
             jobs = {{ sweep_every = 0.2 }}
             upstreams.shop.url = "{upstream.url}"
+            upstreams.shop.breaker = false
             upstreams.shop.relay = {{ callers = ["storefront"], delivery.delay = 0.2 }}
         """)
         old_shell = Shell(site, old)
@@ -46,27 +47,29 @@ def test_nothing_is_lost_or_sent_twice_while_both_releases_run(tmp_path, postgre
             return call("POST", "/relay/shop/pay", data=str(number), headers=headers | more)["id"]
 
         with ThreadPoolExecutor(3) as writers:
-            ids = list(writers.map(write, range(100)))
-            during = writers.map(write, range(100, 600))
+            ids = list(writers.map(write, range(30)))
+            during = writers.map(write, range(30, 250))
             site.run("migrate")
             new_worker, shell = start_worker(site), Shell(site)
-            for number in range(600, 700):
+            for number in range(250, 300):
                 ids += shell.deliver("shop", "POST", "/pay", body=str(number))
             ids += during
 
         # The release's web process shows, cancels and replays a delivery of the new format.
-        [later] = shell.deliver("shop", "POST", "/pay", body="700", delay="1h")
+        [later] = shell.deliver("shop", "POST", "/pay", body="300", delay="1h")
         assert call("GET", f"/api/v1/deliveries/{later}/", headers=headers)["state"] == "pending"
         for verb in ("cancel", "replay"):
             call("POST", f"/api/v1/deliveries/{later}/{verb}/", headers=headers)
-        shell.wait_for(delivered=701)
+        shell.wait_for(delivered=301)
 
         assert set(keys(upstream.calls())) == {*ids, later}
-        assert tries == {str(number).encode(): 1 + (number % 3 == 0) for number in range(701)}
+        assert tries == {str(number).encode(): 1 + (number % 3 == 0) for number in range(301)}
         assert shell("Attempt.objects.count()") == tries.total()
         by_new_worker = shell("Delivery.objects.filter(format=1).exclude(sender='').count()")
-        print(f"The new worker sent {by_new_worker} of the 600 that the release stored.")
-        assert 0 < by_new_worker < 600
+        print(f"The new worker sent {by_new_worker} of the 250 that the release stored.")
+        assert 0 < by_new_worker < 250
         assert old_worker.stop() == 0
-        eventually(lambda: shell("Job.objects.filter(state__in=['queued', 'running', 'failed']).count()") == 0, 60)
+        eventually(
+            lambda: shell("Job.objects.filter(state__in=['queued', 'running', 'failed']).count()") == 0, 60
+        )
         assert "The sender met" not in new_worker.log

@@ -133,6 +133,7 @@ def save(site, target, facts):
     with closing(sqlite3.connect(site.folder / "db.sqlite3")) as database:
         for table, column in [("job", "worker"), ("attempt", "worker"), ("attempt", "traceback")]:
             database.execute(f"UPDATE seawall_jobs_{table} SET {column} = ''")  # They name this machine.
+        database.execute("DELETE FROM seawall_presence")  # So do these.
         database.execute("UPDATE seawall_inbound_idempotencykey SET expires_at = '2999-01-01 00:00:00'")
         dump = "\n".join(database.iterdump())
     for message in (each for queue in queues.values() for each in queue):

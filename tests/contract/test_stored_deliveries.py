@@ -15,11 +15,13 @@ def make_recent(file, stored_at):
     shift = f"{(datetime.now(UTC) - datetime.fromisoformat(stored_at)).total_seconds():+f} seconds"
     with closing(sqlite3.connect(file)) as database, database:
         columns = database.execute(
-            "SELECT owner.name, field.name FROM sqlite_master AS owner, pragma_table_info(owner.name) AS field "
-            "WHERE owner.type = 'table' AND field.type = 'datetime'"
+            "SELECT owner.name, field.name FROM sqlite_master AS owner, "
+            "pragma_table_info(owner.name) AS field WHERE owner.type = 'table' AND field.type = 'datetime'"
         )
         for table, column in columns.fetchall():
-            database.execute(f"UPDATE {table} SET {column} = STRFTIME('%Y-%m-%d %H:%M:%f', {column}, ?)", [shift])
+            database.execute(
+                f"UPDATE {table} SET {column} = STRFTIME('%Y-%m-%d %H:%M:%f', {column}, ?)", [shift]
+            )
 
 
 def test_deliveries_of_format_1_carry_on_from_every_state(tmp_path):
@@ -96,7 +98,9 @@ def test_deliveries_of_format_1_carry_on_from_every_state(tmp_path):
         reach({"delayed": ["cancelled", "not_processed"]})
 
         once = ["pending", "blocked", "killed-put", "held", "failed", "cancelled", "resent", "delayed"]
-        assert Counter(call.target[1:] for call in upstream.calls()) == dict.fromkeys(once, 1) | {"retrying": 2}
+        assert Counter(call.target[1:] for call in upstream.calls()) == dict.fromkeys(once, 1) | {
+            "retrying": 2
+        }
         assert all(call.headers["Idempotency-Key"] == ids[call.target[1:]] for call in upstream.calls())
         assert all(call.body.endswith(call.target.encode()) for call in upstream.calls())
 

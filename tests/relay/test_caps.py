@@ -39,7 +39,9 @@ def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_i
     )
     port = free_port()
     worker, shell = start_worker(site, "--queues=celery"), Shell(site)
-    flower = site.start("flower", "-m", "celery", "-A", "project", "flower", f"--port={port}", "--basic-auth=a:b")
+    flower = site.start(
+        "flower", "-m", "celery", "-A", "project", "flower", f"--port={port}", "--basic-auth=a:b"
+    )
     [elsewhere] = shell.deliver("bulk", "POST", "/bulk")
     backlog = shell.deliver("shop", "POST", "/backlog", count=100)
 
@@ -54,10 +56,7 @@ def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_i
             return None
         return (task := tasks.get(f"{id}.1")) and (task["name"], task["state"])
 
-    flower.wait_for_log("Connected to")
-    worker.wait_for_log("Events of group {task} enabled")
-    # Flower has turned the events on, and the worker has yet to tell its sender.
-    seen = []
+    seen = []  # Attempts show only once Flower has turned the worker's events on.
     flower.wait_until(lambda: seen.extend(shell.deliver("shop", "POST")) or any(map(in_flower, seen[-5:])))
     [accepted], [refused] = shell.deliver("shop", "POST"), shell.deliver("shop", "POST", "/refused")
     flower.wait_until(lambda: in_flower(accepted) == ("seawall.relay.deliver", "SUCCESS"))
@@ -81,7 +80,7 @@ def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_i
     assert shell.ending(elsewhere) == ["delivered", "accepted"]
 
 
-def test_concurrency_and_rate_hold_across_two_workers_and_both_take_part(site, database_url, upstream):
+def test_concurrency_and_rate_hold_across_two_workers_and_both_take_part(site, postgres_url, upstream):
     upstream.script("/capped", gauge := Gauge(0.05))
     upstream.script("*", Reply(200))
     site.configure(f"""

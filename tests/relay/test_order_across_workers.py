@@ -38,7 +38,7 @@ def configure(site, upstream, jobs="{}"):
         attempt_timeout = false
         total_timeout = 100
         relay.paths."/accounts/{{id}}".order_key = "{{id}}"
-        relay.delivery = {{ delay = 0, retries = 100 }}
+        relay.delivery = {{ delay = 0, retries = 100, concurrency = 32 }}
     """)
 
 
@@ -68,7 +68,9 @@ def test_writes_with_a_key_arrive_one_at_a_time_in_the_order_accepted(site, data
     assert overlaps == []
     assert len(upstream.calls()) > 160
     for key, arrived in arrivals.items():
-        accepted = shell(f"list(Turn.objects.filter(key={key!r}).order_by('id').values_list('delivery', flat=True))")
+        accepted = shell(
+            f"list(Turn.objects.filter(key={key!r}).order_by('id').values_list('delivery', flat=True))"
+        )
         assert set(arrived) == set(accepted)
         assert arrived == sorted(arrived, key=accepted.index)
     numbers = defaultdict(list)  # Each writer's own order, which does not rest on what the database says.

@@ -1,0 +1,82 @@
+"""Interleavings that real processes meet too seldom for a test, made here one step at a time."""
+
+import time
+import uuid
+from contextlib import contextmanager
+
+import pytest
+from django.db import OperationalError, transaction
+
+import relay
+from relay.deliveries import legacy, sender
+from relay.deliveries.sender import Sender
+from relay.deliveries.sending import AttemptResult
+from relay.models import Attempt, Delivery
+from relay.states import Outcome
+
+pytestmark = pytest.mark.django_db
+
+QUEUES = ["default"]
+ACCEPTED = AttemptResult(Outcome.ACCEPTED, status=200)
+
+
+def store(count=1):
+    return [relay.deliver("shop", "POST") for _ in range(count)]
+
+
+def test_two_commits_in_doubt_leave_no_mark_behind(configure, monkeypatch):
+    @contextmanager
+    def commit_and_lose_the_answer(**_):
+        with transaction.atomic():
+            yield
+        raise OperationalError
+
+    one = Sender("one")
+    one.step(QUEUES)
+    [delivery] = store()
+    with monkeypatch.context() as patch:
+        patch.setattr(sender, "bounded_transaction", commit_and_lose_the_answer)
+        for _ in range(2):
+            with pytest.raises(OperationalError):
+                one.step(QUEUES)
+
+    [claim] = one.step(QUEUES)
+
+    assert (claim.delivery, claim.attempt.number, Attempt.objects.count()) == (delivery, 1, 1)
+
+
+def test_after_a_timeout_all_senders_make_one_call_until_any_gets_an_answer(configure):
+    one, two = Sender("one"), Sender("two")
+    store()
+    [claim] = one.step(QUEUES)
+    store(10)
+    one.finished(claim, AttemptResult(Outcome.UNCERTAIN, timed_out=True))
+    [probe] = one.step(QUEUES)
+    assert two.step(QUEUES) == []
+
+    one.finished(probe, ACCEPTED)
+
+    assert (len(one.step(QUEUES)), len(two.step(QUEUES))) == (2, 2)
+
+
+def test_a_sender_looks_again_when_the_rate_allows_and_not_only_at_its_next_poll(configure, settings):
+    configure(delivery={"rate": "1/m"})
+    settings.SEAWALL = settings.SEAWALL | {"jobs": {"poll_every": 600, "sweep_every": 600, "lease": 6000}}
+    one = Sender("one")
+    store(2)
+    one.finished(*one.step(QUEUES), ACCEPTED)
+
+    assert one.step(QUEUES) == []
+    assert 30 < one.look_again_at - time.monotonic() < 90
+
+
+def test_a_delivery_that_an_older_worker_has_just_begun_is_not_taken_from_it(configure, monkeypatch):
+    store()
+    Delivery.objects.update(job_id=(job_id := uuid.uuid4()))
+    take_over = legacy._take_over
+    monkeypatch.setattr(
+        legacy, "_take_over", lambda chosen: Delivery.objects.update(state="running") and take_over(chosen)
+    )
+
+    assert legacy.take_over_a_batch() == 0
+    assert Delivery.objects.get().job_id == job_id
