@@ -99,17 +99,23 @@ class Shell:
 
 
 class Gauge:
-    """An upstream's script that takes `duration` over each call, and notes the most calls at once."""
+    """An upstream's script that notes the most calls at once.
 
-    def __init__(self, duration):
-        self._duration, self._lock = duration, threading.Lock()
+    The first calls wait until `expected` are open, which a busy machine might otherwise never show.
+    """
+
+    def __init__(self, expected):
+        self._expected, self._reached, self._lock = expected, threading.Event(), threading.Lock()
         self._open = self.peak = 0
 
     def __call__(self, _):
         with self._lock:
             self._open += 1
             self.peak = max(self.peak, self._open)
-        time.sleep(self._duration)
+            if self._open >= self._expected:
+                self._reached.set()
+        self._reached.wait(8)
+        time.sleep(0.05)
         with self._lock:
             self._open -= 1
         return Reply(200)

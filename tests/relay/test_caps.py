@@ -17,7 +17,7 @@ ORDINARY_JOB = """
 
 
 def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_in_flower(site, upstream):
-    gauge, gate = Gauge(0.05), Gate()
+    gauge, gate = Gauge(expected=4), Gate()
     upstream.script("/backlog", gauge)
     upstream.script("/hung", gate)
     upstream.script("/refused", Reply(400))
@@ -52,7 +52,7 @@ def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_i
     def in_flower(id):
         try:
             tasks = requests.get(f"http://127.0.0.1:{port}/api/tasks", auth=("a", "b"), timeout=10).json()
-        except requests.ConnectionError:
+        except (requests.ConnectionError, requests.Timeout):
             return None
         return (task := tasks.get(f"{id}.1")) and (task["name"], task["state"])
 
@@ -81,7 +81,7 @@ def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_i
 
 
 def test_concurrency_and_rate_hold_across_two_workers_and_both_take_part(site, postgres_url, upstream):
-    upstream.script("/capped", gauge := Gauge(0.05))
+    upstream.script("/capped", gauge := Gauge(expected=5))
     upstream.script("*", Reply(200))
     site.configure(f"""
         upstreams.one = {{ url = "{upstream.url}", relay.delivery.queue = "one" }}
