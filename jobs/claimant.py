@@ -21,10 +21,10 @@ class Claimant:
         self.worker = worker[:255]
         self.claim = uuid4()
         self.slot: Slot | None = None  # Only in a worker.
-        self.until = math.inf  # On the monotonic clock. After this it claims no job but its first.
+        self.until = math.inf  # On the monotonic clock. After this it looks at its queue only if it never has.
         self.saw_more = False  # Whether other jobs were in line at its latest look.
         self._queue = queue
-        self._has_run = False
+        self._has_looked = False
         self._claimed: Job | None = None
         # Limits that are reached, and have more queued jobs than could be set aside at once.
         self._skipped_keys: deque[str] = deque(maxlen=MAX_SKIPPED_KEYS)
@@ -45,7 +45,6 @@ class Claimant:
             if first.id is None:
                 break
             job = first.claimed or self.start(first.id)
-        self._has_run = True
         return job
 
     def succeed(self, job: Job) -> bool:
@@ -65,11 +64,12 @@ class Claimant:
 
     @property
     def _goes_on(self) -> bool:
-        in_time = not self._has_run or time.monotonic() < self.until
+        in_time = not self._has_looked or time.monotonic() < self.until
         return self._queue is not None and in_time and not flags.stopping
 
     def _first_in_line(self, succeeded: Job | None = None) -> claims.FirstInLine:
         assert self._queue is not None
         first = claims.first_in_line(self._queue, self.worker, self.claim, self._skipped_keys, succeeded)
-        self.saw_more = first.has_followers
+        # Rows that others have locked count for nothing, or it would wake itself until they are released.
+        self._has_looked, self.saw_more = True, first.id is not None and first.has_followers
         return first

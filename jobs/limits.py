@@ -82,7 +82,7 @@ class Limit:
                 Job.objects.filter(id__in=[job.id for job in jobs]).update(
                     state=State.QUEUED, promoted=True, queued_at=self._now
                 )
-                transaction.on_commit(lambda: wakeups.send_for(jobs))
+                transaction.on_commit(lambda: wakeups.send_again_for(jobs))
             look_at = self._next_look(first)
         if look_at and self._row.look_at and self._now < self._row.look_at <= look_at:
             look_at = self._row.look_at  # An earlier look does no harm, and this saves a write.

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from jobs.celery.publishing import publisher
+from jobs.states import Priority
 from seawall.redis import RedisDown, Script, link
 
 if TYPE_CHECKING:
@@ -29,16 +30,31 @@ def send(queue: str, priority: int) -> None:
 
 
 def send_for(jobs: Iterable["Job"]) -> None:
-    highest: dict[str, int] = {}
-    for job in jobs:
-        highest[job.queue] = max(job.priority, highest.get(job.queue, job.priority))
-    for queue, priority in highest.items():
+    for queue, priority in _highest(jobs).items():
         send(queue, priority)
+
+
+def send_again(queue: str, priority: int) -> None:
+    """For the rest of a backlog. It never goes ahead of plain tasks, which urgent jobs would starve."""
+    send(queue, min(priority, Priority.NORMAL))
+
+
+def send_again_for(jobs: Iterable["Job"]) -> None:
+    for queue, priority in _highest(jobs).items():
+        send_again(queue, priority)
 
 
 def taken(queue: str, priority: int) -> None:
     with suppress(RedisDown):
         link().run(_CLEAR, [_flag(queue, priority)])
+
+
+def _highest(jobs: Iterable["Job"]) -> dict[str, int]:
+    """The highest priority in each queue."""
+    highest: dict[str, int] = {}
+    for job in jobs:
+        highest[job.queue] = max(job.priority, highest.get(job.queue, job.priority))
+    return highest
 
 
 def _flag(queue: str, priority: int) -> str:

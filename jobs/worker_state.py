@@ -54,6 +54,12 @@ class Flags:
             with open(Path(folder, "flags"), "r+b") as file:
                 self._page, self.folder = mmap.mmap(file.fileno(), 0), Path(folder)
 
+    def touch(self) -> None:
+        """Or the system's cleaner of old temporary files would take them from a worker that runs for days."""
+        if self.folder is not None:
+            os.utime(self.folder)
+            os.utime(self.folder / "flags")
+
     def remove(self) -> None:
         if self.folder is not None:
             shutil.rmtree(self.folder, ignore_errors=True)

@@ -16,7 +16,7 @@ from jobs import errors, running, wakeups
 from jobs.celery.messages import task_name
 from jobs.celery.task_events import task_events
 from jobs.claimant import Claimant
-from jobs.models import Job, Priority, State
+from jobs.models import Job, State
 from jobs.worker_state import Slot, flags
 
 # After this it claims no more, so that plain Celery tasks and other queues get their turn.
@@ -28,16 +28,15 @@ def drain(task: Any, queue: str, priority: int) -> int:
     wakeups.taken(queue, priority)
     attempts = 0
     with _claiming(task, queue) as claimant:
-        job = claimant.next()
-        if job is not None and claimant.saw_more:  # Each process that is woken wakes the next.
-            _wake_another(job)
-        while job is not None:
+        for job in iter(claimant.next, None):
+            priority = job.priority
+            if not attempts and claimant.saw_more:  # Each process that is woken wakes the next.
+                wakeups.send_again(queue, priority)
             _run_as_task(task, claimant, job)
-            attempts, last = attempts + 1, job
-            if (job := claimant.next()) is None and claimant.saw_more:
-                _wake_another(last)
-        if not attempts and flags.stopping:  # The message was meant for a worker that can use it.
-            wakeups.send(queue, priority)
+            attempts += 1
+    # A worker that is stopping passes the message on to one that can use it.
+    if claimant.saw_more or flags.stopping:
+        wakeups.send_again(queue, priority)
     return attempts
 
 
@@ -58,11 +57,6 @@ def run_attempt(task: Any, job_id: str) -> str:
     if isinstance(ending.error, MemoryError):  # Celery would raise it in the main process, and so end that.
         raise errors.Interrupted("The job ran out of memory.") from ending.error
     raise ending.error
-
-
-def _wake_another(job: Job) -> None:
-    # Never ahead of plain tasks, or a long backlog of urgent jobs would starve them.
-    wakeups.send(job.queue, min(job.priority, Priority.NORMAL))
 
 
 def _run_as_task(drain_task: Any, claimant: Claimant, job: Job) -> None:

@@ -124,6 +124,7 @@ class Upkeep:
         each(
             partial(rescue.sweep, self._expired_leases, [slot.claim for slot in _living_slots()]),
             partial(queueing.report_unknown_jobs, self._queues()),
+            flags.touch,
         )
 
     def _queues(self) -> list[str]:

@@ -19,7 +19,6 @@ from tests.jobs.faults import (
     pid_at,
     post_all,
     post_up_to_a_gate,
-    resent,
 )
 from tests.jobs.rabbitmq import RabbitServer
 from tests.support.waiting import eventually
@@ -73,20 +72,18 @@ def test_limits_batches_and_cancelling_work(live):
     live.wait_for("cancelled", last)
 
 
-def test_the_most_urgent_job_starts_next_and_a_backlog_is_not_sent_again(live, rabbit):
-    worker = live.worker()
+def test_the_most_urgent_job_starts_next_and_a_backlog_needs_few_messages(live, rabbit):
+    live.worker()
     running = hold(live, "rank-a", "rank-b")
-    resent_before = resent(worker)
     ranks = ["low", "normal", "high", "urgent"]
     jobs = [job for rank in ranks for job in post_all(live, labels(f"rank-{rank}", 50), priority=rank)]
     for _ in range(3):
         live.wait_for_heartbeat(running[0])
-    assert rabbit.depth("celery") == 200
+    assert 1 <= rabbit.depth("celery") <= 6  # One for each priority, and any that `hold` left over.
     live.open("rank-a1")  # One child, so that they start one by one.
     live.wait_for("succeeded", *jobs)
     started = f"Job.objects.filter(id__in={jobs!r}).order_by('started_at').values_list('priority', flat=True)"
     assert live.ask(f"list({started})") == [2] * 50 + [1] * 50 + [0] * 50 + [-1] * 50
-    assert resent(worker) == resent_before
 
 
 def test_a_child_and_then_the_worker_are_killed(live):
@@ -107,9 +104,9 @@ def test_the_queue_loses_its_messages(live, rabbit, loss):
     worker = live.worker()
     running = hold(live, f"{loss}-a", f"{loss}-b")
     jobs = post_all(live, labels(loss))
-    eventually(lambda: rabbit.depth("celery") >= 200)
+    eventually(lambda: rabbit.depth("celery"))
     with rabbit.connect() as connection:
-        assert getattr(connection.default_channel, f"queue_{loss}")("celery") >= 200
+        assert getattr(connection.default_channel, f"queue_{loss}")("celery") >= 1
     open_all_gates(live)
     assert_each_posts_once(live, jobs, loss)
     assert [live.outcomes(job) for job in running] == [["succeeded"]] * 2

@@ -18,6 +18,7 @@ sweep_every = 0.25
 poll_every = 0.05
 kill_after = 0.5
 """
+OBSERVED = "__import__('ledger.observed').observed"  # For the console, which has only the ledger's own jobs.
 CONSOLE = """
 import django
 django.setup()
@@ -46,6 +47,10 @@ class Deployment:
         if not (self._worker and self._worker.running):
             self._worker = self.site.worker("--without-gossip", *arguments, **options)
         return self._worker
+
+    def stop_worker(self):
+        if self._worker and self._worker.running:
+            self._worker.stop()
 
     def job(self, job_id):
         return self.ask(f"Job.objects.values().get(id={job_id!r})")

@@ -1,7 +1,6 @@
 """What the fault tests and the RabbitMQ check both ask of a deployment."""
 
 import json
-import re
 
 FAULTS = "__import__('ledger.faults').faults"  # For the console, which has only the ledger's own jobs.
 
@@ -53,10 +52,6 @@ def post_up_to_a_gate(live, prefix):
     assert names[100] not in live.entries(prefix)
     assert count(live, jobs, "succeeded") > 0
     return jobs, jobs[100]
-
-
-def resent(worker):
-    return sum(map(int, re.findall(r"Sent (\d+) lost messages", worker.log)))
 
 
 def open_all_gates(live):

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sqlite3
+from collections import Counter
 from contextlib import closing, contextmanager
 
 import pytest
@@ -23,7 +24,6 @@ from tests.jobs.faults import (
     pid_at,
     post_all,
     post_up_to_a_gate,
-    resent,
 )
 from tests.support.databases import migrated_copy
 from tests.support.waiting import eventually
@@ -106,16 +106,14 @@ def test_the_worker_is_killed(live):
 
 
 def test_redis_is_wiped(live):
-    worker = live.worker()
+    live.worker()
     running = hold(live, "wipe-a", "wipe-b")
-    jobs, resent_before = post_all(live, labels("wipe")), resent(worker)
-    for _ in range(3):  # Several sweeps see the backlog meanwhile, and must leave it alone.
+    jobs = post_all(live, labels("wipe"))
+    for _ in range(3):  # Many polls see the backlog meanwhile, and a full worker must send nothing for it.
         live.wait_for_heartbeat(running[0])
     with live.site.redis.client() as redis:
-        assert sum(map(redis.llen, redis.keys("celery*"))) >= 200
-        assert resent(worker) == resent_before
+        assert 1 <= sum(map(redis.llen, redis.keys("celery*"))) <= 3
         redis.flushall()
-    worker.wait_until(lambda: resent(worker) >= resent_before + 200)
     live.open("wipe-a1")
     live.open("wipe-b1")
     assert_each_posts_once(live, jobs, "wipe")
@@ -143,13 +141,12 @@ def test_redis_is_down_at_enqueue(live):
 def test_jobs_that_begin_as_the_broker_goes_keep_their_leases_and_their_hard_limits(live):
     """Celery forgets a task that it has given to a child, if the child has yet to answer."""
     worker = live.worker()
-    children = worker.children()
+    children, logged = worker.children(), len(worker.log)
     for child in children:
         child.suspend()
     try:
         jobs = live.ask(f"{FAULTS}.hold.enqueue('forgotten').id, stubborn.enqueue().id")
-        for job in jobs:
-            worker.wait_for_log(rf"{job}\S+ received")
+        worker.wait_until(lambda: worker.log[logged:].count("] received") >= 2)
         live.ask("plain.app.control.ping(timeout=30, limit=1)")  # By its answer, both are handed over.
         logged = len(worker.log)
         live.site.redis.kill()
@@ -186,6 +183,7 @@ def test_retrying_a_dependent_does_not_deadlock_with_upkeep(live):
 def test_a_delay_outlasts_the_visibility_timeout(live):
     """A plain task with the same delay shows that Redis does hand out again what has waited so long."""
     worker = live.worker()
+    logged = len(worker.log)
     [running] = hold(live, "late")
     live.ask("plain.apply_async(['countdown'], countdown=3).id")
     jobs = post_all(live, labels("late"), delay=3)
@@ -199,9 +197,9 @@ def test_a_delay_outlasts_the_visibility_timeout(live):
     assert_each_posts_once(live, jobs, "late")
     early = f"Job.objects.filter(id__in={jobs!r}).values_list('started_at', 'run_at')"
     assert live.ask(f"sum(started < due for started, due in {early})") == 0
-    assert [worker.log.count(f"[{job}.") for job in jobs] == [2] * 200  # Received once, and ended once.
-    # The message of the job that is still running was handed out again too.
-    assert re.search(rf"\[{running}\.\w+\] succeeded in \S+ 'skipped'", worker.log)
+    # The message under which the first job is still running was handed out again too.
+    received = Counter(re.findall(r"seawall:drain\[(\S+)\] received", worker.log[logged:]))
+    assert max(received.values()) > 1
     live.open("late1")
     live.wait_for("succeeded", running)
     assert live.outcomes(running) == ["succeeded"]

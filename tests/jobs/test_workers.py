@@ -153,6 +153,15 @@ def test_flower_shows_names_retries_and_failures_and_its_revoke_cancels_the_job(
     requests.post(revoke, auth=("ops", "secret"), timeout=20).raise_for_status()
     live.wait_for("cancelled", job)
 
+    job = live.ask("hold_the_gil.enqueue('terminate').id")  # Only the end of its process can stop it.
+    live.wait_at("terminate")
+    revoke = f"http://127.0.0.1:{port}/api/task/revoke/{live.job(job)['task_id']}?terminate=true"
+    requests.post(revoke, auth=("ops", "secret"), timeout=20).raise_for_status()
+    live.wait_for("cancelled", job)
+    live.open("terminate")
+    flower.wait_until(lambda: seen()["seawall.ledger.hold_the_gil", "REVOKED"])
+    assert all(name.startswith(("seawall.ledger.", "ledger.")) for name, _ in seen() if name)
+
     job = live.ask("patient.enqueue().id")  # Flower offers Revoke on a task that shows RETRY.
     eventually(lambda: live.outcomes(job) == ["failed"])
     revoke = f"http://127.0.0.1:{port}/api/task/revoke/{live.job(job)['task_id']}"

@@ -1,0 +1,84 @@
+"""Jobs and signal handlers for the tests of draining and of pools. A worker loads them with `--include`."""
+
+import asyncio
+import multiprocessing
+import os
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+
+import billiard
+from celery import current_app, shared_task, signals
+from ledger.models import Entry
+
+from jobs import job
+from jobs.models import Job
+from seawall import cancellation
+
+
+def note_signal(signal, sender, **_):
+    with Path("signals").open("a") as file:
+        file.write(f"{sender.name} {signal.name}\n")
+
+
+for name in ("task_prerun", "task_postrun", "task_success", "task_failure", "task_retry"):
+    getattr(signals, name).connect(note_signal)
+
+
+@job(name="observed.nap")
+def nap(seconds: float) -> int:
+    time.sleep(seconds)
+    return os.getpid()
+
+
+@job(name="observed.overrun", timeout=0.2, retries=0)
+def overrun(seconds: float, *, obeys: bool) -> None:
+    (cancellation.sleep if obeys else time.sleep)(seconds)
+
+
+@job(name="observed.awaiting", retries=0)
+async def awaiting(gate: str) -> None:
+    Path(f"{gate}.reached").touch()  # noqa: ASYNC240
+    while not Path(f"{gate}.open").exists():  # noqa: ASYNC110, ASYNC240
+        await asyncio.sleep(0.02)
+
+
+@job(name="observed.describe_process", retries=0)
+def describe_process() -> str:
+    return billiard.get_start_method()
+
+
+@job(name="observed.fan_out", retries=0)
+def fan_out(how: str) -> list[int]:
+    if how == "subprocess":
+        return [int(subprocess.check_output(["echo", "1"]))]  # noqa: S607
+    pools = {
+        "multiprocessing": multiprocessing.Pool,
+        "futures": ProcessPoolExecutor,
+        "billiard": billiard.Pool,
+        "threads": ThreadPoolExecutor,
+    }
+    with pools[how](1) as pool:
+        return list(pool.map(abs, [-1]))
+
+
+@shared_task
+def count_backlog(label):
+    """Notes how many naps were still to run when this plain task got its turn."""
+    left = Job.objects.filter(name="observed.nap", state__in=["queued", "blocked"]).count()
+    Entry.objects.create(label=f"{label} {left}")
+
+
+@shared_task
+def plain_nap(seconds, label=""):
+    time.sleep(seconds)
+    Entry.objects.create(label=label)
+
+
+def send_as_the_release(row):
+    """A message of version 1. Returns its task id."""
+    kwargs = {"job": str(row.id), "queue": row.queue, "priority": 0, "v": 1}
+    kwargs["queued_at"] = datetime.now(UTC).isoformat()
+    return current_app.send_task(f"seawall.{row.name}", kwargs=kwargs, task_id=f"{row.id}.0000abcd").id
