@@ -1,12 +1,13 @@
 """Tells the workers that a queue has work. One message that is still on its way serves for all of it.
 
-A flag in Redis says that there is such a message. The process that takes the message clears the flag before
-it looks at the queue, so it sees every job whose own message was left out.
+A flag in Redis names the latest such message. The process that takes that message clears the flag before it
+looks at the queue, so it sees every job whose own message was left out.
 """
 
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
+from uuid import uuid4
 
 from jobs.celery.publishing import publisher
 from jobs.states import Priority
@@ -15,18 +16,21 @@ from seawall.redis import RedisDown, Script, link
 if TYPE_CHECKING:
     from jobs.models import Job
 
-FLAG_LASTS = 1000  # In milliseconds. If the message is lost, this is how long it is still counted on.
+# In milliseconds.
+FLAG_LASTS = 3_600_000
+RESEND_AFTER = 1000  # A message that has not been taken by then may be lost.
 
-_SET = Script("return redis.call('SET', KEYS[1], 1, 'NX', 'PX', ARGV[1])")
-_CLEAR = Script("return redis.call('DEL', KEYS[1])")
+_SET = Script("""
+    if redis.call('PTTL', KEYS[1]) > tonumber(ARGV[3]) then return 0 end
+    redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+    return 1
+""")
+_CLEAR = Script("return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1]) or 0")
 
 
 def send(queue: str, priority: int) -> None:
     """The priority is the message's, among plain Celery tasks. Among jobs, the database decides."""
-    with suppress(RedisDown):
-        if not link().run(_SET, [_flag(queue, priority)], [FLAG_LASTS]):
-            return
-    publisher().wake(queue, priority)
+    _send(queue, priority, RESEND_AFTER)
 
 
 def send_for(jobs: Iterable["Job"]) -> None:
@@ -35,8 +39,12 @@ def send_for(jobs: Iterable["Job"]) -> None:
 
 
 def send_again(queue: str, priority: int) -> None:
-    """For the rest of a backlog. It never goes ahead of plain tasks, which urgent jobs would starve."""
-    send(queue, min(priority, Priority.NORMAL))
+    """For the rest of a backlog, which must not starve plain tasks.
+
+    So it never goes ahead of them, and it is left out however long the latest message has been waiting.
+    Otherwise each long job would leave one more message in their way.
+    """
+    _send(queue, min(priority, Priority.NORMAL), FLAG_LASTS)
 
 
 def send_again_for(jobs: Iterable["Job"]) -> None:
@@ -44,9 +52,17 @@ def send_again_for(jobs: Iterable["Job"]) -> None:
         send_again(queue, priority)
 
 
-def taken(queue: str, priority: int) -> None:
+def taken(queue: str, priority: int, task_id: str) -> None:
     with suppress(RedisDown):
-        link().run(_CLEAR, [_flag(queue, priority)])
+        link().run(_CLEAR, [_flag(queue, priority)], [task_id])
+
+
+def _send(queue: str, priority: int, resend_after: int) -> None:
+    task_id = str(uuid4())
+    with suppress(RedisDown):
+        if not link().run(_SET, [_flag(queue, priority)], [task_id, FLAG_LASTS, FLAG_LASTS - resend_after]):
+            return
+    publisher().wake(queue, priority, task_id)
 
 
 def _highest(jobs: Iterable["Job"]) -> dict[str, int]:

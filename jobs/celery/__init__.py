@@ -19,6 +19,7 @@ _SETTINGS = {
     "broker_connection_max_retries": None,
     "broker_channel_error_retry": True,  # RabbitMQ closes the channel of a job that outlasts its patience.
     "worker_cancel_long_running_tasks_on_connection_loss": False,  # A lease needs no broker.
+    "worker_proc_alive_timeout": 60,  # A spawned child loads the whole project, for which Celery allows 4 s.
     "worker_consumer": "jobs.celery.consumer:ReconnectingConsumer",
     # Celery would otherwise reconnect to the database around every task.
     "CELERY_DB_REUSE_MAX": 1000,

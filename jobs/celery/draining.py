@@ -25,7 +25,7 @@ SLICE = 0.2
 
 def drain(task: Any, queue: str, priority: int) -> int:
     """Returns the number of attempts."""
-    wakeups.taken(queue, priority)
+    wakeups.taken(queue, priority, task.request.id)
     attempts = 0
     with _claiming(task, queue) as claimant:
         for job in iter(claimant.next, None):

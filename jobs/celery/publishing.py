@@ -43,8 +43,8 @@ class Publisher:
         self._rests_until = 0.0
         self._answering = True
 
-    def wake(self, queue: str, priority: int) -> None:
-        self._call(partial(self._send, queue, priority))
+    def wake(self, queue: str, priority: int, task_id: str) -> None:
+        self._call(partial(self._send, queue, priority, task_id))
 
     def depth(self, queue: str) -> int | None:
         """How many messages wait in `queue`, or None if the broker does not say."""
@@ -77,10 +77,11 @@ class Publisher:
             with suppress(Exception):
                 producer.connection.collect(socket_timeout=TIMEOUT)  # Unlike `close`, it says no goodbye.
 
-    def _send(self, queue: str, priority: int, celery: Celery) -> None:
+    def _send(self, queue: str, priority: int, task_id: str, celery: Celery) -> None:
         celery.send_task(
             DRAIN,
             kwargs={"queue": queue, "priority": int(priority), "v": VERSION},
+            task_id=task_id,
             priority=(_ON_REDIS if self._on_redis else _ELSEWHERE)[priority],
             queue=broker_queue(celery, queue),
             producer=self._producer,

@@ -7,7 +7,7 @@ from celery.worker.request import Request
 class JobRequest(Request):
     """Stops a job with SIGKILL where Celery would use SIGTERM, to which a running job is deaf.
 
-    Celery forgets a task that it has stopped, so one that ran on would do so without heartbeats.
+    A cold shutdown would otherwise wait for the job, and terminating its message would do nothing.
     """
 
     def terminate(self, pool: Any, signal: Any = None) -> None:

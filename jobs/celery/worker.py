@@ -5,6 +5,7 @@ Sweeps run here, and not as a queued task, because they must work when the queue
 """
 
 import atexit
+import inspect
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 from billiard.exceptions import WorkerLostError
 from celery import signals
 from celery.app.task import Context
+from celery.concurrency import get_implementation
 from celery.exceptions import TimeLimitExceeded
 from celery.utils.functional import maybe_list
 from celery.worker import state
@@ -42,6 +44,7 @@ T = TypeVar("T")
 
 
 def attach(worker: Any) -> None:
+    _refuse_async_jobs_on_greenlets(worker)
     _outlast_celerys_time_limits(worker)
     flags.create(one_at_a_time=bool(worker.max_tasks_per_child))
     upkeep = Upkeep(worker)
@@ -100,7 +103,7 @@ class Upkeep:
         if flags.stopping:
             self._sidecars.stop()
         else:
-            self._sidecars.keep_running(self._queues(), flags.task_events)
+            self._sidecars.keep_running(_queues(self._worker), flags.task_events)
 
     def _poll(self) -> None:
         each(self._cancel_revoked, releasing.release_ready, queueing.queue_due_jobs, self._wake_if_free)
@@ -108,7 +111,7 @@ class Upkeep:
     def _wake_if_free(self) -> None:
         size = getattr(self._worker, "max_concurrency", None) or self._worker.pool.num_processes
         if not flags.stopping and len(active_slots()) < max(size, 1):
-            queueing.wake_for_waiting_jobs(self._queues())
+            queueing.wake_for_waiting_jobs(_queues(self._worker))
 
     def _cancel_revoked(self) -> None:
         """Celery signals a revoke only if a message with that id arrives, and an attempt has none."""
@@ -123,15 +126,9 @@ class Upkeep:
     def _sweep(self) -> None:
         each(
             partial(rescue.sweep, self._expired_leases, [slot.claim for slot in _living_slots()]),
-            partial(queueing.report_unknown_jobs, self._queues()),
+            partial(queueing.report_unknown_jobs, _queues(self._worker)),
             flags.touch,
         )
-
-    def _queues(self) -> list[str]:
-        """The queues that this worker serves, under the names that jobs know them by."""
-        names = set(_copy(self._worker.app.amqp.queues.consume_from))
-        default = publishing.broker_queue(self._worker.app, DEFAULT_QUEUE)
-        return sorted(names | {DEFAULT_QUEUE} if default in names else names)
 
     def _sends_task_events(self) -> bool:
         dispatcher = self._worker.consumer.event_dispatcher
@@ -152,6 +149,27 @@ class Upkeep:
         monitor.add("failed", job.task_id, name=task.name, exception=repr(error), traceback="")
         call = {"args": (), "kwargs": {"job": str(job.id)}, "traceback": None, "einfo": None}
         signals.task_failure.send(task, task_id=job.task_id, exception=error, **call)
+
+
+def _queues(worker: Any) -> list[str]:
+    """The queues that the worker serves, under the names that jobs know them by."""
+    names = set(_copy(worker.app.amqp.queues.consume_from))
+    default = publishing.broker_queue(worker.app, DEFAULT_QUEUE)
+    return sorted(names | {DEFAULT_QUEUE} if default in names else names)
+
+
+def _refuse_async_jobs_on_greenlets(worker: Any) -> None:
+    """Greenlets share a thread. While an event loop runs in it, Django refuses SQL to all of them."""
+    if not get_implementation(worker.pool_cls).is_green:
+        return
+    queues = _queues(worker)
+    for definition in registry.values():
+        if inspect.iscoroutinefunction(definition.function) and definition.options.queue in queues:
+            raise SystemExit(  # Celery would log an `Exception` from a signal's receiver, and go on.
+                f"The job {definition.name} is an `async def`, which a gevent or eventlet pool cannot run. "
+                f"Use --pool=prefork or --pool=threads, or leave the queue {definition.options.queue!r} "
+                "to another worker."
+            )
 
 
 def _outlast_celerys_time_limits(worker: Any) -> None:

@@ -60,7 +60,7 @@ class Duty:
                     None if isinstance(error, Error) else error, duty=self._name, error=summary(error)
                 )
             self._failing = True
-            with suppress(Error):
+            with suppress(Exception):  # Whatever it raises, the duty must go on.
                 connection.close()
         else:
             self._failing = False

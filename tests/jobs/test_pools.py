@@ -1,7 +1,6 @@
 """A real worker of each pool, on PostgreSQL. Forked children are what the other tests use."""
 
 import os
-import signal
 
 import pytest
 
@@ -39,6 +38,7 @@ def test_jobs_run_and_obey_cancelling_timeouts_and_sigterm(live, upstream, pool,
     live.site.write(f"with_{pool}.py", f"from project.settings import *\n{SPAWNING.get(pool, '')}")
     worker = live.worker(
         "--include=ledger.observed",
+        f"--queues={'celery' if pool == 'gevent' else 'celery,async'}",
         f"--pool={'prefork' if pool in SPAWNING else pool}",
         concurrency=1 if pool in SPAWNING else 2,
         env={"DJANGO_SETTINGS_MODULE": f"with_{pool}", "TMPDIR": str(tmp_path)},
@@ -57,18 +57,14 @@ def test_jobs_run_and_obey_cancelling_timeouts_and_sigterm(live, upstream, pool,
     live.ask(f"__import__('relay').deliver('shop', 'POST', '/hook', json={pool!r}) and None")
     eventually(lambda: any(pool.encode() in call.body for call in upstream.calls("/hook")), timeout=40)
 
-    for name, call in {"sleep": "note.enqueue('', %r)", "sql": "query.enqueue(%r)"}.items():
+    calls = {"sleep": "note.enqueue('', %r)", "sql": "query.enqueue(%r)"}
+    if pool != "gevent":
+        calls["async"] = f"{OBSERVED}.awaiting.enqueue(%r)"
+    for name, call in calls.items():
         job = live.ask(f"{call % (pool + name)}.id")
         live.wait_at(pool + name)
-        live.wait_for_heartbeat(job)
         assert live.ask(f"control.cancel({job!r})")
         live.wait_for("cancelled", job)
-
-    job = live.ask(f"{OBSERVED}.awaiting.enqueue('{pool}async').id")
-    live.wait_at(f"{pool}async")
-    live.wait_for_heartbeat(job)
-    assert live.ask(f"control.cancel({job!r})")
-    live.wait_for("cancelled", job)
 
     job = live.ask(f"{OBSERVED}.overrun.enqueue(60, obeys=True).id")
     live.wait_for("failed", job)
@@ -78,10 +74,17 @@ def test_jobs_run_and_obey_cancelling_timeouts_and_sigterm(live, upstream, pool,
 
     job = live.ask(f"note.enqueue('', '{pool}term').id")
     live.wait_at(f"{pool}term")
-    assert worker.stop(signal.SIGTERM) == 0
+    live.wait_for_heartbeat(job)
+    assert worker.stop() == 0
     assert f"{job} is stopped by a shutdown" in worker.log
     assert live.job(job)["attempt"] == 0
     assert live.ask(f"control.cancel({job!r})")
     assert not [word for word in ("OverflowError", "ignored", "Cannot ") if word in worker.log]
     eventually(lambda: not worker.survivors())
     assert not folder.exists()
+
+
+def test_a_gevent_worker_refuses_to_serve_a_queue_with_async_jobs(live):
+    worker = live.site.worker("--include=ledger.observed", "--pool=gevent", "--queues=async", wait=False)
+    assert worker.wait() == 1
+    assert "observed.awaiting is an `async def`, which a gevent or eventlet pool cannot run" in worker.log

@@ -7,6 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from jobs import claims, control, job, limits, wakeups
+from jobs.celery.publishing import Publisher
 from jobs.claimant import Claimant
 from jobs.models import Attempt, Job
 from jobs.tasks import prune_finished_jobs
@@ -39,16 +40,29 @@ def test_only_due_jobs_are_queued(work, woken):
 def test_one_message_on_its_way_serves_for_all_the_jobs_of_its_queue_and_priority(
     work, woken, redis, monkeypatch, django_capture_on_commit_callbacks
 ):
-    monkeypatch.setattr(wakeups, "FLAG_LASTS", 60_000)
+    monkeypatch.setattr(wakeups, "RESEND_AFTER", 60_000)
     with django_capture_on_commit_callbacks(execute=True):
         for options in [{}, {}, {"priority": "urgent"}, {"queue": "mail"}, {"delay": 60, "queue": "later"}]:
             work.using(**options).enqueue()
         work.enqueue_many([()] * 300)
     assert woken == [("default", 0), ("default", 2), ("mail", 0)]
 
-    wakeups.taken("default", 0)
+
+def test_only_the_latest_message_of_a_backlog_gets_a_successor_however_long_it_waits(redis, monkeypatch):
+    sent = []
+    monkeypatch.setattr(Publisher, "wake", lambda self, *message: sent.append(message))
+    monkeypatch.setattr(wakeups, "RESEND_AFTER", 0)
     wakeups.send("default", 0)
-    assert woken[3:] == [("default", 0)]
+    wakeups.send("default", 0)  # As for a message that may be lost.
+    earlier, latest = sent
+
+    wakeups.taken(*earlier)
+    wakeups.send_again("default", 0)
+    assert len(sent) == 2
+
+    wakeups.taken(*latest)
+    wakeups.send_again("default", 2)
+    assert [message[:2] for message in sent[2:]] == [("default", 0)]
 
 
 def test_a_worker_with_room_wakes_itself_only_for_a_job_that_it_could_start(work, woken):

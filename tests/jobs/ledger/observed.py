@@ -38,10 +38,10 @@ def overrun(seconds: float, *, obeys: bool) -> None:
     (cancellation.sleep if obeys else time.sleep)(seconds)
 
 
-@job(name="observed.awaiting", retries=0)
+@job(name="observed.awaiting", queue="async", retries=0)
 async def awaiting(gate: str) -> None:
-    Path(f"{gate}.reached").touch()  # noqa: ASYNC240
-    while not Path(f"{gate}.open").exists():  # noqa: ASYNC110, ASYNC240
+    Path(f"{gate}.reached").touch()
+    while not Path(f"{gate}.open").exists():
         await asyncio.sleep(0.02)
 
 
@@ -53,7 +53,7 @@ def describe_process() -> str:
 @job(name="observed.fan_out", retries=0)
 def fan_out(how: str) -> list[int]:
     if how == "subprocess":
-        return [int(subprocess.check_output(["echo", "1"]))]  # noqa: S607
+        return [int(subprocess.check_output(["echo", "1"]))]
     pools = {
         "multiprocessing": multiprocessing.Pool,
         "futures": ProcessPoolExecutor,
