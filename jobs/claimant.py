@@ -21,9 +21,8 @@ class Claimant:
         self.worker = worker[:255]
         self.claim = uuid4()
         self.slot: Slot | None = None  # Only in a worker.
-        self.until = (
-            math.inf
-        )  # On the monotonic clock. After this it looks at its queue only if it never has.
+        # On the monotonic clock. After this it looks at its queue only if it never has.
+        self.until = math.inf
         self.saw_more = False  # Whether other jobs were in line at its latest look.
         self._queue = queue
         self._has_looked = False

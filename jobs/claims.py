@@ -6,8 +6,9 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
-from django.db import connection
+from django.db import DatabaseError, connection, transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
@@ -17,7 +18,7 @@ from jobs.definitions import known_names
 from jobs.models import Attempt, Job, PausedQueue
 from jobs.rows import COLUMNS, TABLE
 from seawall.config import config
-from seawall.sql.transactions import idle_limit
+from seawall.sql.transactions import idle_limit, read_committed
 
 # These are raw SQL, because the ORM needs a second statement to read what it has updated.
 _PAUSED = f"SELECT 1 FROM {PausedQueue._meta.db_table} AS paused WHERE paused.name"
@@ -35,8 +36,12 @@ _SUCCEED = f"""
         SELECT *, 'succeeded', '', '' FROM done
     )
 """
-# Or a killed process's statement would run on, with the job's row locked. A server on Windows cannot check.
-_CHECK_CLIENT_EVERY = "CASE WHEN version() ~ 'Visual C|windows|mingw' THEN '0' ELSE '1s' END"
+# Or a killed process's statement would run on, with the job's row locked.
+_CHECK_CLIENT = "set_config('client_connection_check_interval', %s, TRUE)"
+CHECK_CLIENT_EVERY = "1s"
+_INVALID_OR_UNKNOWN = ("22023", "42704")
+
+_checks_client: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()  # By the driver's connection.
 
 
 class FirstInLine(NamedTuple):
@@ -101,18 +106,36 @@ def pin(job: Job, hard_limit: float) -> bool:
     """Keep the sweeper off the row until this transaction ends. False if the claim is already lost."""
     if connection.vendor != "postgresql":
         return held(job).exists()  # The transaction has SQLite's only write lock.
+    check_client = [CHECK_CLIENT_EVERY] if _can_check_client() else []
     with connection.cursor() as cursor:
         # The weakest lock: heartbeats pass it, and the sweeper's FOR UPDATE does not.
         cursor.execute(
             f"""
-            SELECT set_config('application_name', %s, TRUE),
-                   set_config('idle_in_transaction_session_timeout', %s, TRUE),
-                   set_config('client_connection_check_interval', {_CHECK_CLIENT_EVERY}, TRUE)
+            SELECT current_setting('transaction_isolation'), set_config('application_name', %s, TRUE),
+                   set_config('idle_in_transaction_session_timeout', %s, TRUE)
+                   {f", {_CHECK_CLIENT}" if check_client else ""}
             FROM {TABLE} WHERE id = %s AND claim = %s FOR KEY SHARE
             """,
-            [_session_name(job), str(idle_limit(hard_limit)), job.id, job.claim],
+            [_session_name(job), str(idle_limit(hard_limit)), *check_client, job.id, job.claim],
         )
-        return cursor.fetchone() is not None
+        row = cursor.fetchone()
+    job.in_snapshot = row is not None and row[0] in ("repeatable read", "serializable")
+    return row is not None
+
+
+def _can_check_client() -> bool:
+    """That depends on the server's version and operating system, so each connection tries it once."""
+    if connection.connection not in _checks_client:
+        try:
+            with transaction.atomic(), connection.cursor() as cursor:
+                cursor.execute(f"SELECT {_CHECK_CLIENT}", [CHECK_CLIENT_EVERY])
+            _checks_client[connection.connection] = True
+        except DatabaseError as error:
+            cause = error.__cause__
+            if getattr(cause, "sqlstate", getattr(cause, "pgcode", None)) not in _INVALID_OR_UNKNOWN:
+                raise
+            _checks_client[connection.connection] = False
+    return _checks_client[connection.connection]
 
 
 def unpin(job: Job) -> None:
@@ -139,7 +162,7 @@ def renew(claims: Mapping[UUID, UUID]) -> None:
         return
     # One row that somebody's transaction holds must not keep the others waiting. The sweeper skips it too.
     chosen, parameters = mine.values("id").query.sql_with_params()
-    with connection.cursor() as cursor:
+    with read_committed(), connection.cursor() as cursor:
         cursor.execute(
             f"UPDATE {TABLE} SET lease_until = {later_sql()} "
             f"WHERE id IN ({chosen} FOR NO KEY UPDATE SKIP LOCKED)",

@@ -12,6 +12,7 @@ from jobs.errors import JobError
 from jobs.worker_state import flags
 from seawall import Cancelled, cancellation
 from seawall.rates import Rate
+from seawall.sql.transactions import read_committed
 
 if TYPE_CHECKING:
     from jobs.models import Job
@@ -66,7 +67,7 @@ class CurrentJob:
             text = stored_values.encode(value)
         except ValueError as error:
             raise JobError(f"The checkpoint cannot be saved: {error}.") from None
-        with cancellation.shield():  # Being told to stop is the very moment to save one.
+        with cancellation.shield(), read_committed():  # Being told to stop is the very moment to save one.
             saved = claims.held(self._job).update(stored_checkpoint=text)
         if not saved:  # Another worker has the job now.
             raise Cancelled
@@ -93,6 +94,12 @@ def current_job() -> CurrentJob:
             "No job is running here. A job's function that is called directly has no current job: "
             "enqueue it, and in a test run it with jobs.testing.drain()."
         ) from None
+
+
+def job_in_snapshot() -> UUID | None:
+    """The id of the job that runs here, if its transaction must leave its own row alone."""
+    current = _current.get(None)
+    return current.id if current and current._job.in_snapshot else None
 
 
 @contextmanager

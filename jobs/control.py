@@ -1,19 +1,22 @@
 """What code can do to a job or a queue, with no audit record. False means that its state forbade it."""
 
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack
 from uuid import UUID
 
-from django.db import transaction
+from django.db import OperationalError, transaction
 from django.db.models.functions import Now
 
-from jobs import enqueueing, events, hooks, limits, wakeups
+from jobs import cancel_files, enqueueing, events, hooks, limits, wakeups
 from jobs.definitions import find, registry
 from jobs.errors import JobError
 from jobs.models import Dependency, Job, PausedQueue, State
 from jobs.options import Choices, Options, queue_name
 from jobs.states import PENDING
-from seawall.sql.transactions import bounded_transaction
+from seawall import cancellation
+from seawall.config import config
+from seawall.sql.transactions import bounded_transaction, read_committed
 
 __all__ = [
     "CANCELLABLE",
@@ -70,7 +73,10 @@ def retry(job_id: UUID) -> bool:
 
 def hasten(job_ids: Iterable[UUID]) -> int:
     """Make those of the jobs that are scheduled due now. Unlike `retry`, it gives back no retries."""
-    return Job.objects.filter(id__in=job_ids, state=State.SCHEDULED, run_at__gt=Now()).update(run_at=Now())
+    with read_committed():
+        return Job.objects.filter(id__in=job_ids, state=State.SCHEDULED, run_at__gt=Now()).update(
+            run_at=Now()
+        )
 
 
 def set_limits(
@@ -98,7 +104,34 @@ def set_limits(
 
 def cancel(job_id: UUID) -> bool:
     """Cancel a job that waits, ask a running one to stop, or give up on a failed one."""
-    return hooks.transact(lambda: _cancel(job_id))
+    return cancel_and(job_id, lambda: None)
+
+
+def cancel_and(job_id: UUID, then: Callable[[], object]) -> bool:
+    """`cancel`, which calls `then` in its transaction unless the job's state forbade it."""
+    asked = cancel_files.create(job_id)
+
+    def write() -> bool:
+        obeyed = asked is not None and Job.objects.filter(id=job_id, state=State.CANCELLED).exists()
+        if changed := obeyed or _cancel(job_id):
+            then()
+        return changed
+
+    if asked is None:
+        return hooks.transact(write)
+    # The job has SQLite's lock until it stops or is killed, which may be after SQLite has given up waiting.
+    give_up_at = time.monotonic() + config().jobs.kill_after + 2 * config().jobs.poll_every + 1
+    with cancellation.shield():  # The job stops now in any case, so `then` must not be skipped.
+        while True:
+            try:
+                changed = hooks.transact(write)
+            except OperationalError:
+                if time.monotonic() >= give_up_at:
+                    raise
+                time.sleep(config().jobs.poll_every)
+            else:
+                cancel_files.remove(asked)
+                return changed
 
 
 def _cancel(job_id: UUID) -> bool:

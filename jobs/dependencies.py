@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jobs import context
 from jobs.errors import JobError
 from jobs.models import Dependency, Job
 from jobs.options import MOST_IN_BULK, Options
@@ -17,12 +18,13 @@ def add(jobs: Sequence[Job], options: Options) -> None:
             f"{len(jobs)} jobs that each wait for {len(parents)} make more than {MOST_IN_BULK} links. "
             "Put one job between the two groups."
         )
+    own = context.job_in_snapshot()  # Its flag is set when its success is recorded.
     for start in range(0, len(parents), BATCH):
-        wanted = parents[start : start + BATCH]
+        wanted = {parent for parent in parents[start : start + BATCH] if parent != own}
         # The flag is on the parent's own row, so however its end and this commit fall, both are seen.
         rows = Job.objects.filter(id__in=wanted)
         found = set(rows.select_for_update(no_key=True).order_by("id").values_list("id", flat=True))
-        if missing := set(wanted) - found:
+        if missing := wanted - found:
             raise JobError(f"There is no job {min(missing)} to wait for. It may have been pruned.")
         rows.update(awaited=True)
     if parents:

@@ -1,19 +1,16 @@
 """Calls a job's failure hooks. Whatever a hook does, its job must still end."""
 
-import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
-from asgiref.sync import async_to_sync
 from django.db import IntegrityError, connection, transaction
 
-from jobs import context, events
-from jobs.definitions import find
+from jobs import calling, context, events, open_transactions, process_state
+from jobs.definitions import JobFunction, find
 from jobs.models import Job
-from seawall import Cancelled
 from seawall.config import config
-from seawall.interrupts import interruptible
 from seawall.scopes import Scope
 from seawall.sql.transactions import bounded_transaction
 
@@ -48,18 +45,19 @@ def call(job: Job) -> None:
         return
     for hook in definition.failure_hooks:
         try:
-            # In a scope of its own: an operator's request that is cancelled now must not skip the hook.
-            # It ends well before PostgreSQL would end the whole transaction for its silence.
-            with transaction.atomic(), context.inside(job, atomic=True), Scope(config().jobs.lease / 2):
-                arguments = definition.arguments.decode(job.arguments)
-                result = hook(*arguments.args, **arguments.kwargs)
-                if inspect.iscoroutine(result):
-                    async_to_sync(_awaited)(result)
-                if _wary.get():
-                    connection.check_constraints()
-        except (Exception, Cancelled, SystemExit) as error:
+            process_state.in_own_context(partial(_call_one, hook, definition, job))
+        except BaseException as error:
+            if calling.is_ctrl_c(error):
+                raise
             events.hook_failed(error, hook="on_failure", job=job.name, id=job.id)
 
 
-async def _awaited(work: Any) -> None:
-    await interruptible(work)
+def _call_one(hook: Callable[..., object], definition: JobFunction[..., object], job: Job) -> None:
+    # In a scope of its own: an operator's request that is cancelled now must not skip the hook.
+    # It ends well before PostgreSQL would end the whole transaction for its silence.
+    with transaction.atomic(), context.inside(job, atomic=True), Scope(config().jobs.lease / 2):
+        arguments = definition.arguments.decode(job.arguments)
+        with open_transactions.Guard():
+            calling.call(hook, *arguments.args, **arguments.kwargs)
+        if _wary.get():
+            connection.check_constraints()

@@ -38,8 +38,16 @@ class JobAction(Action[Job]):
         return jobs if selection.ids else (job for job in jobs if not _is_stopping(job))
 
 
+class _Cancel(JobAction):
+    def change(self, row: Job, actor: str, *, recorded: bool) -> bool:
+        # It opens the transaction itself, because on SQLite it must first make the job give up the lock.
+        return control.cancel_and(row.id, lambda: self.record(actor, str(row)) if recorded else None)
+
+
 RETRY = JobAction("retry", "retried", control.RETRYABLE, [State.FAILED], control.retry)
-CANCEL = JobAction("cancel", "cancelled", control.CANCELLABLE, [*PENDING, State.RUNNING], control.cancel)
+CANCEL: JobAction = _Cancel(
+    "cancel", "cancelled", control.CANCELLABLE, [*PENDING, State.RUNNING], control.cancel
+)
 
 
 def _is_stopping(job: Job) -> bool:

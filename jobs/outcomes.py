@@ -2,14 +2,15 @@
 
 import random
 import traceback
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import IntegrityError, connection, transaction
 from django.db.models.functions import Now
 
-from jobs import claims, events, hooks, limits, policy
+from jobs import cancel_files, claims, events, hooks, limits, policy
+from jobs.definitions import find
 from jobs.errors import Fail, Retry, Snooze
 from jobs.models import Attempt, Job, Outcome, State
 from jobs.policy import Verdict
@@ -38,9 +39,16 @@ def record(job: Job, verdict: Verdict, error: Exception | None = None) -> Verdic
     cancel_requested = row.select_for_update(no_key=True).values_list("cancel_requested", flat=True).first()
     if cancel_requested is None:
         return None
+    changes: dict[str, Any] = {"progress": job.progress, "progress_note": job.progress_note}
+    if (committed := _take_committed_result(job)) is not None:
+        verdict, error, job.stored_result = policy.SUCCESS, None, committed
+        if job.dependents.exists():  # The job could not note a continuation that it gave itself.
+            changes["awaited"] = True
+    if cancel_files.exists(job.id, job.claim):
+        cancel_requested = True
+        transaction.on_commit(lambda: cancel_files.remove(job))
     if cancel_requested and verdict != policy.SUCCESS:  # Work that is done stays done.
         verdict = policy.CANCELLATION
-    changes: dict[str, Any] = {"progress": job.progress, "progress_note": job.progress_note}
     if verdict.state == State.SCHEDULED:
         changes["run_at"] = Now() + timedelta(seconds=verdict.delay)
     else:
@@ -48,15 +56,18 @@ def record(job: Job, verdict: Verdict, error: Exception | None = None) -> Verdic
     if verdict.outcome == Outcome.SNOOZED:
         changes["attempt"] = job.attempt - 1
     else:
-        changes["error"] = summary(error) if error and verdict != policy.CANCELLATION else ""
+        changes["error"] = summary(error) if error is not None and verdict != policy.CANCELLATION else ""
         changes["failures"] = job.failures + (verdict.outcome == Outcome.FAILED)
         changes["crashes"] = job.crashes + (verdict.outcome == Outcome.CRASHED)
     if verdict == policy.SUCCESS:
         changes |= {"stored_result": job.stored_result, "stored_checkpoint": ""}
     row.update(state=verdict.state, claim=None, lease_until=None, cancel_requested=False, **changes)
 
-    if verdict.outcome != Outcome.SNOOZED:  # A job may snooze without end, so snoozes leave no rows.
+    # A job may snooze without end, so snoozes leave no rows.
+    if verdict.outcome != Outcome.SNOOZED and committed is None:
         _add_attempt(job, verdict.outcome, error)
+    if job.attempt > Attempt.KEPT and verdict.outcome != Outcome.SNOOZED:
+        job.attempts.filter(number__lte=job.attempt - Attempt.KEPT).delete()
     if verdict.state in (State.FAILED, State.CANCELLED):
         hooks.call(job)
     transaction.on_commit(lambda: _announce(job, verdict, error))
@@ -76,6 +87,14 @@ def succeed(job: Job) -> bool:
     return recorded
 
 
+def add_succeeded_attempt(job: Job) -> None:
+    """The success mark of an atomic job whose transaction may not update the job's row.
+
+    Once this is committed, `record` completes the job, whoever calls it and with whatever verdict.
+    """
+    _add_attempt(job, Outcome.SUCCEEDED, None, job.stored_result)
+
+
 def announce_success(job: Job) -> None:
     transaction.on_commit(lambda: _announce(job, policy.SUCCESS, None))
 
@@ -85,7 +104,23 @@ def summary(error: BaseException) -> str:
     return one_line(shorten(text, LONGEST_ERROR))
 
 
-def _add_attempt(job: Job, outcome: Outcome, error: Exception | None) -> None:
+def _take_committed_result(job: Job) -> str | None:
+    """The result that `add_succeeded_attempt` stored for the current attempt, or None if it did not."""
+    if connection.vendor != "postgresql" or ((definition := find(job.name)) and not definition.atomic):
+        return None
+    # The process may have died with its commit under way. An insert waits for that, and a read would not.
+    with suppress(IntegrityError), transaction.atomic():
+        _add_attempt(job, Outcome.CRASHED, None)
+        transaction.set_rollback(True)
+        return None
+    attempt = job.attempts.filter(number=job.attempt, outcome=Outcome.SUCCEEDED)
+    result = attempt.values_list("stored_result", flat=True).first()
+    if result:
+        attempt.update(stored_result="")
+    return result
+
+
+def _add_attempt(job: Job, outcome: Outcome, error: Exception | None, stored_result: str = "") -> None:
     assert job.started_at is not None
     Attempt.objects.create(
         job=job,
@@ -94,11 +129,10 @@ def _add_attempt(job: Job, outcome: Outcome, error: Exception | None) -> None:
         worker=job.worker,
         task_id=job.task_id,
         started_at=job.started_at,
-        error=summary(error) if error else "",
-        traceback=_traceback(error) if error and error.__traceback__ else "",
+        error="" if error is None else summary(error),
+        traceback=_traceback(error) if error is not None and error.__traceback__ else "",
+        stored_result=stored_result,
     )
-    if job.attempt > Attempt.KEPT:
-        job.attempts.filter(number__lte=job.attempt - Attempt.KEPT).delete()
 
 
 def _traceback(error: Exception) -> str:

@@ -9,6 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, Error, connection, connections
 from jobs import claims
 from jobs.errors import JobError
 from jobs.models import Job
+from seawall.sql.transactions import read_committed
 from seawall.wording import one_line, shorten
 
 WRITES_A_SECOND = 2
@@ -34,7 +35,7 @@ class Progress:
     def _write(self) -> None:
         job = self._job
         if not connection.in_atomic_block:
-            with suppress(Error):  # The work matters more than the report.
+            with suppress(Error), read_committed():  # The work matters more than the report.
                 claims.held(job).update(progress=job.progress, progress_note=job.progress_note)
         elif connection.vendor == "postgresql":  # SQLite lets no second connection write.
             with suppress(Error), closing(connections.create_connection(DEFAULT_DB_ALIAS)) as aside:

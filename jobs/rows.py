@@ -11,6 +11,7 @@ from django.db.models.functions import Now
 
 from jobs import prepared
 from jobs.models import Job
+from seawall.sql.transactions import read_committed
 
 Fields = tuple[Any, ...]
 
@@ -47,7 +48,7 @@ def insert(job: Job) -> None:
 
 
 def fetch(sql: str, parameters: Sequence[Any]) -> list[Any]:
-    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+    with read_committed(), connections[DEFAULT_DB_ALIAS].cursor() as cursor:
         prepared.execute(cursor, sql, parameters)
         return list(cursor.fetchall())  # SQLite commits a write only once all its rows are fetched.
 

@@ -1,24 +1,23 @@
 """Runs one attempt of a job, in a worker or in a test."""
 
-import asyncio
-import inspect
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from asgiref.sync import async_to_sync
+from billiard.process import current_process
 from django.db import InterfaceError, OperationalError, connection, transaction
 
-from jobs import claims, context, events, hooks, outcomes, policy, stored_values
+from jobs import calling, claims, context, events, hooks, open_transactions, outcomes, policy, stored_values
 from jobs.claimant import Claimant
 from jobs.definitions import JobFunction, find
 from jobs.errors import Fail, Interrupted, JobError, Snooze
 from jobs.models import Job
 from jobs.policy import Verdict
+from jobs.process_state import isolated
+from jobs.programs import Programs
 from seawall import traces
 from seawall.errors import Cancelled, Reason
-from seawall.interrupts import interruptible
 from seawall.scopes import Scope
 from seawall.sql.patience import patiently
 
@@ -46,6 +45,8 @@ def run(job: Job, claimant: Claimant) -> Ending | None:
         events.ran(job=job.name, id=job.id, seconds=time.monotonic() - started)
         if ending.error is not None and not isinstance(ending.error, Snooze):
             traces.fail(type(ending.error).__name__)
+    if claimant.slot is None and attempt.ctrl_c:  # It was meant for the test that runs the job.
+        raise KeyboardInterrupt
     return ending
 
 
@@ -56,33 +57,47 @@ class _Attempt:
         self._job = job
         self._scope = Scope()
         self._begun = False
+        self._committed = False
+        self.ctrl_c = False
 
     def run(self) -> Ending | None:
         try:
-            self._call()
-        except Exception as error:
+            isolated(self._call)
+        except BaseException as error:
             return self._record(error)
         return Ending(policy.SUCCESS) if self._claimant.succeed(self._job) else None
 
     def run_atomically(self) -> Ending | None:
-        committed: list[bool] = []
+        job = self._job
         try:
-            with transaction.atomic():
-                if not claims.pin(self._job, self._definition.hard_limit):
-                    return None
-                transaction.on_commit(lambda: committed.append(True))
-                self._call()
-                if not outcomes.succeed(self._job):
-                    transaction.set_rollback(True)
-                    return None
-        except Exception as error:
+            if not isolated(self._call_in_transaction):
+                return None
+        except BaseException as error:
             if not self._begun and isinstance(error, OperationalError | InterfaceError):
                 # The database is locked or away, and the job has not run.
                 return self._record(Snooze(0, refund=True))
-            if not committed:
+            if not self._committed:
                 return self._record(error)
-            events.hook_failed(error, hook="on_commit", job=self._job.name, id=self._job.id)
+            self.ctrl_c = calling.is_ctrl_c(error)
+            events.hook_failed(error, hook="on_commit", job=job.name, id=job.id)
+        if job.in_snapshot:  # If the claim is lost by now, whoever took it has completed the row.
+            patiently(lambda: hooks.transact(lambda: outcomes.record(job, policy.SUCCESS)))
         return Ending(policy.SUCCESS)
+
+    def _call_in_transaction(self) -> bool:
+        """False if the claim is lost."""
+        job = self._job
+        with transaction.atomic():
+            if not claims.pin(job, self._definition.hard_limit):
+                return False
+            transaction.on_commit(lambda: setattr(self, "_committed", True))
+            self._call()
+            if job.in_snapshot:
+                outcomes.add_succeeded_attempt(job)
+            elif not outcomes.succeed(job):
+                transaction.set_rollback(True)
+                return False
+        return True
 
     def _call(self) -> None:
         definition, job = self._definition, self._job
@@ -93,26 +108,18 @@ class _Attempt:
         except JobError as error:
             raise Fail(str(error)) from None  # No retry would fit better. A person can retry after a fix.
 
-        async def awaited() -> Any:
-            return await interruptible(definition.function(*call.args, **call.kwargs))
-
         slot = self._claimant.slot
-        try:
-            with (
-                self._scope,
-                slot.running(job.id, job.task_id, definition.hard_limit, self._scope)
-                if slot
-                else nullcontext(),
-                context.inside(job, atomic=definition.atomic),
-            ):
-                if inspect.iscoroutinefunction(definition.function):
-                    result = async_to_sync(awaited)()
-                else:
-                    result = definition.function(*call.args, **call.kwargs)
-        except Exception:
-            raise
-        except (Cancelled, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as stop:
-            raise Interrupted(self._why(stop)) from stop
+        in_pool_process = slot is not None and current_process().name != "MainProcess"
+        with (
+            slot.running(job.id, job.task_id, definition.hard_limit, self._scope) if slot else nullcontext(),
+            Programs(job.task_id, self._scope, owns_process=in_pool_process) as programs,
+            open_transactions.Guard(savepoints=not definition.atomic),
+            self._scope,
+            context.inside(job, atomic=definition.atomic),
+        ):
+            result = calling.call(definition.function, *call.args, **call.kwargs)
+            if programs.interrupted:  # `subprocess.run` returns as usual when its program is killed.
+                raise Cancelled
         self._keep(result)
 
     def _why(self, stop: BaseException) -> str:
@@ -120,7 +127,7 @@ class _Attempt:
             Reason.DEADLINE: f"The job ran past its timeout of {self._definition.timeout:g} s.",
             Reason.REQUESTED: "The job was cancelled.",
             Reason.SHUTDOWN: "Its worker shut down.",
-            None: f"The job was stopped by {type(stop).__name__}({stop}).",
+            None: f"The job was stopped by {calling.describe(stop)}.",
         }[self._scope.reason]
 
     def _keep(self, result: Any) -> None:
@@ -129,9 +136,20 @@ class _Attempt:
         except ValueError as why:  # The work is done, and failing would repeat it.
             events.result_dropped(job=self._job.name, id=self._job.id, why=why)
 
-    def _record(self, error: Exception) -> Ending | None:
+    def _record(self, raised: BaseException) -> Ending | None:
+        self.ctrl_c = calling.is_ctrl_c(raised)
+        self._job.in_snapshot = False
+        if isinstance(raised, Exception):
+            error = calling.printable(raised)
+        else:
+            error = Interrupted(self._why(raised))
+            error.__cause__ = raised
+            error = calling.printable(error.with_traceback(raised.__traceback__))
         # By the cancellation's state, since a library may have turned `Cancelled` into an error of its own.
         shut_down = self._scope.reason == Reason.SHUTDOWN and not isinstance(error, Fail | Snooze)
         verdict = policy.PUT_BACK if shut_down else outcomes.judge(self._job, error)
         recorded = patiently(lambda: hooks.transact(lambda: outcomes.record(self._job, verdict, error)))
-        return None if recorded is None else Ending(recorded, error)
+        if recorded is None:
+            return None
+        # A commit can raise and have happened all the same, if the connection broke.
+        return Ending(recorded, None if recorded == policy.SUCCESS else calling.reportable(error))

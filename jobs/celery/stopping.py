@@ -16,7 +16,7 @@ from uuid import UUID
 
 import psutil
 
-from jobs import claims, events
+from jobs import cancel_files, claims, events, programs
 from jobs.models import Job
 from jobs.shutdown import GRACE, shutdown_limit
 from jobs.upkeep import rescue
@@ -73,6 +73,8 @@ class Stopper:
             return
         slot = ActiveSlot.read(slot.path)
         death = self._killed.get(slot.claim, Death.CRASH)
+        if slot.job_id:  # Before the job can start again.
+            programs.kill(slot.task_id)
         for job in rescue.after_death(slot.claim, slot.job_id, death):
             self._on_death(job, death)
         slot.path.unlink(missing_ok=True)
@@ -82,6 +84,9 @@ class Stopper:
     def _ask_to_stop(self, slots: list[ActiveSlot]) -> None:
         rows = claims.held_by({slot.job_id: slot.claim for slot in slots if slot.job_id})
         is_cancelled, now = dict(rows.values_list("task_id", "cancel_requested")), time.monotonic()
+        for slot in slots:
+            if slot.job_id and slot.task_id in is_cancelled and cancel_files.exists(slot.job_id, slot.claim):
+                is_cancelled[slot.task_id] = True
         self._cancelled_at = {
             task_id: self._cancelled_at.get(task_id, now) for task_id, asked in is_cancelled.items() if asked
         }
@@ -103,6 +108,7 @@ def _kill(slot: ActiveSlot) -> bool:
         process = psutil.Process(slot.pid)
         process.suspend()
         if ActiveSlot.read(slot.path) == slot:
+            programs.kill(slot.task_id, process)
             process.kill()
             return True
         process.resume()

@@ -78,6 +78,7 @@ class Upkeep:
                 min(heartbeat_every, settings.sweep_every / 4),
             ),
             Duty("stop jobs", self.stopper.look, settings.poll_every),
+            Duty("cancel revoked jobs", self._cancel_revoked, settings.poll_every),
             Duty("follow the worker", self._follow, settings.poll_every),
             Duty("queue due jobs", self._poll, settings.poll_every),
             Duty("sweep", self._sweep, settings.sweep_every),
@@ -106,7 +107,7 @@ class Upkeep:
             self._sidecars.keep_running(_queues(self._worker), flags.task_events)
 
     def _poll(self) -> None:
-        each(self._cancel_revoked, releasing.release_ready, queueing.queue_due_jobs, self._wake_if_free)
+        each(releasing.release_ready, queueing.queue_due_jobs, self._wake_if_free)
 
     def _wake_if_free(self) -> None:
         size = getattr(self._worker, "max_concurrency", None) or self._worker.pool.num_processes

@@ -4,6 +4,7 @@ A task in an app's `tasks.py` has a job of its own name. One elsewhere cannot, s
 for ever to learn that name, so those share one job that imports them.
 """
 
+import inspect
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from jobs import Fail, JobError, JobFunction, current_job, job, stored_values
+from jobs import Fail, JobError, JobFunction, calling, current_job, job, open_transactions, stored_values
 from jobs.django_tasks import results
 from jobs.django_tasks.library import base, normalize_json, signals
 
@@ -52,11 +53,14 @@ def _run() -> Any:
     task, sender = result.task, type(result.task.get_backend())
     signals.task_started.send_robust(sender, task_result=result)
     context = [base.TaskContext(task_result=result)] if task.takes_context else []
-    returned = task.call(*context, *result.args, **result.kwargs)
+    # `task.call` would await a coroutine where the cancellation cannot reach it.
+    function = task.func if inspect.iscoroutinefunction(task.func) else task.call
+    with open_transactions.Guard():  # Here too, or a success would be announced that is not one.
+        returned = calling.call(function, *context, *result.args, **result.kwargs)
     try:
         value = normalize_json(returned)
         stored_values.encode(value)  # A job would drop it, and the caller would take None for the value.
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise Fail(f"The task ran, but what it returned cannot be stored: {error}") from error
     finished = replace(result, status=base.TaskResultStatus.SUCCESSFUL, finished_at=timezone.now())
     signals.task_finished.send_robust(sender, task_result=results.with_value(finished, value))

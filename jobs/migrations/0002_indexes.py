@@ -9,6 +9,11 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AddField(
+            model_name="attempt",
+            name="stored_result",
+            field=models.TextField(blank=True, db_default=""),
+        ),
         migrations.RemoveIndex(
             model_name="job",
             name="seawall_job_scheduled",

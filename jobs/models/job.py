@@ -57,6 +57,9 @@ class Job(models.Model):
     task_id = models.CharField("Celery task id", max_length=64, blank=True)
 
     counted_at: float | None = None  # Not stored. When this process counted its start against its rate.
+    # Not stored. Whether it runs in a transaction at REPEATABLE READ or above, which cannot update this row
+    # once a heartbeat has.
+    in_snapshot = False
 
     class Meta:
         default_permissions = ["view"]
@@ -132,6 +135,8 @@ class Attempt(models.Model):
     finished_at = models.DateTimeField(db_default=Now())
     error = models.TextField(blank=True)
     traceback = models.TextField(blank=True)
+    # An atomic job's result, from its commit until the job's row has it. See `Job.in_snapshot`.
+    stored_result = models.TextField(blank=True, db_default="")
 
     class Meta:
         ordering = ["number"]

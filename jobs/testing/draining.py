@@ -84,5 +84,5 @@ def _succeed(job: Job, which: str) -> None:
     ending = _run(job.id)
     if ending is None:
         raise AssertionError(f"{job.name} did not start. Is the queue {job.queue} paused?")
-    if ending.error:
+    if ending.error is not None:
         raise AssertionError(f"{job.name} raised {ending.error!r} in its {which} run.") from ending.error

@@ -73,4 +73,6 @@ def after_death(claim: UUID, started: UUID | None, death: Death) -> list[Job]:
         return outcomes.record(job, outcomes.judge(job, Interrupted(OVERDUE)), Interrupted(OVERDUE))
 
     held = Job.objects.filter(state=State.RUNNING, claim=claim)
-    return hooks.transact(lambda: [job for job in held.all() if record(job) and job.id == started])
+    return hooks.transact(
+        lambda: [job for job in held.all() if record(job) not in (None, policy.SUCCESS) and job.id == started]
+    )

@@ -1,9 +1,11 @@
 """Transactions for the tables that are used as queues."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from django.db import connection, transaction
+from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
 
 from seawall.config import config
 
@@ -11,6 +13,9 @@ _MAX_IDLE_MILLISECONDS = 2**31 - 1
 # A queue's table fills and empties faster than its statistics follow, so the planner may take it for empty
 # and read all of it. A bitmap scan would also visit the same dead rows again and again until a vacuum.
 _INDEX_SCANS = [f"SET LOCAL {name} = off" for name in ("enable_seqscan", "enable_bitmapscan", "jit")]
+_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+
+_default_levels: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # By the driver's connection.
 
 
 def idle_limit(length: float) -> int:
@@ -24,11 +29,29 @@ def bounded_transaction(*, index_scans: bool = False) -> Iterator[None]:
 
     Others skip locked rows, so a process that froze while holding one would keep that row for ever.
     With `index_scans`, its queries follow an index wherever one fits.
+
+    It runs at READ COMMITTED whatever the project has chosen: after waiting for a lock, it must see what the
+    lock's holder wrote.
     """
     outermost = not connection.in_atomic_block
+    level = [_READ_COMMITTED] if outermost and connection.get_autocommit() else []
     with transaction.atomic():
         if outermost and connection.vendor == "postgresql":
             idle = f"SET LOCAL idle_in_transaction_session_timeout = {idle_limit(config().jobs.lease)}"
             with connection.cursor() as cursor:
-                cursor.execute("; ".join([idle, *(_INDEX_SCANS if index_scans else ())]))
+                cursor.execute("; ".join([*level, idle, *(_INDEX_SCANS if index_scans else ())]))
         yield
+
+
+def read_committed() -> AbstractContextManager[None]:
+    """For one statement outside a transaction, which would otherwise run at the server's default level."""
+    database = connections[DEFAULT_DB_ALIAS]
+    if database.vendor != "postgresql" or database.in_atomic_block:
+        return nullcontext()
+    if database.connection is None or database.connection not in _default_levels:
+        with database.cursor() as cursor:
+            cursor.execute("SHOW default_transaction_isolation")
+            _default_levels[database.connection] = cursor.fetchone()[0]
+    return (
+        nullcontext() if _default_levels[database.connection] == "read committed" else bounded_transaction()
+    )
