@@ -14,7 +14,7 @@ import django
 import psutil
 from django.conf import settings
 
-from seawall import counters, events
+from seawall.telemetry import counters, events
 
 
 @dataclass

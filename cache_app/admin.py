@@ -7,13 +7,13 @@ from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from cache_app import operations
-from cache_app.data.names import LONGEST_KEY, LONGEST_TAG
+from cache_app.data.names import MAX_KEY_LENGTH, MAX_TAG_LENGTH
 from cache_app.models import Cache
-from seawall.admin import PageAdmin
 from seawall.errors import SeawallError
-from seawall.wording import plural, span
+from seawall.interfaces.admin import PageAdmin
+from seawall.interfaces.formatting import plural, span
 
-MOST_TAGS = 100
+MAX_TAGS = 100
 
 _RELOADED = "What is removed is loaded again when it is next asked for."
 
@@ -21,19 +21,19 @@ _RELOADED = "What is removed is loaded again when it is next asked for."
 class TagsForm(forms.Form):
     tags = forms.CharField(
         widget=forms.Textarea({"rows": 3}),
-        max_length=MOST_TAGS * (LONGEST_TAG + 2),
+        max_length=MAX_TAGS * (MAX_TAG_LENGTH + 2),
         help_text="One on each line. Letter case matters.",
     )
 
     def clean_tags(self) -> list[str]:
         tags = sorted({line.strip() for line in self.cleaned_data["tags"].splitlines()} - {""})
-        if len(tags) > MOST_TAGS or max(map(len, tags)) > LONGEST_TAG:
-            raise forms.ValidationError(f"Give up to {MOST_TAGS} tags of up to {LONGEST_TAG} characters.")
+        if len(tags) > MAX_TAGS or max(map(len, tags)) > MAX_TAG_LENGTH:
+            raise forms.ValidationError(f"Give up to {MAX_TAGS} tags of up to {MAX_TAG_LENGTH} characters.")
         return tags
 
 
 class KeyForm(forms.Form):
-    key = forms.CharField(max_length=LONGEST_KEY, help_text="Its value is never shown: it may be private.")
+    key = forms.CharField(max_length=MAX_KEY_LENGTH, help_text="Its value is never shown: it may be private.")
 
 
 @admin.register(Cache)

@@ -1,6 +1,6 @@
 from django.apps import AppConfig
 
-from seawall import front
+from seawall.http import front
 
 
 class CacheApp(AppConfig):

@@ -6,7 +6,7 @@ from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
 from cache_app.output.decorator import OutputCache
-from seawall.routes import routes
+from seawall.http.routes import routes
 
 MIDDLEWARE = "cache_app.middleware.OutputCacheMiddleware"
 

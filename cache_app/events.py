@@ -1,6 +1,6 @@
 from logging import WARNING
 
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 # Keys are users' own text and may hold anything, so events carry only a key's first segment.
 load_failed = Event("cache.load_failed", "Loading a {kind} key failed with {error}", WARNING)

@@ -8,10 +8,10 @@ from typing import Any
 from cache_app.data.bulk import checked_keys
 from cache_app.data.levels import levels
 from cache_app.data.names import DELETE, EVERYTHING, INVALIDATE, Change, checked_key, checked_tags
-from seawall import operators
-from seawall.counters import counters
 from seawall.errors import SeawallError, Unavailable
+from seawall.interfaces import operators
 from seawall.redis import RedisDown
+from seawall.telemetry.counters import counters
 
 COUNTS = ("memory_hits", "redis_hits", "stale_answers", "misses", "loads", "failed_loads")
 

@@ -13,8 +13,8 @@ from django.db.models import signals
 from knox.models import AuthToken
 
 from dashboard.known_tokens import EVERYONE, READ_AGAIN_AFTER, TOPIC, known_tokens
-from seawall.process import per_process, start_thread
-from seawall.redis import RedisDown, link, news
+from seawall.processes.state import per_process, start_thread
+from seawall.redis import RedisDown, pubsub, redis_client
 
 RETRY_EVERY = 0.1
 
@@ -70,10 +70,10 @@ def _forget_here(user: str) -> None:
 
 def _publish(user: str) -> None:
     _forget_here(user)
-    if link().client is None:
+    if redis_client().client is None:
         return
     try:
-        news().publish(TOPIC, user.encode())
+        pubsub().publish(TOPIC, user.encode())
     except RedisDown:
         unsent().add()
 
@@ -102,7 +102,7 @@ class Unsent:
             with self._lock:
                 try:
                     if time.monotonic() < self._worth_sending_until:
-                        news().publish(TOPIC, EVERYONE.encode())
+                        pubsub().publish(TOPIC, EVERYONE.encode())
                 except RedisDown:
                     continue
                 self.waiting = False

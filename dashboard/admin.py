@@ -7,8 +7,8 @@ from knox.models import AuthToken
 
 from dashboard import tokens
 from dashboard.models import Token
-from seawall.admin import ReadOnlyAdmin
-from seawall.wording import plural
+from seawall.interfaces.admin import ReadOnlyAdmin
+from seawall.interfaces.formatting import plural
 
 # knox's page shows a new token in a message, and Django keeps messages in a cookie.
 admin.site.unregister(AuthToken)

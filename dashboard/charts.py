@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from django.utils.timezone import localtime
 
 from dashboard.overview import History
-from seawall.counts_store import Span
 from seawall.panels import Chart, count, duration
-from seawall.series import Counts
+from seawall.telemetry.counter_store import Span
+from seawall.telemetry.series import Counts
 
 # In the units of the picture, which is then stretched to fit.
 STEP, BAR, HEIGHT = 10, 8, 100

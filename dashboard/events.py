@@ -1,5 +1,5 @@
 import logging
 
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 panel_failed = Event("dashboard.panel_failed", "Cannot read the {panel}: {error}", logging.ERROR, ("panel",))

@@ -9,16 +9,16 @@ from typing import Any
 from dashboard.models import Token
 from seawall.config import config
 from seawall.identities import Identity, identity_of
-from seawall.process import per_process
-from seawall.redis import news
+from seawall.processes.state import per_process
+from seawall.redis import pubsub
 
 TOPIC = "tokens"
 EVERYONE = ""
 # How far behind the database an answer may be. The rest of the promised second is for the news to leave.
-LONGEST_LAG = 0.9
+MAX_LAG = 0.9
 # For changes that make no news, such as those in raw SQL.
 READ_AGAIN_AFTER = 30.0
-MOST_TOKENS = 10_000
+MAX_TOKENS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class KnownTokens:
         self._known: dict[str, Known] = {}
         self._changes = 0
         self._lock = threading.Lock()
-        self._news = news()
+        self._news = pubsub()
         self._news_within = config().redis.news_within
         self._news.subscribe(TOPIC, lambda user: self.forget(user.decode()), on_gap=self.forget)
 
@@ -53,7 +53,7 @@ class KnownTokens:
             return None
         heard_until = -math.inf if until == math.inf else until - self._news_within
         now = time.monotonic()
-        current = now - max(known.read_at, heard_until) < LONGEST_LAG
+        current = now - max(known.read_at, heard_until) < MAX_LAG
         usable = current and now - known.read_at < READ_AGAIN_AFTER and time.time() < known.expires
         return known if usable else None
 
@@ -65,7 +65,7 @@ class KnownTokens:
             self._known.pop(digest, None)
             if known and changes == self._changes:  # Else the rows may have been read before the change.
                 self._known[digest] = known
-                if len(self._known) > MOST_TOKENS:
+                if len(self._known) > MAX_TOKENS:
                     del self._known[next(iter(self._known))]
         return known
 

@@ -19,12 +19,12 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 
 from dashboard.models import LoginAttempt
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 WINDOW = timedelta(minutes=5)
-MOST_FOR_NAME_AT_ADDRESS = 5
-MOST_FOR_ADDRESS = 20
-MOST_FOR_NAME = 50  # Higher than the others, so that one address cannot lock a person out everywhere.
+MAX_FOR_NAME_AT_ADDRESS = 5
+MAX_FOR_ADDRESS = 20
+MAX_FOR_NAME = 50  # Higher than the others, so that one address cannot lock a person out everywhere.
 
 # Neither has the name: people type their password into that field.
 failed = Event("login.failed", "A login from {address} failed")
@@ -56,7 +56,7 @@ def throttled_login(request: HttpRequest) -> HttpResponse:
 def _wait(attempt: LoginAttempt) -> int:
     """Seconds until there is room for this attempt."""
     name, address = Q(name=attempt.name), Q(address=attempt.address)
-    limits = [(name & address, MOST_FOR_NAME_AT_ADDRESS), (address, MOST_FOR_ADDRESS), (name, MOST_FOR_NAME)]
+    limits = [(name & address, MAX_FOR_NAME_AT_ADDRESS), (address, MAX_FOR_ADDRESS), (name, MAX_FOR_NAME)]
     others = LoginAttempt.objects.exclude(pk=attempt.pk).order_by("-at").values_list("at", flat=True)
     blocking = [at for alike, most in limits for at in others.filter(alike)[most - 1 : most]]
     return max(1, math.ceil((max(blocking) + WINDOW - attempt.at).total_seconds())) if blocking else 0

@@ -10,10 +10,10 @@ from prometheus_client import Metric
 from prometheus_client.utils import floatToGoString
 
 from dashboard import overview
-from seawall.counters import counters
 from seawall.panels import Gauge
 from seawall.redis import RedisDown
-from seawall.series import BOUND, BOUNDS, BUCKET, SUM, Counts, Labels
+from seawall.telemetry.counters import counters
+from seawall.telemetry.series import BOUND, BOUNDS, BUCKET, SUM, Counts, Labels
 
 Samples = Sequence[tuple[Labels, int]]
 

@@ -7,12 +7,12 @@ from django.db import InterfaceError, OperationalError, ProgrammingError
 
 from dashboard import events
 from seawall import panels
-from seawall.counters import counters
-from seawall.counts_store import MINUTES, Span
+from seawall.interfaces.formatting import plural
 from seawall.panels import RECENT, Figure, Level, Panel, Source, Trouble
 from seawall.redis import RedisDown
-from seawall.series import Counts
-from seawall.wording import plural
+from seawall.telemetry.counter_store import MINUTES, Span
+from seawall.telemetry.counters import counters
+from seawall.telemetry.series import Counts
 
 UNREADABLE = "unreadable"  # The key of the trouble that stands for a panel that raised.
 

@@ -12,9 +12,9 @@ from django.db.models import Q
 from knox.crypto import hash_token
 
 from dashboard.models import Token
-from seawall import operators
 from seawall.errors import SeawallError
-from seawall.wording import one_line
+from seawall.interfaces import operators
+from seawall.interfaces.formatting import one_line
 
 
 class TokenError(SeawallError):

@@ -6,7 +6,7 @@ from prometheus_client import generate_latest
 from rest_framework.request import Request
 
 from dashboard.metrics import Site
-from seawall.api import OperatorView
+from seawall.interfaces.api import OperatorView
 
 
 class Metrics(OperatorView):

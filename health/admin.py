@@ -6,8 +6,8 @@ from django.http import HttpRequest, HttpResponse
 
 from health.models import HealthCheck
 from health.reports import report
-from seawall.admin import PageAdmin
 from seawall.health_checks import registered
+from seawall.interfaces.admin import PageAdmin
 
 
 @admin.register(HealthCheck)

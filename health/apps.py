@@ -2,7 +2,7 @@ from django.apps import AppConfig
 from django.core import checks
 from django.utils.module_loading import autodiscover_modules
 
-from seawall import front
+from seawall.http import front
 
 
 class HealthApp(AppConfig):

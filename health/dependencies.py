@@ -8,11 +8,11 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.migrations.executor import MigrationExecutor
 from health_check import Database, HealthCheck
 
-from seawall import presence
 from seawall.config import config
 from seawall.health_checks import CheckFailed, check
-from seawall.process import per_process
-from seawall.redis import link
+from seawall.processes import presence
+from seawall.processes.state import per_process
+from seawall.redis import redis_client
 from seawall.redis.backend import private_backend
 
 # Reading every migration is slow, and the code of a running process does not change.
@@ -35,7 +35,7 @@ class Redis(HealthCheck):
     """Asks through the link that requests use, so it reports what they meet, within the link's timeout."""
 
     def run(self) -> None:  # type: ignore[override]
-        link().call(lambda client: client.ping())
+        redis_client().call(lambda client: client.ping())
 
 
 @dataclass

@@ -1,6 +1,6 @@
 import logging
 
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 failing = Event(
     "health.failing", "The check {check} is {status}: {detail}", logging.WARNING, ("check", "status")

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from health.results import Status, overall
 from health.runner import runner
-from seawall.front import Answer, Head
 from seawall.health_checks import PROBES, registered
+from seawall.http.front import FrontResponse, Head
 
 _ROUTES = {f"/health/{probe}{slash}": probe for probe in PROBES for slash in ("", "/")}
 
 _ANSWERS = {
-    status: Answer(
+    status: FrontResponse(
         503 if status is Status.UNHEALTHY else 200,
         [
             (b"Content-Type", b"text/plain; charset=utf-8"),
@@ -24,9 +24,9 @@ _ANSWERS = {
 }
 
 
-def ask(probe: str) -> Future[Answer]:
+def ask(probe: str) -> Future[FrontResponse]:
     """Never blocks. One Unhealthy result decides, so a draining process does not wait for slow checks."""
-    answer: Future[Answer] = Future()
+    answer: Future[FrontResponse] = Future()
     checks = [check for check in list(registered.values()) if probe in check.tags]
     results = [runner().start(check) for check in checks if runner().is_due(check)]
 
@@ -42,7 +42,7 @@ def ask(probe: str) -> Future[Answer]:
     return answer
 
 
-def respond(head: Head) -> Future[Answer] | None:
+def respond(head: Head) -> Future[FrontResponse] | None:
     probe = _ROUTES.get(head.path.removeprefix(head.script_name))
     # OPTIONS is what HAProxy sends unless told otherwise.
     return ask(probe) if probe and head.method in {"GET", "HEAD", "OPTIONS"} else None

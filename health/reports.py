@@ -4,19 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from health.results import Result, Status, overall
+from health.results import CheckResult, Status, overall
 from health.runner import runner
-from seawall import waiting
+from seawall.cancellation import waiting
 from seawall.health_checks import registered
 
 
 @dataclass(frozen=True)
 class Report:
     status: Status
-    checks: list[Result]  # Worst first.
+    checks: list[CheckResult]  # Worst first.
 
     @classmethod
-    def of(cls, results: Iterable[Result]) -> Self:
+    def of(cls, results: Iterable[CheckResult]) -> Self:
         checks = sorted(results, key=lambda result: list(Status).index(result.status), reverse=True)
         return cls(overall(checks), checks)
 

@@ -7,9 +7,9 @@ from enum import StrEnum
 from health_check.exceptions import HealthCheckException, ServiceWarning
 
 from seawall.health_checks import CheckFailed
-from seawall.wording import shorten
+from seawall.interfaces.formatting import shorten
 
-LONGEST_DETAIL = 500
+MAX_DETAIL_LENGTH = 500
 
 
 class Status(StrEnum):
@@ -21,7 +21,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     name: str
     status: Status
     detail: str  # For operators only: it may name hosts.
@@ -41,8 +41,8 @@ def describe(error: BaseException | None) -> str:
         text = str(error.message)
     else:
         text = str(error) if isinstance(error, CheckFailed) else f"{type(error).__name__}: {error}"
-    return shorten(" ".join(text.removesuffix(": ").split()), LONGEST_DETAIL)
+    return shorten(" ".join(text.removesuffix(": ").split()), MAX_DETAIL_LENGTH)
 
 
-def overall(results: Iterable[Result]) -> Status:
+def overall(results: Iterable[CheckResult]) -> Status:
     return max((result.status for result in results), key=list(Status).index, default=Status.HEALTHY)

@@ -16,13 +16,14 @@ from django.db import Error, connections
 from health_check.base import HealthCheck
 
 from health import events
-from health.results import Result, Status, describe, judge
-from seawall import cancellation, timers
+from health.results import CheckResult, Status, describe, judge
+from seawall import cancellation
+from seawall.cancellation import timers
+from seawall.cancellation.scopes import Scope
 from seawall.config import config
 from seawall.errors import Cancelled
 from seawall.health_checks import Check, CheckFailed
-from seawall.process import per_process, start_thread
-from seawall.scopes import Scope
+from seawall.processes.state import per_process, start_thread
 
 _RETURNED_FALSE = "The check returned False."
 
@@ -35,15 +36,15 @@ class _Logged(NamedTuple):
     at: float
 
 
-class Runner:
+class CheckRunner:
     def __init__(self, *, log_changes: bool = True) -> None:
         self._log_changes = log_changes
         self._lock = threading.Lock()
-        self._in_flight: dict[str, Future[Result]] = {}
+        self._in_flight: dict[str, Future[CheckResult]] = {}
         self._last: dict[str, _Logged] = {}
         self._good_until: dict[str, float] = {}
 
-    def run(self, checks: Iterable[Check]) -> Future[list[Result]]:
+    def run(self, checks: Iterable[Check]) -> Future[list[CheckResult]]:
         """Their results, within the longest of their timeouts. Never blocks."""
         return _gathered([self.start(check) for check in checks])
 
@@ -55,25 +56,25 @@ class Runner:
     def is_due(self, check: Check) -> bool:
         return time.monotonic() >= self._good_until.get(check.name, 0)
 
-    def start(self, check: Check) -> Future[Result]:
+    def start(self, check: Check) -> Future[CheckResult]:
         if not check.instant:
             return self._join(check)
         # Never shared: a run that began a moment ago may have looked before the change.
         started = time.monotonic()
-        result: Future[Result] = Future()
+        result: Future[CheckResult] = Future()
         result.set_result(self._conclude(check, _glance(check.target), started))
         return result
 
-    def _join(self, check: Check) -> Future[Result]:
+    def _join(self, check: Check) -> Future[CheckResult]:
         """A run that has timed out stays in flight until its thread ends, and fails later callers at once."""
         with self._lock:
             if check.name not in self._in_flight:
-                result: Future[Result] = Future()
+                result: Future[CheckResult] = Future()
                 start_thread(f"check-{check.name}", partial(self._work, check, result))
                 self._in_flight[check.name] = result
             return self._in_flight[check.name]
 
-    def _work(self, check: Check, result: Future[Result]) -> None:
+    def _work(self, check: Check, result: Future[CheckResult]) -> None:
         timeout = check.timeout or config().health.timeout
         started = time.monotonic()
         too_slow = CheckFailed(f"No answer within {timeout:g} s.")
@@ -91,15 +92,15 @@ class Runner:
         late = time.monotonic() >= started + timeout
         settle(too_slow if late or isinstance(error, Cancelled) else error)
 
-    def _conclude(self, check: Check, error: BaseException | None, started: float) -> Result:
+    def _conclude(self, check: Check, error: BaseException | None, started: float) -> CheckResult:
         status = judge(error, critical=check.critical or check.name in config().health.critical)
-        result = Result(check.name, status, describe(error), round(time.monotonic() - started, 4))
+        result = CheckResult(check.name, status, describe(error), round(time.monotonic() - started, 4))
         self._good_until[check.name] = started + check.good_for if error is None else 0
         if self._log_changes:
             self._note(result)
         return result
 
-    def _note(self, result: Result) -> None:
+    def _note(self, result: CheckResult) -> None:
         # Without its numbers: an age that grows is no new cause.
         new = _Logged(result.status, re.sub(r"\d+", "", result.detail), time.monotonic())
         with self._lock:
@@ -143,8 +144,8 @@ async def _until_deadline(work: Awaitable[object]) -> object:
         return await work
 
 
-def _gathered(parts: Sequence[Future[Result]]) -> Future[list[Result]]:
-    whole: Future[list[Result]] = Future()
+def _gathered(parts: Sequence[Future[CheckResult]]) -> Future[list[CheckResult]]:
+    whole: Future[list[CheckResult]] = Future()
     waiting = iter(parts)
 
     def advance(_: object = None) -> None:
@@ -158,4 +159,4 @@ def _gathered(parts: Sequence[Future[Result]]) -> Future[list[Result]]:
     return whole
 
 
-runner = per_process(Runner)
+runner = per_process(CheckRunner)

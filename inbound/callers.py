@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seawall.layers import ViewCall
+from seawall.http.layers import ViewCall
 
 
 def caller_of(call: ViewCall) -> str | None:

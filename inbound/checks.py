@@ -11,9 +11,9 @@ from inbound.deadlines import Deadline
 from inbound.idempotency.decorator import Idempotent
 from inbound.limits.decorator import ConcurrencyLimit
 from seawall.config import config
-from seawall.layers import Layer, view_class
-from seawall.routes import Route, routes
-from seawall.thread_budget import ThreadBudget
+from seawall.http.layers import Layer, view_class
+from seawall.http.routes import Route, routes
+from seawall.limits.thread_budget import ThreadBudget
 
 PROBLEMS = "seawall.problems.ProblemMiddleware"
 AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"

@@ -5,9 +5,10 @@ import threading
 import time
 from contextvars import ContextVar
 
-from seawall import interrupts, request_ids
+from seawall.cancellation import interrupts
+from seawall.cancellation.scopes import Scope
 from seawall.errors import Reason
-from seawall.scopes import Scope
+from seawall.telemetry import request_ids
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 

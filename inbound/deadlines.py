@@ -7,10 +7,10 @@ from django.http import HttpResponseBase
 
 from inbound import control, refusals
 from inbound.stopping import run_view
-from seawall import scopes
+from seawall.cancellation import scopes
 from seawall.config.values import DurationLike, seconds
 from seawall.errors import Reason
-from seawall.layers import Depth, Layer, Proceed, ViewCall, ViewT
+from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT
 
 
 class Deadline(Layer):

@@ -1,6 +1,6 @@
 import logging
 
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 answered = Event(
     "inbound.answered",

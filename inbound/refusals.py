@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from inbound import events
 from seawall import problems
 from seawall.errors import Reason, Unavailable
-from seawall.thread_budget import OverBudget
+from seawall.limits.thread_budget import OverBudget
 
 
 class Refusal(Exception):

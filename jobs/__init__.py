@@ -1,9 +1,9 @@
 """Durable jobs and schedules on Celery. The row is the job; a message only says that a queue has work."""
 
-from jobs.context import CurrentJob, current_job
-from jobs.definitions import JobFunction, job
+from jobs.definition.decorator import JobFunction, job
 from jobs.errors import BacklogFull, BadArguments, Fail, JobError, KeyConflict, Retry, Snooze
-from jobs.shutdown import shutdown_limit
+from jobs.execution.context import CurrentJob, current_job
+from jobs.execution.shutdown import shutdown_limit
 
 __all__ = [
     "BacklogFull",

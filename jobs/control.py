@@ -8,12 +8,14 @@ from uuid import UUID
 from django.db import OperationalError, transaction
 from django.db.models.functions import Now
 
-from jobs import cancel_files, enqueueing, events, hooks, limits, wakeups
-from jobs.definitions import find, registry
+from jobs import events
+from jobs.definition.decorator import find, registry
+from jobs.definition.options import Choices, Options, queue_name
 from jobs.errors import JobError
+from jobs.execution import cancel_files, hooks
 from jobs.models import Dependency, Job, PausedQueue, State
-from jobs.options import Choices, Options, queue_name
 from jobs.states import PENDING
+from jobs.storage import enqueueing, limits, wakeups
 from seawall import cancellation
 from seawall.config import config
 from seawall.sql.transactions import bounded_transaction, read_committed

@@ -1,6 +1,6 @@
 from logging import DEBUG, ERROR, WARNING
 
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 _BY_JOB = ("job",)
 

@@ -6,17 +6,17 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 
-from jobs.definitions import registry
+from jobs.definition.decorator import registry
+from jobs.definition.options import DEFAULT_QUEUE
 from jobs.models import Job, PausedQueue, Priority, State
-from jobs.options import DEFAULT_QUEUE
 from jobs.states import PENDING
+from seawall.interfaces.formatting import number, span
 from seawall.sql import clock
-from seawall.wording import number, span
 
-__all__ = ["COUNTED", "MOST_COUNTED", "QueueStatus", "declared_queues", "queues"]
+__all__ = ["COUNTED", "MAX_COUNTED", "QueueStatus", "declared_queues", "queues"]
 
 COUNTED = (*PENDING, State.RUNNING, State.FAILED)
-MOST_COUNTED = 10_000
+MAX_COUNTED = 10_000
 
 _INDEXED_BY_QUEUE = (State.WAITING, State.QUEUED, State.PAUSED, State.BLOCKED)
 
@@ -51,7 +51,7 @@ def declared_queues() -> set[str]:
     return {DEFAULT_QUEUE, *(definition.options.queue for definition in registry.values())}
 
 
-def queues(most: int = MOST_COUNTED, including: str | None = None) -> list[QueueStatus]:
+def queues(most: int = MAX_COUNTED, including: str | None = None) -> list[QueueStatus]:
     """Each queue that is declared, is paused or has unfinished jobs, by name. A count stops at `most`."""
     now = clock.now()
     paused = dict(PausedQueue.objects.values_list("name", "paused_at"))
@@ -62,7 +62,7 @@ def queues(most: int = MOST_COUNTED, including: str | None = None) -> list[Queue
     # Workers queue these, so they stay overdue only while no worker runs. If there are more than are
     # read here, the count of scheduled jobs is capped too, which says that the figures are incomplete.
     overdue = Job.objects.filter(state=State.SCHEDULED, run_at__lte=now).order_by("run_at")
-    overdue_since = dict(reversed(list(overdue.values_list("queue", "run_at")[: max(most, MOST_COUNTED)])))
+    overdue_since = dict(reversed(list(overdue.values_list("queue", "run_at")[: max(most, MAX_COUNTED)])))
 
     def status(name: str) -> QueueStatus:
         due = _next_in_line(name) if tallies[State.QUEUED].counts[name] else []

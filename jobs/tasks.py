@@ -1,5 +1,5 @@
 from jobs import job
-from jobs.upkeep.pruning import prune
+from jobs.maintenance.pruning import prune
 
 
 @job(name="jobs.prune", every="5m", retries=0)

@@ -13,11 +13,11 @@ from outbound.call import Call, Progress
 from outbound.clients import clients
 from outbound.errors import UpstreamError
 from outbound.origins import origin_of
-from outbound.overrides import overridden
+from outbound.policy_overrides import overridden
 from outbound.retry_policy import can_resend
 from seawall import Cancelled
+from seawall.cancellation.scopes import current
 from seawall.config.upstreams import Policy
-from seawall.scopes import current
 
 # Each redirect enters the adapter anew. Our Session sets this so that the hops count as one call.
 redirected_call: ContextVar[Progress | None] = ContextVar("seawall_redirected_call", default=None)

@@ -10,11 +10,11 @@ from django.urls import URLPattern, path
 from outbound import operations
 from outbound.errors import UnknownUpstream
 from outbound.models import Upstream
-from seawall.admin import PageAdmin
 from seawall.config import config
 from seawall.config.values import seconds
 from seawall.errors import ConfigError
-from seawall.wording import span
+from seawall.interfaces.admin import PageAdmin
+from seawall.interfaces.formatting import span
 
 # What each button calls, and what it then says.
 _ACTIONS = {

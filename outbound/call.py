@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from requests import PreparedRequest, Response
 
+from seawall.cancellation.scopes import Scope
 from seawall.config.upstreams import Policy
-from seawall.scopes import Scope
 
 if TYPE_CHECKING:
     from outbound.clients import Client

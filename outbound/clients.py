@@ -14,8 +14,8 @@ from outbound.retry_policy import RetryBudget
 from outbound.wire.pools import Pools
 from seawall.config import config
 from seawall.config.upstreams import Policy, UpstreamConfig
-from seawall.permits import Permits
-from seawall.process import per_process
+from seawall.limits.semaphore import Semaphore
+from seawall.processes.state import per_process
 
 # What events call the policy for absolute URLs. No upstream can have this name.
 DEFAULT = "(default)"
@@ -32,7 +32,7 @@ class Client:
             base.prepare_url(policy.url, None)  # Spelled as every request's URL will be.
             self.origin = origin_of(str(base.url))
             self.headers = {name: value.get_secret_value() for name, value in policy.headers.items()}
-        self.permits = Permits(policy.max_concurrency, policy.max_queue) if policy.max_concurrency else None
+        self.permits = Semaphore(policy.max_concurrency, policy.max_queue) if policy.max_concurrency else None
         self.retry_budget = RetryBudget()
         self.pools = Pools(policy)
         self.send = assemble(policy.pipeline)

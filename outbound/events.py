@@ -1,6 +1,6 @@
 from logging import INFO, WARNING
 
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 attempted = Event(
     "outbound.attempted",

@@ -6,7 +6,7 @@ from requests.adapters import HTTPAdapter
 
 from outbound.adapters import Adapter
 from outbound.clients import policy_of
-from outbound.overrides import Overrides
+from outbound.policy_overrides import Overrides
 from outbound.sessions import Session
 from seawall.config.upstreams import UpstreamConfig
 

@@ -12,7 +12,7 @@ from urllib3 import HTTPResponse
 from outbound import events
 from outbound.call import Call, Send
 from outbound.errors import ConnectionFailed
-from outbound.steering import steering
+from outbound.operator_overrides import steering
 from outbound.wire.response import BoundedResponse
 from seawall import cancellation
 from seawall.config.values import Duration, Ratio, Section, Status

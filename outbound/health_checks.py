@@ -1,6 +1,6 @@
 from outbound import operations
 from outbound.breaker.circuits import circuits
-from outbound.steering import Mode
+from outbound.operator_overrides import Mode
 from seawall.config import config
 from seawall.health_checks import CheckFailed, check
 

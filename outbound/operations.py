@@ -15,13 +15,13 @@ from outbound.breaker import shared
 from outbound.breaker.circuits import circuits
 from outbound.clients import policy_of
 from outbound.models import Steering
+from outbound.operator_overrides import TOPIC, Decisions, Mode, decisions_in, steering
 from outbound.retry_policy import is_failure
-from outbound.steering import TOPIC, Decisions, Mode, decisions_in, steering
-from seawall import operators
 from seawall.config import config
 from seawall.config.validation import validate
 from seawall.errors import SeawallError
-from seawall.redis import RedisDown, news
+from seawall.interfaces import operators
+from seawall.redis import RedisDown, pubsub
 
 __all__ = [
     "Mode",
@@ -39,7 +39,7 @@ __all__ = [
     "upstreams",
 ]
 
-LONGEST_FAULT = 24 * 3600
+MAX_FAULT_DURATION = 24 * 3600
 
 
 class Refused(SeawallError):
@@ -99,7 +99,7 @@ def checked_fault(name: str, options: Mapping[str, Any], duration: float) -> fau
         raise Refused(
             f"Faults are not allowed. Set allow_faults = true under [upstreams.{name}], and restart."
         )
-    if not 0 < duration <= LONGEST_FAULT:
+    if not 0 < duration <= MAX_FAULT_DURATION:
         raise Refused("A fault must last longer than 0 s, and 24 hours at most.")
     return validate(faults.Fault, options, source="this fault")
 
@@ -128,7 +128,7 @@ def _steer(name: str, actor: str, action: str, detail: str = "", **changes: Any)
 
 def _announce() -> None:
     with suppress(RedisDown):  # Without Redis, processes read the rows more often.
-        news().publish(TOPIC, b"")
+        pubsub().publish(TOPIC, b"")
 
 
 def _describe(name: str, decided: Decisions) -> dict[str, Any]:

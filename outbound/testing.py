@@ -13,7 +13,7 @@ from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from seawall.process import start_thread
+from seawall.processes.state import start_thread
 
 __all__ = ["Received", "Reply", "Upstream"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from seawall.errors import ConfigError
 
-LONGEST_SOCKET_PATH = 100  # macOS allows 104 bytes and Linux 108.
+MAX_SOCKET_PATH_LENGTH = 100  # macOS allows 104 bytes and Linux 108.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class DataFolder:
         socket in a folder that only this user can enter rules out both, as a port would not.
         """
         folder = self.file("redis")
-        if len(os.fsencode(folder / "socket")) > LONGEST_SOCKET_PATH:
+        if len(os.fsencode(folder / "socket")) > MAX_SOCKET_PATH_LENGTH:
             digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
             folder = Path("/tmp", f"seawall-{os.getuid()}-{digest}")
         try:

@@ -7,7 +7,7 @@ SETTINGS = {
         "Send `Authorization: Bearer <token>`, with a token from `seawall token create NAME --operator`. "
         "A caller that is no operator sees only its own deliveries. Errors are RFC 9457 problem documents."
     ),
-    "PREPROCESSING_HOOKS": ["seawall.api.schema.only_the_api"],
+    "PREPROCESSING_HOOKS": ["seawall.interfaces.api.schema.only_the_api"],
     "POSTPROCESSING_HOOKS": [],  # The default one names choices by their field, and many are called `state`.
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "COMPONENT_SPLIT_REQUEST": True,

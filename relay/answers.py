@@ -18,13 +18,13 @@ CONFINEMENT = {
 }
 
 
-class Answer(NamedTuple):
+class UpstreamResponse(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
 
 
-def as_response(answer: Answer) -> HttpResponse:
+def as_response(answer: UpstreamResponse) -> HttpResponse:
     response = HttpResponse(answer.body, status=answer.status)
     del response["Content-Type"]  # Django's default would turn an unlabelled body into HTML.
     for name, value in (answer.headers | CONFINEMENT).items():
@@ -32,7 +32,7 @@ def as_response(answer: Answer) -> HttpResponse:
     return response
 
 
-def unless_known(answer: Answer, sent: Mapping[str, str]) -> Answer:
+def unless_known(answer: UpstreamResponse, sent: Mapping[str, str]) -> UpstreamResponse:
     """304 in place of a body that the caller's conditional headers say it has."""
     if answer.status != 200:
         return answer
@@ -47,10 +47,10 @@ def unless_known(answer: Answer, sent: Mapping[str, str]) -> Answer:
     if not known:
         return answer
     kept = {name: value for name, value in answer.headers.items() if not name.startswith("content-")}
-    return Answer(304, kept, b"")
+    return UpstreamResponse(304, kept, b"")
 
 
-def relocated(answer: Answer, route: Route, target: str) -> Answer:
+def relocated(answer: UpstreamResponse, route: Route, target: str) -> UpstreamResponse:
     """Point a `Location` under the upstream's base URL back at the relay."""
     if "location" not in answer.headers:
         return answer

@@ -2,7 +2,8 @@ from django.apps import AppConfig
 from django.core import checks
 
 from jobs import sidecars
-from seawall import front, panels
+from seawall import panels
+from seawall.http import front
 
 
 class RelayApp(AppConfig):

@@ -4,8 +4,8 @@ import math
 
 from rest_framework.exceptions import APIException
 
-from seawall import idempotency_keys
 from seawall.errors import SeawallError, Unavailable
+from seawall.http import idempotency_keys
 
 
 class Refusal(SeawallError, APIException, ValueError):

@@ -1,6 +1,6 @@
 import logging
 
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 # A target can hold a secret in its query, so events name only the upstream and the delivery.
 read = Event("relay.read", "A read of {upstream}: {result}", logging.DEBUG, labels=("upstream", "result"))

@@ -7,7 +7,7 @@ from urllib3 import HTTPResponse
 
 from relay.access import Route
 from relay.errors import BadHeader, BadKey
-from seawall import idempotency_keys
+from seawall.http import idempotency_keys
 
 PREFERENCES = ("accept", "accept-language")
 ON_READS = PREFERENCES
@@ -33,9 +33,9 @@ ON_ANSWERS = (
     "retry-after",
 )
 
-LONGEST_VALUE = 4096
+MAX_VALUE_LENGTH = 4096
 
-_VALUE = re.compile(rf"[\t\x20-\x7e\x80-\xff]{{1,{LONGEST_VALUE}}}")
+_VALUE = re.compile(rf"[\t\x20-\x7e\x80-\xff]{{1,{MAX_VALUE_LENGTH}}}")
 _FOLD = re.compile(r"\r?\n[ \t]+")
 
 
@@ -46,7 +46,7 @@ def to_upstream(route: Route, sent: Mapping[str, str], standard: tuple[str, ...]
     for name in sorted({*standard, *route.relay.request_headers} - configured):
         if value := sent.get(name, "").strip(" \t"):
             if not _is_sendable(value):
-                raise BadHeader(f"{name} must be printable text of at most {LONGEST_VALUE} bytes.")
+                raise BadHeader(f"{name} must be printable text of at most {MAX_VALUE_LENGTH} bytes.")
             picked[name] = value
     return picked
 

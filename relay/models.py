@@ -3,11 +3,11 @@ from django.db import models
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from relay.answers import Answer
+from relay.answers import UpstreamResponse
 from relay.states import Outcome, State, TurnState
-from seawall import traces
 from seawall.config.relay import DeliveryConfig
 from seawall.ids import new_id
+from seawall.telemetry import traces
 
 PYTHON_CALLER = "(relay.deliver)"  # No user can have this name.
 
@@ -130,11 +130,11 @@ class Delivery(models.Model):
         return f"{self.method} {self.target or '/'}"
 
     @property
-    def answer(self) -> Answer | None:
+    def answer(self) -> UpstreamResponse | None:
         """The latest response, if all of it was kept."""
         if self.response_status is None or self.response_body is None:
             return None
-        return Answer(self.response_status, self.response_headers, bytes(self.response_body))
+        return UpstreamResponse(self.response_status, self.response_headers, bytes(self.response_body))
 
 
 class Attempt(models.Model):

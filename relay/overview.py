@@ -8,10 +8,10 @@ from django.utils import timezone
 from relay.access import route_names
 from relay.models import Delivery, Pause
 from relay.states import State
-from seawall.wording import number, span
+from seawall.interfaces.formatting import number, span
 
 COUNTED = (State.PENDING, State.FAILED, State.UNKNOWN)
-MOST_COUNTED = 10_000
+MAX_COUNTED = 10_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Backlog:
         return None if self.oldest_pending_age is None else span(self.oldest_pending_age)
 
 
-def backlogs(most: int = MOST_COUNTED) -> list[Backlog]:
+def backlogs(most: int = MAX_COUNTED) -> list[Backlog]:
     """Each upstream that has a `relay` table, is paused or has such deliveries, by name."""
     paused = dict(Pause.objects.values_list("upstream", "paused_at"))
     present = {state: upstreams_with(state) for state in COUNTED}

@@ -7,6 +7,7 @@ from relay.access import find_route
 from relay.errors import BacklogFull
 from relay.overview import Backlog
 from relay.states import State
+from seawall.interfaces.formatting import plural, span
 from seawall.panels import (
     RECENT,
     Chart,
@@ -21,8 +22,7 @@ from seawall.panels import (
     duration,
     word,
 )
-from seawall.series import Counts
-from seawall.wording import plural, span
+from seawall.telemetry.series import Counts
 
 LATE_AFTER = 900  # Seconds that a delivery has been due.
 
@@ -116,7 +116,7 @@ def _gauges(backlog: Backlog, full: bool) -> Iterator[Gauge]:
     labels = {"upstream": backlog.upstream}
     for state in overview.COUNTED:
         meaning = (
-            f"Deliveries that wait for the upstream or a person. Counting stops at {overview.MOST_COUNTED}."
+            f"Deliveries that wait for the upstream or a person. Counting stops at {overview.MAX_COUNTED}."
         )
         yield Gauge("deliveries", meaning, getattr(backlog, state), labels | {"state": state})
     meaning = "How long the oldest pending delivery has been due."

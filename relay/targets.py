@@ -7,8 +7,8 @@ from urllib.parse import quote, unquote_to_bytes
 
 from relay.errors import BadTarget, TargetTooLong
 
-LONGEST = 8000
-_DEEPEST_ENCODING = 8
+MAX_LENGTH = 8000
+_MAX_ENCODING_DEPTH = 8
 
 _UNRESERVED = frozenset((string.ascii_letters + string.digits + "-._~").encode())
 _ESCAPE_OR_ILLEGAL = re.compile(rb"%([0-9A-Fa-f]{2})|[^A-Za-z0-9._~!$&'()*+,;=:@/?-]")
@@ -35,8 +35,8 @@ def from_request(raw_uri: bytes, decoded_path: str) -> str:
 
 def clean(path: bytes, query: bytes = b"") -> str:
     """The target in the one spelling that requests and urllib3 send unchanged."""
-    if len(path) + len(query) > LONGEST:
-        raise TargetTooLong(f"The path and query are longer than {LONGEST} bytes.")
+    if len(path) + len(query) > MAX_LENGTH:
+        raise TargetTooLong(f"The path and query are longer than {MAX_LENGTH} bytes.")
     if path and (not path.startswith(b"/") or path.startswith(b"//")):
         raise BadTarget("Write exactly one slash after the upstream's name.")
     if _DOT_SEGMENT.search(_fully_decoded(path)):
@@ -65,7 +65,7 @@ def _normal(part: bytes) -> str:
 
 def _fully_decoded(path: bytes) -> str:
     """What the most lenient chain of proxies and servers could make of the path."""
-    for _ in range(_DEEPEST_ENCODING):
+    for _ in range(_MAX_ENCODING_DEPTH):
         decoded = _WIDE_ESCAPE.sub(_narrow, unquote_to_bytes(path))
         decoded = _OVERLONG_ASCII.sub(_shorten, decoded)
         text = unicodedata.normalize("NFKC", decoded.decode(errors="surrogateescape"))

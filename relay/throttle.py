@@ -11,12 +11,12 @@ from functools import lru_cache
 
 from relay.access import Access
 from relay.errors import TooManyRequests
-from seawall.process import per_process
-from seawall.rates import SLICES, Log, Rate
-from seawall.redis import RedisDown, Script, link
+from seawall.limits.rates import SLICES, Log, Rate
+from seawall.processes.state import per_process
+from seawall.redis import RedisDown, Script, redis_client
 
-MOST_ACCOUNTS = 10_000
-LARGEST_BATCH = 200
+MAX_ACCOUNTS = 10_000
+MAX_BATCH_SIZE = 200
 
 # `Rate`'s sliding window, as a hash from the millisecond until which permits count to how many do.
 # Run twice, it loses one batch. Gives the permits granted, and the milliseconds until there are more.
@@ -86,10 +86,12 @@ class Throttle:
     def _refill(self, account: _Account, name: str, rate: Rate) -> bool:
         """Whether there is a permit for the request that asks."""
         now = time.monotonic()
-        wanted = max(1, min(rate.count // 100, LARGEST_BATCH))
+        wanted = max(1, min(rate.count // 100, MAX_BATCH_SIZE))
         arguments = [rate.count, round(rate.period * 1000), wanted, SLICES]
         try:
-            granted, wait = link().run(_TAKE, [f"{link().prefix}relay:rate:{name}"], arguments)
+            granted, wait = redis_client().run(
+                _TAKE, [f"{redis_client().prefix}relay:rate:{name}"], arguments
+            )
         except RedisDown:
             if rate.room(account.log, now) > 0:
                 account.log = rate.added(account.log, now)
@@ -104,7 +106,7 @@ class Throttle:
     def _account(self, name: str) -> _Account:
         with self._lock:
             if name not in self._accounts:
-                if len(self._accounts) >= MOST_ACCOUNTS:
+                if len(self._accounts) >= MAX_ACCOUNTS:
                     del self._accounts[next(iter(self._accounts))]
                 self._accounts[name] = _Account()
             return self._accounts[name]

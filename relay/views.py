@@ -21,8 +21,8 @@ from relay.deliveries.timing import asked_time
 from relay.errors import Refusal, UnknownUpstream
 from relay.reads import fetching, in_front
 from relay.throttle import throttle
-from seawall.api import ProblemView
 from seawall.identities import identity_of
+from seawall.interfaces.api import ProblemView
 
 
 class RelayView(ProblemView):

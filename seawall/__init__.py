@@ -2,9 +2,9 @@
 
 from seawall import cancellation
 from seawall.errors import Cancelled, SeawallError
-from seawall.request_ids import request_id
 from seawall.services.channel import Channel, ChannelClosed, ChannelFull
 from seawall.services.declarations import service, warm_up
+from seawall.telemetry.request_ids import request_id
 
 __all__ = [
     "Cancelled",

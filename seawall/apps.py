@@ -1,8 +1,8 @@
 from django.apps import AppConfig
 from django.utils.module_loading import autodiscover_modules
 
-from seawall import events
 from seawall.config import config
+from seawall.telemetry import events
 
 
 class SeawallApp(AppConfig):
@@ -11,9 +11,10 @@ class SeawallApp(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from seawall import checks, counters  # noqa: F401
+        from seawall import checks  # noqa: F401
         from seawall.lifecycle import health
         from seawall.sql import wrapper
+        from seawall.telemetry import counters
 
         wrapper.install()
         events.listen(counters.count_event)

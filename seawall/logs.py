@@ -6,7 +6,7 @@ import math
 from datetime import UTC, datetime
 from typing import Any
 
-from seawall import request_ids, traces
+from seawall.telemetry import request_ids, traces
 
 
 class LineFormatter(logging.Formatter):

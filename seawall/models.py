@@ -1,7 +1,7 @@
 from django.db import models
 from django.utils import timezone
 
-from seawall.wording import one_line, shorten
+from seawall.interfaces.formatting import one_line, shorten
 
 
 class AuditRecord(models.Model):

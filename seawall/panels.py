@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from django.urls import NoReverseMatch, reverse
 
-from seawall.series import Counts
-from seawall.wording import number, span
+from seawall.interfaces.formatting import number, span
+from seawall.telemetry.series import Counts
 
 __all__ = ["Gauge", "Level", "Panel", "Trouble", "count", "register"]
 

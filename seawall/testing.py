@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from seawall import cancellation, events
+from seawall import cancellation
 from seawall.config.values import DurationLike
 from seawall.errors import Cancelled, SeawallError
 from seawall.services import declarations
 from seawall.services.calls import call
 from seawall.services.channel import Channel, Outlet
 from seawall.services.declarations import Service
+from seawall.telemetry import events
 
 __all__ = ["reading", "recording", "run_loop", "run_tick", "run_warm_ups"]
 

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 CITIES = ("Lyon", "Nairobi", "Osaka", "Quito")
 FORECAST_TAKES = 0.6
-LONGEST_MESSAGE = 4096
+MAX_MESSAGE_LENGTH = 4096
 
 sent: deque[str] = deque(maxlen=10_000)
 sending = threading.Lock()
@@ -35,7 +35,7 @@ class Handler(BaseHTTPRequestHandler):
         length, key = self.headers.get("Content-Length", ""), self.headers.get("Idempotency-Key")
         if self.path != "/mail/messages":
             return self.send_error(404)
-        if not (key and length.isdecimal() and int(length) <= LONGEST_MESSAGE):
+        if not (key and length.isdecimal() and int(length) <= MAX_MESSAGE_LENGTH):
             return self.send_error(400, "Send a short message with an Idempotency-Key")
         message = self.rfile.read(int(length))
         with sending:

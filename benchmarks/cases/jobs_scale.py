@@ -53,9 +53,9 @@ def costs(url):
     from django.contrib.auth.models import User
     from django.test import Client
 
-    from jobs import running
-    from jobs.claimant import Claimant
-    from jobs.upkeep import queueing, releasing, rescue
+    from jobs.execution import running
+    from jobs.execution.claimant import Claimant
+    from jobs.maintenance import queueing, releasing, rescue
     from seawall.sql.leases import ExpiredLeases
 
     client = Client(headers={"Host": "localhost"})

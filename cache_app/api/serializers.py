@@ -3,10 +3,10 @@ from typing import Any
 from rest_framework import serializers
 
 from cache_app import operations
-from cache_app.data.names import LONGEST_KEY, LONGEST_TAG, MOST_TAGS
-from seawall.api.fields import Input, Text, Word
+from cache_app.data.names import MAX_KEY_LENGTH, MAX_TAG_LENGTH, MAX_TAGS
+from seawall.interfaces.api.fields import Input, Text, Word
 
-MOST_AT_ONCE = 1000  # That many of the longest keys fit in a body.
+MAX_AT_ONCE = 1000  # That many of the longest keys fit in a body.
 
 
 def _name(longest: int) -> Text:
@@ -14,15 +14,15 @@ def _name(longest: int) -> Text:
 
 
 class CacheKeySerializer(Input):
-    key = _name(LONGEST_KEY)
+    key = _name(MAX_KEY_LENGTH)
 
 
 class CacheKeysSerializer(Input):
-    keys = serializers.ListField(child=_name(LONGEST_KEY), min_length=1, max_length=MOST_AT_ONCE)
+    keys = serializers.ListField(child=_name(MAX_KEY_LENGTH), min_length=1, max_length=MAX_AT_ONCE)
 
 
 class CacheTagsSerializer(Input):
-    tags = serializers.ListField(child=_name(LONGEST_TAG), min_length=1, max_length=MOST_TAGS)
+    tags = serializers.ListField(child=_name(MAX_TAG_LENGTH), min_length=1, max_length=MAX_TAGS)
 
 
 class CacheStatsSerializer(serializers.Serializer[Any]):

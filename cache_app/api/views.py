@@ -5,7 +5,7 @@ from rest_framework.response import Response
 
 from cache_app import operations
 from cache_app.api import serializers as shapes
-from seawall.api import OperatorView, answers
+from seawall.interfaces.api import OperatorView, answers
 
 
 class Stats(OperatorView):

@@ -15,7 +15,7 @@ from django.utils.functional import LazyObject
 
 from cache_app.errors import Uncacheable
 
-DEEPEST = 32
+MAX_DEPTH = 32
 
 
 class _Unstable(Exception):
@@ -40,8 +40,8 @@ def _spell(value: Any, depth: int) -> Any:
     kind = value.__class__ if isinstance(value, LazyObject) else type(value)  # `request.user` is lazy.
     if value is None or kind in (bool, int, float, str):
         return value
-    if depth > DEEPEST:
-        raise _Unstable(f"it is nested more than {DEEPEST} deep")
+    if depth > MAX_DEPTH:
+        raise _Unstable(f"it is nested more than {MAX_DEPTH} deep")
 
     def each(values: Any) -> list[Any]:
         return [_spell(item, depth + 1) for item in values]

@@ -9,13 +9,13 @@ from contextlib import suppress
 from cache_app import events
 from cache_app.data import lua
 from cache_app.data.names import EVERYTHING, INVALIDATE, Change, from_wire, to_wire
-from seawall.process import start_thread
-from seawall.redis import Link, News, RedisDown
+from seawall.processes.state import start_thread
+from seawall.redis import PubSub, RedisClient, RedisDown
 
 TOPIC = "cache.changed"
 # The number is the version of everything that the data cache keeps in Redis.
 NAMESPACE = "cache:1:"
-MOST_MISSED = 10_000
+MAX_MISSED = 10_000
 BATCH = 500
 REPLAY_EVERY = 0.05
 
@@ -23,7 +23,7 @@ _CLEAR = Change(INVALIDATE, EVERYTHING)
 
 
 class Backplane:
-    def __init__(self, link: Link, news: News, apply: Callable[[Change], None]) -> None:
+    def __init__(self, link: RedisClient, news: PubSub, apply: Callable[[Change], None]) -> None:
         self.link = link
         self.channel = news.channel
         self.prefix = f"{link.prefix}{NAMESPACE}".encode()
@@ -58,7 +58,7 @@ class Backplane:
             return
         with self._lock:
             number = next(self._numbers)
-            overflows = len(self.missed) + len(changes) > MOST_MISSED
+            overflows = len(self.missed) + len(changes) > MAX_MISSED
             if overflows or _CLEAR in self.missed:
                 self.missed = {_CLEAR: number}
             else:

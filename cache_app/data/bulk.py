@@ -17,15 +17,15 @@ from cache_app.data.runners import BLOCKING, Runner
 from cache_app.errors import InvalidKey
 from seawall import cancellation
 
-MOST_KEYS = 10_000
+MAX_KEYS = 10_000
 
 
 def checked_keys(keys: Iterable[str]) -> list[str]:
     if isinstance(keys, str):
         raise InvalidKey("Pass a list of keys, not one key.")
     unique = list(dict.fromkeys(map(checked_key, keys)))
-    if len(unique) > MOST_KEYS:
-        raise InvalidKey(f"One call can have {MOST_KEYS:,} keys, not {len(unique):,}.")
+    if len(unique) > MAX_KEYS:
+        raise InvalidKey(f"One call can have {MAX_KEYS:,} keys, not {len(unique):,}.")
     return unique
 
 

@@ -10,7 +10,7 @@ from asgiref.sync import sync_to_async
 from cache_app.data import bulk, writing
 from cache_app.data.entry import MISSING, Found, Result
 from cache_app.data.levels import Levels, levels
-from cache_app.data.loading import Order
+from cache_app.data.loading import LoadRequest
 from cache_app.data.names import DELETE, EVERYTHING, EXPIRE, INVALIDATE, Change, checked_key, checked_tags
 from cache_app.data.options import Options, StoreOptions, rules_for
 from cache_app.data.reading import as_seen_here, read, served
@@ -175,12 +175,12 @@ data_cache = DataCache()
 
 def _order(
     here: Levels, key: str, loader: Callable[[], Any], shared: bool, options: Mapping[str, Any]
-) -> Order:
+) -> LoadRequest:
     if not callable(loader):
         raise TypeError(
             f"The loader must be a function that returns the value, not a {type(loader).__name__}."
         )
-    return Order(here, checked_key(key), loader, rules_for(options, here.config), shared)
+    return LoadRequest(here, checked_key(key), loader, rules_for(options, here.config), shared)
 
 
 def _find_or_load(key: str, loader: Callable[[], Any], shared: bool, options: Mapping[str, Any]) -> Found:

@@ -11,7 +11,7 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
 from cache_app.data.arguments import spell
 from cache_app.data.cache import data_cache
-from cache_app.data.names import LONGEST_TAG, checked_tags, fitted_tags
+from cache_app.data.names import MAX_TAG_LENGTH, checked_tags, fitted_tags
 from cache_app.data.options import Options, rules_for
 from seawall.config.cache import CacheConfig
 
@@ -97,9 +97,9 @@ class Cached(Generic[P, R]):
 
 def _fitted(name: str) -> str:
     """The name is also a tag. A long one ends in a digest, or functions that start alike would share keys."""
-    if len(name) <= LONGEST_TAG:
+    if len(name) <= MAX_TAG_LENGTH:
         return name
-    return f"{name[: LONGEST_TAG - 33]}#{hashlib.sha256(name.encode()).hexdigest()[:32]}"
+    return f"{name[: MAX_TAG_LENGTH - 33]}#{hashlib.sha256(name.encode()).hexdigest()[:32]}"
 
 
 def _name_of(function: Any) -> str:

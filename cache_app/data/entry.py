@@ -17,7 +17,7 @@ Source: TypeAlias = Literal["memory", "redis", "load", "wait"]
 MISSING: Any = object()
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     """Times are on this process's monotonic clock."""
 
     payload: bytes
@@ -59,7 +59,7 @@ class Result(Generic[T]):
 
 
 class Found(NamedTuple):
-    entry: Entry
+    entry: CacheEntry
     value: Any
     source: Source
 
@@ -84,7 +84,7 @@ def detached(key: str, found: Found) -> Found:
     return decode(key, found.entry, found.source) or found._replace(value=MISSING)
 
 
-def decode(key: str, entry: Entry | None, source: Source) -> Found | None:
+def decode(key: str, entry: CacheEntry | None, source: Source) -> Found | None:
     """None also for a value whose class has since moved or changed."""
     if entry is None:
         return None

@@ -6,11 +6,11 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from cache_app.errors import LoadFailed
-from seawall.wording import shorten
+from seawall.interfaces.formatting import shorten
 
 ErrorT = TypeVar("ErrorT", bound=BaseException)
 
-LONGEST_TEXT = 1000
+MAX_TEXT_LENGTH = 1000
 
 
 def copy_of(error: BaseException) -> BaseException:
@@ -29,7 +29,7 @@ def describe(error: Exception) -> bytes:
     """The error's class and plain attributes. A pickle would also carry requests and their secrets."""
     kind = type(error)
     arguments = [
-        value if _is_plain(value) else shorten(str(value), LONGEST_TEXT) for value in error.args[:10]
+        value if _is_plain(value) else shorten(str(value), MAX_TEXT_LENGTH) for value in error.args[:10]
     ]
     attributes = {name: value if _is_plain(value) else None for name, value in vars(error).items()}
     return json.dumps([kind.__module__, kind.__qualname__, arguments, attributes]).encode()
@@ -59,5 +59,5 @@ def _is_plain(value: object) -> bool:
     return (
         value is None
         or type(value) in (bool, int, float)
-        or (type(value) is str and len(value) <= LONGEST_TEXT)
+        or (type(value) is str and len(value) <= MAX_TEXT_LENGTH)
     )

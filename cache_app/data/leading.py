@@ -11,21 +11,23 @@ from cache_app import events
 from cache_app.data import failures, transactions
 from cache_app.data.entry import Found
 from cache_app.data.levels import Ticket
-from cache_app.data.loading import Order, run_loader, store_at_commit
+from cache_app.data.loading import LoadRequest, run_loader, store_at_commit
 from cache_app.data.locks import POLL_EVERY, TOKEN_LENGTH, ClusterLock
 from cache_app.data.runners import BLOCKING, Runner
 from cache_app.data.single_flight import Failed, Flight, Loaded, Outcome
 from cache_app.errors import LoadTimeout
-from seawall import Cancelled, thread_budget, timers
+from seawall import Cancelled
+from seawall.cancellation import timers
 from seawall.errors import Reason
-from seawall.process import start_thread
+from seawall.limits import thread_budget
+from seawall.processes.state import start_thread
 from seawall.redis import RedisDown
 
 # What a holder that stored nothing leaves for the processes that waited.
 _FAILED, _UNSTORED = b"!", b"-"
 
 
-async def lead(order: Order, flight: Flight, previous: Found | None, runner: Runner) -> None:
+async def lead(order: LoadRequest, flight: Flight, previous: Found | None, runner: Runner) -> None:
     """Settles the flight, whatever happens."""
     flights = order.levels.flights
     limit = order.rules.hard_timeout or order.levels.config.max_wait
@@ -63,7 +65,7 @@ async def lead(order: Order, flight: Flight, previous: Found | None, runner: Run
             lock.poke()
 
 
-def lead_in_background(order: Order, flight: Flight, previous: Found | None, runner: Runner) -> bool:
+def lead_in_background(order: LoadRequest, flight: Flight, previous: Found | None, runner: Runner) -> bool:
     """Lead on a thread of its own. False if all the background threads are taken."""
     if not order.levels.background.acquire(blocking=False):
         return False
@@ -84,7 +86,7 @@ def lead_in_background(order: Order, flight: Flight, previous: Found | None, run
     return True
 
 
-async def _take_turn(order: Order, lock: ClusterLock, runner: Runner) -> Ticket | Outcome:
+async def _take_turn(order: LoadRequest, lock: ClusterLock, runner: Runner) -> Ticket | Outcome:
     """A ticket if this process is to load; otherwise what another process's load came to."""
     levels, flight = order.levels, lock.flight
     holder: bytes | None = None
@@ -119,7 +121,7 @@ async def _take_turn(order: Order, lock: ClusterLock, runner: Runner) -> Ticket 
 
 
 async def _load(
-    order: Order, lock: ClusterLock, ticket: Ticket, previous: Found | None, runner: Runner
+    order: LoadRequest, lock: ClusterLock, ticket: Ticket, previous: Found | None, runner: Runner
 ) -> Outcome:
     levels, rules = order.levels, order.rules
     load = order.new_load(previous)

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from cache_app.data.backplane import Backplane
-from cache_app.data.entry import Entry, Found, decode
+from cache_app.data.entry import CacheEntry, Found, decode
 from cache_app.data.local import Memory
 from cache_app.data.locks import LockKeeper
 from cache_app.data.names import DELETE, Change
 from cache_app.data.shared import Shared
 from cache_app.data.single_flight import Flights
 from seawall.config import config
-from seawall.counters import counters
-from seawall.process import per_process
-from seawall.redis import RedisDown, link, news
+from seawall.processes.state import per_process
+from seawall.redis import RedisDown, pubsub, redis_client
+from seawall.telemetry.counters import counters
 
 
 class Ticket:
@@ -32,13 +32,13 @@ class Levels:
     def __init__(self) -> None:
         self.config = config().cache
         self.count = counters().add
-        self.memory = Memory(self.config.memory_size, news())
+        self.memory = Memory(self.config.memory_size, pubsub())
         self.flights = Flights()
-        self.backplane = Backplane(link(), news(), self._apply)
+        self.backplane = Backplane(redis_client(), pubsub(), self._apply)
         self.shared = Shared(self.backplane)
         self.locks = LockKeeper(self.shared, self.flights, self.config.lock_lease)
         self.background = threading.BoundedSemaphore(self.config.background_loads)
-        news().subscribe("cache.released", self.flights.hear_release, on_gap=lambda: None)
+        pubsub().subscribe("cache.released", self.flights.hear_release, on_gap=lambda: None)
         counters().include(lambda: {"cache.memory_hits": self.memory.hits})
 
     def look(self, key: str, memory_ttl: float, shared: bool) -> Found | None:
@@ -60,7 +60,7 @@ class Levels:
         return Ticket(mark, stamp), found
 
     def adopt(
-        self, key: str, entry: Entry | None, mark: int, memory_ttl: float, shared: bool
+        self, key: str, entry: CacheEntry | None, mark: int, memory_ttl: float, shared: bool
     ) -> Found | None:
         """Decode what Redis returned, and make memory agree with it."""
         found = decode(key, entry, "redis")

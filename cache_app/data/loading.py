@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cache_app import events
 from cache_app.data import transactions
-from cache_app.data.entry import Entry, Found, detached, encode
+from cache_app.data.entry import CacheEntry, Found, detached, encode
 from cache_app.data.levels import Levels, Ticket
 from cache_app.data.load import Load, running
 from cache_app.data.names import DELETE, Change, checked_tags
@@ -15,11 +15,11 @@ from cache_app.data.options import Rules
 from cache_app.data.runners import Runner
 from cache_app.errors import LoadTimeout
 from seawall import Cancelled
+from seawall.cancellation.scopes import Scope, current
 from seawall.config.values import seconds
-from seawall.scopes import Scope, current
 
 
-class Order(NamedTuple):
+class LoadRequest(NamedTuple):
     """One caller's wish for one key."""
 
     levels: Levels
@@ -41,7 +41,7 @@ class Order(NamedTuple):
         return LoadTimeout(f"Loading a {events.kind_of(self.key)} key took more than {limit:g} s.")
 
 
-async def run_loader(order: Order, load: Load, runner: Runner) -> Found:
+async def run_loader(order: LoadRequest, load: Load, runner: Runner) -> Found:
     """Raises what the loader raises. Afterwards `load` says whether the value may be stored."""
     order.levels.count("cache.loads")
     outer = current.get()
@@ -72,7 +72,7 @@ def package(levels: Levels, rules: Rules, load: Load, value: object) -> Found:
     if load._drops_stale and load.stale and not load._stores:
         deletion = [Change(DELETE, load.key)]
         transactions.at_commit(partial(levels.backplane.announce, deletion), deletion)
-    return Found(Entry.new(payload, checked_tags(load.tags), life), value, "load")
+    return Found(CacheEntry.new(payload, checked_tags(load.tags), life), value, "load")
 
 
 def store_at_commit(levels: Levels, key: str, found: Found, ticket: Ticket, memory_ttl: float) -> None:

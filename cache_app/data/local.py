@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from cache_app.data.entry import MISSING, Found, decode
 from cache_app.data.names import EVERYTHING, EXPIRE, INVALIDATE, Change
-from seawall.redis import News
+from seawall.redis import PubSub
 
 REMEMBERED_CHANGES = 10_000
 # Measured: what an entry and each of its tags take up besides their text.
@@ -23,7 +23,7 @@ ENTRY_OVERHEAD = 750
 TAG_OVERHEAD = 300
 # A live object is counted as this many times its pickle, since its true size is costly to find.
 SHARED_WEIGHT = 5
-LONGEST_FLAT = 64
+MAX_FLAT_LENGTH = 64
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime})
 
@@ -63,14 +63,14 @@ class _Slot:
 
 def _flat_parts(value: Any) -> list[Any] | None:
     """What a small dict, list or set holds, if all of it is immutable."""
-    if type(value) not in (dict, list, set) or len(value) > LONGEST_FLAT:
+    if type(value) not in (dict, list, set) or len(value) > MAX_FLAT_LENGTH:
         return None
     parts = [*value, *value.values()] if type(value) is dict else list(value)
     return parts if _IMMUTABLE.issuperset(map(type, parts)) else None
 
 
 class Memory:
-    def __init__(self, capacity: int, news: News) -> None:
+    def __init__(self, capacity: int, news: PubSub) -> None:
         self.hits = 0
         self.size = 0
         self._capacity = capacity

@@ -10,7 +10,7 @@ from redis.exceptions import LockError
 from cache_app.data.names import to_wire
 from cache_app.data.shared import Shared
 from cache_app.data.single_flight import Flight, Flights
-from seawall.process import start_thread
+from seawall.processes.state import start_thread
 from seawall.redis import RedisDown
 
 TOKEN_LENGTH = 24

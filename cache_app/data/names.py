@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from cache_app.errors import InvalidKey
 
-LONGEST_KEY = 1000
-LONGEST_TAG = 200
-MOST_TAGS = 1000
+MAX_KEY_LENGTH = 1000
+MAX_TAG_LENGTH = 200
+MAX_TAGS = 1000
 
 # Every entry carries this tag, so that clearing the cache is an invalidation like any other.
 EVERYTHING = ""
@@ -24,21 +24,21 @@ DELETE, EXPIRE, INVALIDATE = "d", "x", "t"
 
 
 def checked_key(key: object) -> str:
-    return _checked("key", key, LONGEST_KEY)
+    return _checked("key", key, MAX_KEY_LENGTH)
 
 
 def checked_tags(tags: Iterable[str] | str) -> frozenset[str]:
     checked = frozenset(
-        _checked("tag", tag, LONGEST_TAG) for tag in ([tags] if isinstance(tags, str) else tags)
+        _checked("tag", tag, MAX_TAG_LENGTH) for tag in ([tags] if isinstance(tags, str) else tags)
     )
-    if len(checked) > MOST_TAGS:
-        raise InvalidKey(f"An entry or a call can have {MOST_TAGS:,} tags, not {len(checked):,}.")
+    if len(checked) > MAX_TAGS:
+        raise InvalidKey(f"An entry or a call can have {MAX_TAGS:,} tags, not {len(checked):,}.")
     return checked
 
 
 def fitted_tags(tags: Iterable[str | None]) -> set[str]:
     """Tags made from a URL, a row or an argument, which may be empty or overlong through nobody's fault."""
-    return {tag[:LONGEST_TAG] if isinstance(tag, str) else tag for tag in tags if tag}
+    return {tag[:MAX_TAG_LENGTH] if isinstance(tag, str) else tag for tag in tags if tag}
 
 
 def _checked(what: str, name: object, longest: int) -> str:

@@ -7,11 +7,12 @@ from cache_app.data.entry import Found, decode
 from cache_app.data.leading import lead, lead_in_background
 from cache_app.data.levels import Levels
 from cache_app.data.load import refuse_recursion
-from cache_app.data.loading import Order, run_loader, store_at_commit
+from cache_app.data.loading import LoadRequest, run_loader, store_at_commit
 from cache_app.data.runners import BLOCKING, Runner
 from cache_app.data.single_flight import Failed, Flight, Loaded, Outcome
-from seawall import cancellation, thread_budget
-from seawall.scopes import Watch
+from seawall import cancellation
+from seawall.cancellation.scopes import Watch
+from seawall.limits import thread_budget
 
 
 def as_seen_here(key: str, committed: Found | None) -> Found | None:
@@ -30,7 +31,7 @@ def served(levels: Levels, found: Found) -> Found:
     return found
 
 
-async def read(order: Order, found: Found | None, runner: Runner) -> Found:
+async def read(order: LoadRequest, found: Found | None, runner: Runner) -> Found:
     """`found` is what the caller saw in the cache."""
     levels, rules, now = order.levels, order.rules, time.monotonic()
     if found is not None and now < found.entry.refresh_at:
@@ -55,7 +56,7 @@ async def read(order: Order, found: Found | None, runner: Runner) -> Found:
         raise
 
 
-async def _fallback(order: Order, runner: Runner) -> Found | None:
+async def _fallback(order: LoadRequest, runner: Runner) -> Found | None:
     """Looks again, because the entry may have been deleted or invalidated during the wait."""
     if not order.rules.stale_if_error:
         return None
@@ -67,7 +68,7 @@ async def _fallback(order: Order, runner: Runner) -> Found | None:
     return served(order.levels, found)
 
 
-def _refresh(order: Order, previous: Found, runner: Runner) -> None:
+def _refresh(order: LoadRequest, previous: Found, runner: Runner) -> None:
     flights = order.levels.flights
     flight, new = flights.join(order.key, order.rules.tags, cold=False, needs=runner.needs())
     flight.unattended = True
@@ -76,7 +77,7 @@ def _refresh(order: Order, previous: Found, runner: Runner) -> None:
         flights.end(flight, None)
 
 
-async def _load_alone(order: Order, previous: Found | None, runner: Runner) -> Found:
+async def _load_alone(order: LoadRequest, previous: Found | None, runner: Runner) -> Found:
     ticket = await runner.io(order.levels.ticket)
     load = order.new_load(previous)
     found = await run_loader(order, load, runner)
@@ -87,7 +88,7 @@ async def _load_alone(order: Order, previous: Found | None, runner: Runner) -> F
     return found
 
 
-async def _load_together(order: Order, previous: Found | None, runner: Runner) -> Found:
+async def _load_together(order: LoadRequest, previous: Found | None, runner: Runner) -> Found:
     flights, memory = order.levels.flights, order.levels.memory
     arrived, mark = time.monotonic(), memory.mark
     while True:
@@ -122,7 +123,7 @@ async def _load_together(order: Order, previous: Found | None, runner: Runner) -
 
 
 async def _attend(
-    order: Order, flight: Flight, leads: bool, previous: Found | None, runner: Runner
+    order: LoadRequest, flight: Flight, leads: bool, previous: Found | None, runner: Runner
 ) -> Outcome | Found:
     """Wait for the flight, leading it if it is new. Returns a stale value after a soft timeout."""
     flights, rules = order.levels.flights, order.rules
@@ -154,5 +155,5 @@ async def _attend(
     return flight.outcome.result()
 
 
-def _own_copy(order: Order, found: Found | None) -> Found | None:
+def _own_copy(order: LoadRequest, found: Found | None) -> Found | None:
     return None if found is None else decode(order.key, found.entry, found.source)

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from asgiref.sync import AsyncToSync, SyncToAsync, iscoroutinefunction, sync_to_async
 from django.db import connections
 
-from seawall import waiting
-from seawall.interrupts import interruptible
-from seawall.process import per_process
+from seawall.cancellation import waiting
+from seawall.cancellation.interrupts import interruptible
+from seawall.processes.state import per_process
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cache_app.data import lua
 from cache_app.data.backplane import Backplane
-from cache_app.data.entry import Entry
+from cache_app.data.entry import CacheEntry
 from cache_app.data.names import DELETE, EVERYTHING, Change, from_wire, to_wire
 from seawall.redis import Script
 
@@ -22,7 +22,7 @@ class Sighting(NamedTuple):
     """What a would-be loader finds."""
 
     stamp: int
-    entry: Entry | None
+    entry: CacheEntry | None
     holder: bytes | None  # The token of whoever else holds the lock.
     outcome: bytes | None  # The last holder's token, then how it ended, if it stored nothing.
 
@@ -31,13 +31,13 @@ class Shared:
     def __init__(self, backplane: Backplane) -> None:
         self.backplane = backplane
 
-    def find(self, key: str) -> Entry | None:
+    def find(self, key: str) -> CacheEntry | None:
         return _entry(monotonic(), self._run(lua.FIND, to_wire(key)))
 
-    def inspect(self, key: str) -> Entry | None:
+    def inspect(self, key: str) -> CacheEntry | None:
         return _entry(monotonic(), self._run(lua.INSPECT, to_wire(key)))
 
-    def find_many(self, keys: Sequence[str]) -> tuple[int, list[Entry | None]]:
+    def find_many(self, keys: Sequence[str]) -> tuple[int, list[CacheEntry | None]]:
         """A stamp for the load that may follow, and the entries."""
         asked_at = monotonic()
         stamp, *replies = self._run(lua.FIND_MANY, *map(to_wire, keys))
@@ -51,14 +51,16 @@ class Shared:
         stamp, reply, holder, outcome = self._run(lua.BEGIN, to_wire(key), token, int(interest * 1000))
         return Sighting(stamp, _entry(asked_at, reply), holder, outcome)
 
-    def store(self, entries: Mapping[str, Entry], stamp: int, token: bytes, contested: bool) -> list[bool]:
+    def store(
+        self, entries: Mapping[str, CacheEntry], stamp: int, token: bytes, contested: bool
+    ) -> list[bool]:
         """Store loaded values, and release the lock of `token`. False for each that was out of date."""
         parts = [part for key, entry in entries.items() for part in _parts(key, entry)]
         nonce = secrets.token_hex(8)
         reply = self._run(lua.STORE, stamp, nonce, token, self.backplane.channel, int(contested), *parts)
         return [bool(current) for current in reply]
 
-    def set(self, key: str, entry: Entry) -> bool:
+    def set(self, key: str, entry: CacheEntry) -> bool:
         message = self.backplane.message([Change(DELETE, key)])
         arguments = (self.stamp(), secrets.token_hex(8), self.backplane.channel, message, *_parts(key, entry))
         return bool(self._run(lua.SET, *arguments))
@@ -73,21 +75,21 @@ class Shared:
         return backplane.link.run(script, (), (backplane.prefix, *arguments))
 
 
-def _parts(key: str, entry: Entry) -> tuple[bytes, ...]:
+def _parts(key: str, entry: CacheEntry) -> tuple[bytes, ...]:
     now = monotonic()
     left = (entry.fresh_until - now, entry.refresh_at - now, entry.keep_until - now, entry.sliding)
     tags = b"".join(to_wire(tag) + b"\n" for tag in (EVERYTHING, *entry.tags))
     return to_wire(key), tags, _LIFETIME.pack(*(1000 * length for length in left)), entry.payload
 
 
-def _entry(asked_at: float, reply: bytes | None) -> Entry | None:
+def _entry(asked_at: float, reply: bytes | None) -> CacheEntry | None:
     """Times count from the question, so a slow answer can age an entry but never make it fresh again."""
     if reply is None:
         return None
     now, meta_size, stored, fresh, refresh, retry, keep, sliding = _HEAD.unpack_from(reply)
     value_at = _BEFORE_META + meta_size
     shift = asked_at - now / 1000
-    return Entry(
+    return CacheEntry(
         reply[value_at:],
         _tags(reply[_HEAD.size : value_at]),
         stored / 1000 + shift,

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, TypeAlias
 from cache_app.data.entry import Found
 from cache_app.data.names import EVERYTHING, INVALIDATE, Change, from_wire
 from cache_app.data.runners import Needs
+from seawall.cancellation.scopes import Scope
 from seawall.errors import Reason
-from seawall.scopes import Scope
 
 if TYPE_CHECKING:
     from cache_app.data.locks import ClusterLock

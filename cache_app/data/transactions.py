@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from django.db import connections
 
-from cache_app.data.entry import Entry
+from cache_app.data.entry import CacheEntry
 from cache_app.data.names import EVERYTHING, INVALIDATE, Change
 
 
@@ -18,7 +18,7 @@ from cache_app.data.names import EVERYTHING, INVALIDATE, Change
 class _Hook:
     action: Callable[[], object]
     changes: Sequence[Change]
-    entry: Entry | None  # What the transaction itself now reads under the one key in `changes`.
+    entry: CacheEntry | None  # What the transaction itself now reads under the one key in `changes`.
 
     def __call__(self) -> None:
         self.action()
@@ -33,7 +33,7 @@ class Overlay:
     def catch_up(self, hooks: list[Any]) -> None:
         if hooks is not self.hooks:  # Django starts a new list whenever hooks are dropped or run.
             self.hooks, self._seen = hooks, 0
-            self._keys: dict[str, tuple[int, Entry | None]] = {}
+            self._keys: dict[str, tuple[int, CacheEntry | None]] = {}
             self._tags: dict[str, int] = {}
         for place, (_, hook, _) in enumerate(hooks[self._seen :], self._seen):
             for change in hook.changes if isinstance(hook, _Hook) else ():
@@ -43,15 +43,15 @@ class Overlay:
                     self._keys[change.name] = place, hook.entry
         self._seen = len(hooks)
 
-    def hides(self, key: str, entry: Entry) -> bool:
+    def hides(self, key: str, entry: CacheEntry) -> bool:
         """Whether the transaction has made a committed entry out of date."""
         return key in self._keys or self._invalidated(entry, after=-1)
 
-    def own(self, key: str) -> Entry | None:
+    def own(self, key: str) -> CacheEntry | None:
         place, entry = self._keys.get(key, (0, None))
         return None if entry is None or self._invalidated(entry, after=place) else entry
 
-    def _invalidated(self, entry: Entry, after: int) -> bool:
+    def _invalidated(self, entry: CacheEntry, after: int) -> bool:
         return any(self._tags.get(tag, -1) > after for tag in (EVERYTHING, *entry.tags))
 
 
@@ -88,7 +88,9 @@ def overlays() -> list[Overlay]:
     return [overlay for overlay, _ in mine]
 
 
-def at_commit(action: Callable[[], object], changes: Sequence[Change], entry: Entry | None = None) -> None:
+def at_commit(
+    action: Callable[[], object], changes: Sequence[Change], entry: CacheEntry | None = None
+) -> None:
     """Run `action` now or, inside transactions, when each of them commits."""
     atomic = [connection for connection in open_transactions() if connection.in_atomic_block]
     if not atomic:

@@ -10,7 +10,7 @@ from django.urls import URLResolver
 from cache_app.output.decorator import OutputCache, guard_of
 from seawall.config import config
 from seawall.config.cache import OutputPolicy
-from seawall.routes import Route
+from seawall.http.routes import Route
 
 
 class _BasePolicy(OutputCache):

@@ -8,8 +8,8 @@ from typing import Any
 from django.conf import settings
 
 from seawall.config import config
-from seawall.layers import ViewCall
-from seawall.process import per_process
+from seawall.http.layers import ViewCall
+from seawall.processes.state import per_process
 
 USUAL_CREDENTIALS = ("*authorization", "*api-key", "*apikey", "*access-key", "*-token", "token", "x-auth*")
 # These match above, but prove nothing about who is asking.

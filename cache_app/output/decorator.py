@@ -11,7 +11,7 @@ from seawall.config import config
 from seawall.config.cache import OutputPolicy
 from seawall.config.validation import validate
 from seawall.config.values import DurationLike
-from seawall.layers import Depth, Layer, Proceed, ViewCall, ViewT
+from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT
 
 
 class PolicyOptions(TypedDict, total=False):

@@ -14,7 +14,7 @@ from django.utils import timezone, translation
 
 from cache_app.output.observing import COOKIE
 from seawall.config.cache import OutputPolicy
-from seawall.layers import ViewCall
+from seawall.http.layers import ViewCall
 
 # The number is the version of `Page`.
 PREFIX = "page:1:"

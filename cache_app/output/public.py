@@ -10,15 +10,15 @@ from django.http.request import HttpHeaders
 from django.utils.http import parse_etags, parse_http_date_safe
 
 from cache_app.data import transactions
-from cache_app.data.entry import Entry, Found, Result
+from cache_app.data.entry import CacheEntry, Found, Result
 from cache_app.data.levels import levels
 from cache_app.output.credentials import credential_headers
 from cache_app.output.observing import COOKIE, personal_sign
 from cache_app.output.pages import Page, has_body, vary_inputs, why_unstorable
 from seawall.config.cache import OutputPolicy
-from seawall.front import Answer, Head
+from seawall.http.front import FrontResponse, Head
 
-LONGEST_URL = 4000
+MAX_URL_LENGTH = 4000
 
 _PER_ANSWER = frozenset({"age", "cache-status", "content-length", "date"})
 
@@ -49,23 +49,23 @@ class _Final:
             for name, value in response.items()
             if name.lower() not in _PER_ANSWER
         ]
-        self._latest: tuple[int, Answer] | None = None
+        self._latest: tuple[int, FrontResponse] | None = None
 
-    def answer(self, head: Head) -> Answer:
+    def answer(self, head: Head) -> FrontResponse:
         age = int(time.monotonic() - self._stored_at)
         latest = self._latest
         if latest is None or latest[0] != age:
             ttl = max(0, int(self._fresh_until - time.monotonic()))
             own = [(b"Age", b"%d" % age), (b"Cache-Status", b"seawall; hit; ttl=%d; detail=public" % ttl)]
             headers = [*self._headers, (b"Content-Length", b"%d" % len(self._body)), *own]
-            latest = self._latest = age, Answer(self._status, headers, self._body)
+            latest = self._latest = age, FrontResponse(self._status, headers, self._body)
         if self._status == 200 and self._unchanged(head):
             kept = [
                 pair
                 for pair in latest[1].headers
                 if pair[0].lower() not in (b"content-length", b"content-type")
             ]
-            return Answer(304, kept, b"")
+            return FrontResponse(304, kept, b"")
         return latest[1]
 
     def _unchanged(self, head: Head) -> bool:
@@ -76,7 +76,7 @@ class _Final:
         return False
 
 
-def respond(head: Head) -> Answer | None:
+def respond(head: Head) -> FrontResponse | None:
     """The front responder. It asks process memory only, so it never blocks."""
     here = levels.value
     if here is None or head.method not in ("GET", "HEAD"):
@@ -123,7 +123,7 @@ def keep(
     wanted = {*nominee.page.inputs, *vary_inputs(response), *cookies_read, *_routing_headers()}
     inputs = tuple(sorted(wanted - unimportant))
     key = _key(head)
-    if len(key) > LONGEST_URL or not all(name.startswith(("HTTP_", COOKIE)) for name in inputs):
+    if len(key) > MAX_URL_LENGTH or not all(name.startswith(("HTTP_", COOKIE)) for name in inputs):
         return
     final = _Final(response, nominee, inputs, _values(head, inputs))
     here = levels()
@@ -132,7 +132,7 @@ def keep(
         key = f"{key}\n{values}"
     until = nominee.fresh_until
     # The payload is there to be weighed: it is the very object that the answer holds.
-    entry = Entry(response.content, nominee.page.tags, nominee.stored_at, until, until, 0, until, 0)
+    entry = CacheEntry(response.content, nominee.page.tags, nominee.stored_at, until, until, 0, until, 0)
     here.memory.put(key, Found(entry, final, "memory"), nominee.mark, here.config.memory_ttl, shared=True)
 
 

@@ -29,10 +29,10 @@ from cache_app.output.pages import (
     why_unstorable,
 )
 from seawall.config.cache import OutputPolicy
-from seawall.layers import Proceed, ViewCall
+from seawall.http.layers import Proceed, ViewCall
 
 # A page that turns out to be for other inputs leads to a further key. Each step adds inputs, so few follow.
-MOST_STEPS = 4
+MAX_STEPS = 4
 
 Tagger = Callable[..., Iterable[str]]
 
@@ -70,7 +70,7 @@ class Visit:
         mark = levels().memory.mark
         key = page_key(self.call, self.policy, identity, depth)
         tags = self._tags()
-        for _ in range(MOST_STEPS):
+        for _ in range(MAX_STEPS):
             result = data_cache.fetch(
                 key, self._compute, ttl=self.policy.ttl, tags=tags, jitter=0, shared=True
             )

@@ -9,7 +9,7 @@ from rest_framework.exceptions import NotAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from seawall.api import IsOperator, OperatorView, exception_handler
+from seawall.interfaces.api import IsOperator, OperatorView, exception_handler
 
 
 class SchemaView(OperatorView):

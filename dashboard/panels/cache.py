@@ -1,5 +1,5 @@
 from seawall.panels import Chart, Layer, Panel, admin_url, share
-from seawall.series import Counts
+from seawall.telemetry.series import Counts
 
 
 def panel(recent: Counts | None) -> Panel:

@@ -1,7 +1,7 @@
-from seawall.counters import MERGED, MOST_LABEL_SETS
-from seawall.counts_store import MOST_SERIES
 from seawall.panels import Level, Panel, Trouble
-from seawall.series import SUM, Counts
+from seawall.telemetry.counter_store import MAX_SERIES
+from seawall.telemetry.counters import MAX_LABEL_SETS, MERGED
+from seawall.telemetry.series import SUM, Counts
 
 
 def panel(recent: Counts | None) -> Panel:
@@ -11,9 +11,9 @@ def panel(recent: Counts | None) -> Panel:
         return found
     if events := sorted({event.removesuffix(SUM) for event in recent.by(MERGED, "event")}):
         text = f"The figures for {', '.join(events)} are incomplete"
-        advice = f"A process counts {MOST_LABEL_SETS} sets of labels for each event, and the rest as `other`."
+        advice = f"A process counts {MAX_LABEL_SETS} sets of labels for each event, and the rest as `other`."
         found.troubles.append(Trouble(Level.NOTICE, "merged", text, advice))
     if recent.total("counters.dropped"):
-        advice = f"Redis keeps {MOST_SERIES:,} series, and counts for further ones were dropped."
+        advice = f"Redis keeps {MAX_SERIES:,} series, and counts for further ones were dropped."
         found.troubles.append(Trouble(Level.NOTICE, "dropped", "The traffic figures are incomplete", advice))
     return found

@@ -1,6 +1,6 @@
 from health import Status, report
 from seawall.panels import Gauge, Level, Panel, Trouble, admin_url, word
-from seawall.series import Counts
+from seawall.telemetry.series import Counts
 
 _LEVELS = {Status.HEALTHY: Level.OK, Status.DEGRADED: Level.WARNING, Status.UNHEALTHY: Level.CRITICAL}
 _TOLD_ELSEWHERE = {"breakers", "oldest_job"}  # By the upstreams and the queues, with links to what is wrong.

@@ -4,6 +4,7 @@ from jobs import overview
 from jobs.models import PENDING, State
 from jobs.overview import QueueStatus
 from seawall.config import config
+from seawall.interfaces.formatting import plural, span
 from seawall.panels import (
     Chart,
     Figure,
@@ -17,8 +18,7 @@ from seawall.panels import (
     duration,
     word,
 )
-from seawall.series import Counts
-from seawall.wording import plural, span
+from seawall.telemetry.series import Counts
 
 _LATER = [state for state in PENDING if state != State.QUEUED]
 
@@ -91,7 +91,7 @@ def _jobs(**filters: str) -> str:
 def _gauges(queue: QueueStatus) -> Iterator[Gauge]:
     labels = {"queue": queue.name}
     for state, depth in queue.depth.items():
-        meaning = f"Jobs that are unfinished or have failed. Counting stops at {overview.MOST_COUNTED}."
+        meaning = f"Jobs that are unfinished or have failed. Counting stops at {overview.MAX_COUNTED}."
         yield Gauge("queue_jobs", meaning, depth, labels | {"state": state})
     meaning = "How long the oldest due job has waited for a worker."
     yield Gauge("queue_oldest_due_seconds", meaning, queue.oldest_due_age or 0, labels)

@@ -1,7 +1,7 @@
+from seawall.interfaces.formatting import LATELY, plural
+from seawall.limits.thread_budget import OverBudget
 from seawall.panels import Chart, Layer, Level, Panel, Trouble, count, duration, share
-from seawall.series import Counts
-from seawall.thread_budget import OverBudget
-from seawall.wording import LATELY, plural
+from seawall.telemetry.series import Counts
 
 ANSWERED = "inbound.answered"
 # A few failures in a quiet minute are no pattern.

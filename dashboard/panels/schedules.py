@@ -1,8 +1,8 @@
 from jobs.models import Schedule, ScheduleState
+from seawall.interfaces.formatting import plural, span
 from seawall.panels import Figure, Gauge, Level, Panel, Trouble, admin_url, word
-from seawall.series import Counts
 from seawall.sql import clock
-from seawall.wording import plural, span
+from seawall.telemetry.series import Counts
 
 SHOWN = 5
 LATE_AFTER = 60  # Seconds.

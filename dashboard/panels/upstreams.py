@@ -3,9 +3,9 @@ from typing import Any
 
 from outbound import operations
 from outbound.operations import Mode, is_failure
+from seawall.interfaces.formatting import LATELY, span
 from seawall.panels import Chart, Gauge, Layer, Level, Panel, Trouble, admin_url, count, duration, share, word
-from seawall.series import Counts
-from seawall.wording import LATELY, span
+from seawall.telemetry.series import Counts
 
 ATTEMPTED = "outbound.attempted"
 FEWEST_FAILURES, WARN_AT = 5, 0.1

@@ -1,7 +1,7 @@
-from seawall import presence
 from seawall.panels import Figure, Gauge, Level, Panel, word
-from seawall.series import Counts
+from seawall.processes import presence
 from seawall.sql import clock
+from seawall.telemetry.series import Counts
 
 
 def panel(recent: Counts | None) -> Panel:

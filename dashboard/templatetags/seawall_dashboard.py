@@ -8,17 +8,17 @@ from django.utils import timezone
 
 from dashboard import charts, overview
 from seawall.config import config
-from seawall.counts_store import DAY, HOUR, MINUTES
+from seawall.interfaces.formatting import LATELY, span
+from seawall.interfaces.operators import is_operator
 from seawall.models import AuditRecord
-from seawall.operators import is_operator
 from seawall.panels import Level, Panel, admin_url
-from seawall.wording import LATELY, span
+from seawall.telemetry.counter_store import DAY, HOUR, MINUTES
 
 register = template.Library()
 
 REFRESH_EVERY = 5  # Seconds.
-MOST_TROUBLES = 6  # The rest are folded.
-MOST_ROWS = 10
+MAX_TROUBLES = 6  # The rest are folded.
+MAX_ROWS = 10
 LATEST_ACTIONS = 5
 
 _SPANS = {MINUTES: "10 minutes", HOUR: "Hour", DAY: "Day"}
@@ -41,8 +41,8 @@ def seawall_overview(request: HttpRequest, app_list: list[dict[str, Any]]) -> di
     drawn = [chart for panel in seen.panels.values() for chart in panel.charts]
     return {
         "overview": seen,
-        "troubles": seen.troubles[:MOST_TROUBLES],
-        "folded": seen.troubles[MOST_TROUBLES:],
+        "troubles": seen.troubles[:MAX_TROUBLES],
+        "folded": seen.troubles[MAX_TROUBLES:],
         "lately": LATELY,
         "spans": [(each.name, label, each is shown) for each, label in _SPANS.items()],
         "step": span(shown.step),
@@ -83,6 +83,6 @@ def _table(name: str, panel: Panel) -> dict[str, Any]:
         "name": name,
         "panel": panel,
         "flower": flower and f"{flower}/{panel.flower}",
-        "rows": rows[:MOST_ROWS],
-        "more": max(0, len(rows) - MOST_ROWS),
+        "rows": rows[:MAX_ROWS],
+        "more": max(0, len(rows) - MAX_ROWS),
     }

@@ -7,8 +7,8 @@ from rest_framework.response import Response
 
 from health.reports import Report, report
 from health.results import Status
-from seawall.api import OperatorView
-from seawall.api.fields import Input, Text, Word
+from seawall.interfaces.api import OperatorView
+from seawall.interfaces.api.fields import Input, Text, Word
 
 _STATUSES = [status.value for status in Status]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from inbound.audit.findings import Finding, Kind
 from inbound.deadlines import Deadline
 from seawall.config import config
-from seawall.layers import view_class
-from seawall.routes import routes
+from seawall.http.layers import view_class
+from seawall.http.routes import routes
 
 
 def without_deadline(roots: Sequence[Path]) -> Iterator[Finding]:

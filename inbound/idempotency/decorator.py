@@ -12,11 +12,11 @@ from django.utils import timezone
 from inbound import events
 from inbound.callers import identity
 from inbound.control import SAFE_METHODS
-from inbound.idempotency import sameness
-from seawall import idempotency_keys
+from inbound.idempotency import fingerprints
 from seawall.config import config
 from seawall.config.values import DurationLike, seconds
-from seawall.layers import Depth, Layer, Proceed, ViewCall, ViewT
+from seawall.http import idempotency_keys
+from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT
 from seawall.problems import problem
 
 if TYPE_CHECKING:
@@ -64,8 +64,8 @@ class Idempotent(Layer):
             return problem(400, "idempotency_key_missing", "Send an Idempotency-Key header, such as a UUID.")
         if (key := idempotency_keys.parse(header)) is None:
             return problem(400, idempotency_keys.INVALID, idempotency_keys.RULE)
-        caller = self.caller(call.request) if self.caller else sameness.usual_caller(call)
-        digest, fingerprint = sameness.digest(identity(caller), key), sameness.fingerprint(call, key)
+        caller = self.caller(call.request) if self.caller else fingerprints.usual_caller(call)
+        digest, fingerprint = fingerprints.digest(identity(caller), key), fingerprints.fingerprint(call, key)
         try:
             if (earlier := self._keys.find(digest)) is None:
                 with self._keys.exclusively(digest, fingerprint) as earlier:

@@ -7,9 +7,9 @@ import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
-from seawall import waiting
-from seawall.process import per_process, start_thread
-from seawall.redis import RedisDown, Script, link, news
+from seawall.cancellation import waiting
+from seawall.processes.state import per_process, start_thread
+from seawall.redis import RedisDown, Script, pubsub, redis_client
 
 TOPIC = "inbound.limit"
 # A dead process's places are given up after this long.
@@ -94,16 +94,16 @@ class Place:
             self._send("leave")
 
     def _send(self, action: str) -> int:
-        keys = [f"{link().prefix}limit:1:{self.line}:{part}" for part in ("line", "leases")]
+        keys = [f"{redis_client().prefix}limit:1:{self.line}:{part}" for part in ("line", "leases")]
         arguments = (
             self._token,
             action,
             self._places,
             int(LEASE * 1000),
-            news().channel,
+            pubsub().channel,
             f"{TOPIC} {self.line}",
         )
-        return int(link().run(_SCRIPT, keys, arguments))
+        return int(redis_client().run(_SCRIPT, keys, arguments))
 
 
 class Keeper:
@@ -112,7 +112,7 @@ class Keeper:
     def __init__(self) -> None:
         self._places: set[Place] = set()
         self._closed = threading.Event()
-        news().subscribe(TOPIC, self._hear, on_gap=lambda: None)
+        pubsub().subscribe(TOPIC, self._hear, on_gap=lambda: None)
         start_thread("limits", self._run)
 
     def add(self, place: Place) -> None:

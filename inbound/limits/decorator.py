@@ -13,10 +13,12 @@ from inbound.callers import caller_of, identity
 from inbound.limits.cluster import Place
 from inbound.limits.local import partitions
 from inbound.limits.streams import release_after
-from seawall import problems, thread_budget, waiting
+from seawall import problems
+from seawall.cancellation import waiting
 from seawall.config.validation import validate
 from seawall.config.values import Count, DurationLike, PositiveCount, Section, Timeout
-from seawall.layers import Depth, Layer, Proceed, ViewCall, ViewT, view_class
+from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT, view_class
+from seawall.limits import thread_budget
 from seawall.redis import RedisDown
 
 RETRY_AFTER = 1

@@ -3,23 +3,23 @@
 import threading
 from collections.abc import Hashable
 
-from seawall.permits import Permits
-from seawall.process import per_process
+from seawall.limits.semaphore import Semaphore
+from seawall.processes.state import per_process
 
 
 class Partitions:
     """A partition exists only while a request uses it, so there are never more than there are requests."""
 
     def __init__(self) -> None:
-        self._permits: dict[Hashable, Permits] = {}
+        self._permits: dict[Hashable, Semaphore] = {}
         self._users: dict[Hashable, int] = {}
         self._lock = threading.Lock()
 
-    def enter(self, key: Hashable, permits: int, queue: int) -> Permits:
+    def enter(self, key: Hashable, permits: int, queue: int) -> Semaphore:
         """Whatever happens next, call `leave`."""
         with self._lock:
             if key not in self._permits:
-                self._permits[key] = Permits(permits, queue)
+                self._permits[key] = Semaphore(permits, queue)
             self._users[key] = self._users.get(key, 0) + 1
             return self._permits[key]
 

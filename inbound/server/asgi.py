@@ -6,6 +6,7 @@ from django.conf import settings
 from django.core.exceptions import RequestAborted
 
 from inbound.refusals import Refusal, cancelled
+from inbound.server.accounting import Visit
 from inbound.server.capacity import capacity
 from inbound.server.downloads import send_stream
 from inbound.server.exchange import Exchange
@@ -13,12 +14,12 @@ from inbound.server.handler import Handler
 from inbound.server.messages import Message, Receive, Send, answer_of, asgi_head, promised
 from inbound.server.streams import Pipe, Stream
 from inbound.server.uploads import receive_body
-from inbound.server.visits import Visit
-from seawall import front, waiting
+from seawall.cancellation import waiting
+from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled
-from seawall.front import Answer, Head
+from seawall.http import front
+from seawall.http.front import FrontResponse, Head
 from seawall.lifecycle import lifespan
-from seawall.scopes import Scope
 
 
 class AsgiEntry:
@@ -42,14 +43,14 @@ class AsgiEntry:
                 answer = await self._through_django(scope, head, visit, receive, send)
             if answer is None:
                 return
-        elif not isinstance(answer, Answer):
+        elif not isinstance(answer, FrontResponse):
             answer = await _await_answer(head, answer)
         await send({"type": "http.response.start", "status": answer.status, "headers": answer.headers})
         await send({"type": "http.response.body", "body": b"" if head.method == "HEAD" else answer.body})
 
     async def _through_django(
         self, scope: Message, head: Head, visit: Visit, receive: Receive, send: Send
-    ) -> Answer | None:
+    ) -> FrontResponse | None:
         """None if there is nothing left to send."""
         room = capacity()
         try:
@@ -72,13 +73,13 @@ class AsgiEntry:
             visit.answered(outcome.status, outcome.headers)
         except RequestAborted:
             return None
-        if isinstance(outcome, Answer):
+        if isinstance(outcome, FrontResponse):
             return outcome
         await send_stream(head, outcome, receive, send, room.settings.client_timeout)
         return None
 
 
-async def _await_answer(head: Head, future: Future[Answer]) -> Answer:
+async def _await_answer(head: Head, future: Future[FrontResponse]) -> FrontResponse:
     if not future.done():
         with Scope():  # A pipelined request starts in a copy of its forerunner's context.
             await waiting.await_(future, capacity().settings.deadline)

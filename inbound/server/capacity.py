@@ -9,10 +9,10 @@ from inbound import events, refusals
 from inbound.server.pool import Pool
 from seawall.config import config
 from seawall.errors import Reason
-from seawall.front import Head
-from seawall.permits import Permits
-from seawall.process import per_process
-from seawall.thread_budget import ThreadBudget
+from seawall.http.front import Head
+from seawall.limits.semaphore import Semaphore
+from seawall.limits.thread_budget import ThreadBudget
+from seawall.processes.state import per_process
 
 WARN_EVERY = 10
 
@@ -23,9 +23,9 @@ class Capacity:
         self.pool = Pool(settings.threads)
         self.budget = ThreadBudget(settings.threads)
         # A WSGI server brings its own threads. These say how many of them may be inside Django.
-        self.turns = Permits(settings.threads, queue=settings.queue)
+        self.turns = Semaphore(settings.threads, queue=settings.queue)
         self.uploads = threading.Semaphore(max(1, (settings.threads + settings.queue) * 3 // 4))
-        self._places = Permits(settings.threads + settings.queue, queue=0)
+        self._places = Semaphore(settings.threads + settings.queue, queue=0)
         self._next_warning = 0.0
 
     def admit(self) -> None:

@@ -7,7 +7,9 @@ from contextvars import Context
 from django.core.cache import caches
 
 from inbound import control
-from seawall import request_ids, scopes, thread_budget
+from seawall.cancellation import scopes
+from seawall.limits import thread_budget
+from seawall.telemetry import request_ids
 
 _thread = threading.local()
 

@@ -4,19 +4,19 @@ import asyncio
 import time
 
 from inbound import events
-from inbound.server.departures import until_disconnect
+from inbound.server.client_timeouts import ClientTimeout
+from inbound.server.disconnects import until_disconnect
 from inbound.server.messages import Receive, Send
-from inbound.server.patience import Patience
 from inbound.server.streams import Broken, Pipe, Stream
 from inbound.server.transfers import until_shutdown
 from seawall.errors import Cancelled
-from seawall.front import Head
+from seawall.http.front import Head
 
 
 async def send_stream(head: Head, stream: Stream, receive: Receive, send: Send, timeout: float) -> None:
     # The server drops what is sent to a client that has left, so an endless stream would never learn of it.
     watching = asyncio.create_task(until_disconnect(receive))
-    sending = asyncio.create_task(_send(head, stream, send, Patience(timeout)))
+    sending = asyncio.create_task(_send(head, stream, send, ClientTimeout(timeout)))
     try:
         await until_shutdown(head, asyncio.wait([watching, sending], return_when=asyncio.FIRST_COMPLETED))
         if sending.done():
@@ -30,7 +30,7 @@ async def send_stream(head: Head, stream: Stream, receive: Receive, send: Send, 
         stream.source.close()
 
 
-async def _send(head: Head, stream: Stream, send: Send, patience: Patience) -> None:
+async def _send(head: Head, stream: Stream, send: Send, patience: ClientTimeout) -> None:
     """Returning before the last message makes the server close the connection."""
 
     async def offer(size: int, **message: object) -> None:

@@ -15,22 +15,22 @@ from inbound import events, refusals
 from inbound.control import Control
 from inbound.server.capacity import Capacity
 from inbound.server.context import fresh_context
-from inbound.server.departures import AsgiWatch
+from inbound.server.disconnects import AsgiWatch
 from inbound.server.handler import MAY_PARK, Handler, parks_until
 from inbound.server.messages import Message, Receive, answer_of, headers_of, raw_uri, request_from
 from inbound.server.streams import CHUNK, Content, File, Pipe, Stream
 from inbound.server.uploads import Body
-from seawall import scopes, waiting
+from seawall.cancellation import scopes, waiting
+from seawall.cancellation.scopes import Watch
 from seawall.errors import Cancelled, Reason
-from seawall.front import Answer, Head
+from seawall.http.front import FrontResponse, Head
 from seawall.lifecycle.requests import Request, in_progress
-from seawall.scopes import Watch
 
-MOST_RUNS = 10  # Of a request that is parked again and again.
+MAX_RUNS = 10  # Of a request that is parked again and again.
 STREAMS = ("response", "streams")  # Their name in the thread budget.
 
 # A future says: wait for this, and run the request again.
-Outcome = Answer | Stream | Future[Any]
+Outcome = FrontResponse | Stream | Future[Any]
 
 
 class Exchange:
@@ -47,7 +47,7 @@ class Exchange:
 
     # On the event loop.
 
-    async def respond(self, receive: Receive) -> Answer | Stream:
+    async def respond(self, receive: Receive) -> FrontResponse | Stream:
         watch = AsgiWatch(receive, self._control.client_left)
         in_progress[self] = Request(self._head.method, self._head.path, self.scope)
         try:
@@ -140,18 +140,18 @@ class Exchange:
         if self._body.size:
             # A chunked body has no such header, and DRF and the multipart parser would take it for empty.
             request.META["CONTENT_LENGTH"] = str(self._body.size)
-        elif self._control.safe and self._runs < MOST_RUNS:
+        elif self._control.safe and self._runs < MAX_RUNS:
             request.META[MAY_PARK] = True
         return request
 
     def _unpack(self, response: Any) -> Outcome | None:
         status, headers = response.status_code, headers_of(response)
         if self._head.method == "HEAD":
-            return Answer(status, headers, b"")
+            return FrontResponse(status, headers, b"")
         if not response.streaming:
             body = response.content
             return (
-                Answer(status, headers, body)
+                FrontResponse(status, headers, body)
                 if len(body) <= CHUNK
                 else Stream(status, headers, Content(body))
             )

@@ -12,10 +12,12 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from inbound import control, refusals
 from inbound.stopping import run_view, stopped_by
-from seawall import problems, scopes, traces
+from seawall import problems
+from seawall.cancellation import scopes
+from seawall.cancellation.interrupts import interruptible
 from seawall.errors import Reason, Unavailable
-from seawall.interrupts import interruptible
-from seawall.thread_budget import OverBudget
+from seawall.limits.thread_budget import OverBudget
+from seawall.telemetry import traces
 
 MAY_PARK = "seawall.may_park"  # A key of `request.META`.
 

@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from inbound import refusals
 from seawall.errors import Reason
-from seawall.front import Answer, Head
+from seawall.http.front import FrontResponse, Head
 
 Message = Mapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -97,13 +97,13 @@ def headers_of(response: HttpResponseBase) -> list[tuple[bytes, bytes]]:
     return headers
 
 
-def answer_of(response: HttpResponse) -> Answer:
+def answer_of(response: HttpResponse) -> FrontResponse:
     """For the entry's own responses, which no middleware has given a length."""
     response["Content-Length"] = len(response.content)
-    return Answer(response.status_code, headers_of(response), response.content)
+    return FrontResponse(response.status_code, headers_of(response), response.content)
 
 
-def promised(head: Head, future: Future[Answer]) -> Answer:
+def promised(head: Head, future: Future[FrontResponse]) -> FrontResponse:
     """What came of a responder's future, now that the wait for it is over."""
     if not future.done():
         return answer_of(refusals.cancelled(head.method, head.path, Reason.DEADLINE))

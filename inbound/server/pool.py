@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from django.db import connections
 
-from seawall.process import start_thread
+from seawall.processes.state import start_thread
 
 Work = Callable[[], None]
 

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from asgiref.sync import async_to_sync, sync_to_async
 
+from seawall.cancellation.scopes import Scope, Watch
 from seawall.errors import Cancelled, Reason
-from seawall.scopes import Scope, Watch
 
 CHUNK = 64 * 1024
 

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from seawall.front import Head
-from seawall.interrupts import interruptible
+from seawall.cancellation.interrupts import interruptible
+from seawall.cancellation.scopes import Scope
+from seawall.http.front import Head
 from seawall.lifecycle.requests import Request, in_progress
-from seawall.scopes import Scope
 
 T = TypeVar("T")
 

@@ -11,10 +11,10 @@ from django.core.exceptions import RequestAborted
 
 from inbound import refusals
 from inbound.server.capacity import Capacity
+from inbound.server.client_timeouts import ClientTimeout
 from inbound.server.messages import Receive, declared_length
-from inbound.server.patience import Patience
 from inbound.server.transfers import until_shutdown
-from seawall.front import Head
+from seawall.http.front import Head
 
 KEPT_IN_MEMORY = 256 * 1024
 
@@ -64,7 +64,7 @@ async def receive_body(head: Head, receive: Receive, capacity: Capacity, http_ve
     if not uploading and http_version.startswith("1"):  # Later versions need not announce a body.
         return body
     try:
-        await until_shutdown(head, _fill(body, receive, Patience(capacity.settings.client_timeout)))
+        await until_shutdown(head, _fill(body, receive, ClientTimeout(capacity.settings.client_timeout)))
     except BaseException:
         body.close()
         raise
@@ -74,7 +74,7 @@ async def receive_body(head: Head, receive: Receive, capacity: Capacity, http_ve
     return body
 
 
-async def _fill(body: Body, receive: Receive, patience: Patience) -> None:
+async def _fill(body: Body, receive: Receive, patience: ClientTimeout) -> None:
     while patience.left > 0:
         started = time.monotonic()
         try:

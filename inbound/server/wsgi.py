@@ -13,17 +13,18 @@ from django.http import HttpRequest, HttpResponseBase
 
 from inbound import refusals
 from inbound.control import Control
+from inbound.server.accounting import Visit
 from inbound.server.capacity import Capacity, capacity
 from inbound.server.context import fresh_context
-from inbound.server.departures import socket_watch
+from inbound.server.disconnects import socket_watch
 from inbound.server.handler import Handler
 from inbound.server.messages import Environ, answer_of, promised, raw_uri, request_from, wsgi_head
 from inbound.server.streams import CHUNK
 from inbound.server.uploads import Body, announces_body
-from inbound.server.visits import Visit
-from seawall import front, scopes
+from seawall.cancellation import scopes
 from seawall.errors import Cancelled
-from seawall.front import Answer, Head
+from seawall.http import front
+from seawall.http.front import FrontResponse, Head
 from seawall.lifecycle import gunicorn
 from seawall.lifecycle.requests import Request, in_progress
 
@@ -61,9 +62,9 @@ class WsgiEntry:
                     answer = self._admit(head, environ, start_response)
                 except refusals.Refusal as refusal:
                     answer = answer_of(refusal.report())
-            if not isinstance(answer, Answer):
+            if not isinstance(answer, FrontResponse):
                 return answer  # type: ignore[no-any-return]
-        elif not isinstance(answer, Answer):
+        elif not isinstance(answer, FrontResponse):
             futures.wait([answer], capacity().settings.deadline)
             answer = promised(head, answer)
         start_response(

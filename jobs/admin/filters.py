@@ -1,10 +1,10 @@
 from collections.abc import Iterable
 
 from jobs import overview
-from jobs.definitions import registry
+from jobs.definition.decorator import registry
 from jobs.models import State
-from jobs.selection import PRIORITIES
-from seawall.admin import listing
+from jobs.operating.selection import PRIORITIES
+from seawall.interfaces.admin import listing
 
 
 class StateFilter(listing.Offer):

@@ -3,12 +3,12 @@ from typing import Any
 
 from django import forms
 
-from jobs.definitions import registry
-from jobs.options import LONGEST_KEY
-from jobs.selection import PRIORITIES
-from seawall import reading
+from jobs.definition.decorator import registry
+from jobs.definition.options import MAX_KEY_LENGTH
+from jobs.operating.selection import PRIORITIES
 from seawall.config.values import seconds
-from seawall.json_input import json_object
+from seawall.interfaces import parsing
+from seawall.interfaces.json_input import json_object
 
 
 class _ReadField(forms.CharField):
@@ -35,7 +35,7 @@ class EnqueueForm(forms.Form):
         help_text='A JSON object, by the names of its parameters: {"order_id": 7}',
     )
     delay = _ReadField(seconds, help_text="Such as 5m. Without it or a time, the job runs now.")
-    run_at = _ReadField(reading.moment, help_text="Such as 2030-01-31 09:30.")
+    run_at = _ReadField(parsing.moment, help_text="Such as 2030-01-31 09:30.")
     priority = forms.TypedChoiceField(
         choices=[("", "The job's own"), *((name, name) for name in PRIORITIES)],
         required=False,
@@ -43,7 +43,7 @@ class EnqueueForm(forms.Form):
     )
     queue = _ReadField(str, max_length=64, help_text="If not the job's own. A worker must serve it.")
     key = _ReadField(
-        str, label="Idempotency key", max_length=LONGEST_KEY, help_text="The same key again adds no job."
+        str, label="Idempotency key", max_length=MAX_KEY_LENGTH, help_text="The same key again adds no job."
     )
 
 

@@ -10,18 +10,18 @@ from django.http import HttpRequest, HttpResponse
 from django.template.defaultfilters import truncatechars
 from django.urls import URLPattern, path
 
-from jobs import operations, timeline
 from jobs.admin import filters
 from jobs.admin.forms import EnqueueForm, PruneForm
 from jobs.api.serializers import JobDetailSerializer
-from jobs.definitions import registry
+from jobs.definition.decorator import registry
 from jobs.errors import JobError
 from jobs.models import Job, State
-from jobs.selection import JobSelection
-from seawall.admin.history import HistoryAdmin, badge
+from jobs.operating import operations, timeline
+from jobs.operating.selection import JobSelection
 from seawall.config import config
-from seawall.history.timeline import Link
-from seawall.wording import as_json, plural, span, timestamp
+from seawall.interfaces.admin.history import HistoryAdmin, badge
+from seawall.interfaces.formatting import as_json, plural, span, timestamp
+from seawall.interfaces.history.timeline import Link
 
 
 @admin.register(Job)

@@ -1,8 +1,9 @@
 from django.contrib import admin
 
-from jobs import operations, overview
+from jobs import overview
 from jobs.models import Job, Queue
-from seawall.admin.depths import DepthsAdmin, Line
+from jobs.operating import operations
+from seawall.interfaces.admin.depths import DepthsAdmin, Line
 
 
 @admin.register(Queue)

@@ -16,10 +16,10 @@ from jobs.errors import JobError
 from jobs.models import Schedule
 from jobs.models.schedule import ScheduleState
 from jobs.schedules import operations
-from seawall.admin import ReadOnlyAdmin
-from seawall.wording import plural, timestamp
+from seawall.interfaces.admin import ReadOnlyAdmin
+from seawall.interfaces.formatting import plural, timestamp
 
-_MOST_REASONS_SHOWN = 10
+_MAX_REASONS_SHOWN = 10
 
 
 class StateFilter(admin.SimpleListFilter):
@@ -169,7 +169,7 @@ class ScheduleAdmin(ReadOnlyAdmin):
         tally = operations.each(operation, names, actor=request.user.get_username())
         if done and (count := len(tally.done)):
             self.message_user(request, f"{plural(count, 'schedule')} {done}.", messages.SUCCESS)
-        for reason in list(tally.refused.values())[:_MOST_REASONS_SHOWN]:
+        for reason in list(tally.refused.values())[:_MAX_REASONS_SHOWN]:
             self.message_user(request, reason, messages.WARNING)
-        if (more := len(tally.refused) - _MOST_REASONS_SHOWN) > 0:
+        if (more := len(tally.refused) - _MAX_REASONS_SHOWN) > 0:
             self.message_user(request, f"{more} more refused.", messages.WARNING)

@@ -5,9 +5,10 @@ from typing import Any
 from rest_framework import exceptions
 
 from jobs.errors import BacklogFull, JobError, KeyConflict
-from seawall import idempotency_keys, problems
-from seawall.api import OperatorView
+from seawall import problems
 from seawall.config import config
+from seawall.http import idempotency_keys
+from seawall.interfaces.api import OperatorView
 
 _ROOM_FOR_OPTIONS = 64 * 1024
 

@@ -8,14 +8,14 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import operations
 from jobs.api import serializers
 from jobs.api.base import JobsView
 from jobs.api.serializers import JobDetailSerializer, JobSelectionSerializer
 from jobs.models import Job
-from jobs.selection import BULKY, PRIORITIES, JobFilter, JobSelection
-from seawall.api import Conflict, Filters, NewestFirst, answers
-from seawall.api.history import AppliedSerializer, apply_to_many
+from jobs.operating import operations
+from jobs.operating.selection import BULKY, PRIORITIES, JobFilter, JobSelection
+from seawall.interfaces.api import Conflict, Filters, NewestFirst, answers
+from seawall.interfaces.api.history import AppliedSerializer, apply_to_many
 
 F = TypeVar("F", bound=Callable[..., Any])
 

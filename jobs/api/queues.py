@@ -7,11 +7,12 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import operations, overview
+from jobs import overview
 from jobs.api.base import JobsView
 from jobs.api.serializers import QueueFilterSerializer, QueueSerializer
-from seawall import reading
-from seawall.api import Pagination
+from jobs.operating import operations
+from seawall.interfaces import parsing
+from seawall.interfaces.api import Pagination
 
 _on_one = extend_schema(request=None, responses=QueueSerializer)
 
@@ -32,7 +33,7 @@ class Queues(JobsView, viewsets.GenericViewSet[Any]):
     def retrieve(self, request: Request, name: str) -> Response:
         """One of the listed queues."""
         queues = {status.name: status for status in overview.queues()}
-        if status := queues.get(reading.spelled_as(name, queues)):
+        if status := queues.get(parsing.spelled_as(name, queues)):
             return Response(QueueSerializer(status).data)
         raise NotFound("No job is declared for this queue or waits in it.")
 

@@ -9,13 +9,13 @@ from rest_framework import serializers
 from jobs.models import Schedule
 from jobs.models.schedule import ScheduleState
 from jobs.schedules import exclusions
-from jobs.schedules.cron.dialects import LONGEST
-from jobs.schedules.operations import MOST_PREVIEWED, PREVIEWED
-from jobs.schedules.timing import ALLOW, MOST_CAUGHT_UP, ONCE, SKIP
-from seawall.api.fields import Input, Text, Time
-from seawall.config.values import LONGEST_DURATION
+from jobs.schedules.cron.dialects import MAX_LENGTH
+from jobs.schedules.operations import MAX_PREVIEWED, PREVIEWED
+from jobs.schedules.timing import ALLOW, MAX_CAUGHT_UP, ONCE, SKIP
+from seawall.config.values import MAX_DURATION
+from seawall.interfaces.api.fields import Input, Text, Time
 
-MOST_AT_ONCE = 1000
+MAX_AT_ONCE = 1000
 
 
 class Unconverted(serializers.Field[Any, Any, Any, Any]):
@@ -34,7 +34,7 @@ class ArgumentsField(Unconverted):
 @extend_schema_field(
     {
         "oneOf": [
-            {"type": "number", "minimum": 1, "maximum": LONGEST_DURATION},
+            {"type": "number", "minimum": 1, "maximum": MAX_DURATION},
             {"type": "string", "example": "1h30m"},
         ]
     }
@@ -47,7 +47,7 @@ class EveryField(Unconverted):
     {
         "oneOf": [
             {"type": "string", "enum": [SKIP, ONCE]},
-            {"type": "integer", "minimum": 1, "maximum": MOST_CAUGHT_UP},
+            {"type": "integer", "minimum": 1, "maximum": MAX_CAUGHT_UP},
         ]
     }
 )
@@ -89,7 +89,7 @@ class ScheduleSerializer(serializers.Serializer[Schedule]):
 
 
 class ScheduleTimingSerializer(Input):
-    cron = Text(required=False, allow_null=True, allow_blank=True, max_length=LONGEST)
+    cron = Text(required=False, allow_null=True, allow_blank=True, max_length=MAX_LENGTH)
     every = EveryField(
         required=False, allow_null=True, help_text="Seconds, or a duration. In place of `cron`."
     )
@@ -99,7 +99,7 @@ class ScheduleTimingSerializer(Input):
     exclude = serializers.ListField(
         child=Text(max_length=60),
         required=False,
-        max_length=exclusions.MOST,
+        max_length=exclusions.MAX_COUNT,
         help_text="Dates such as 2030-12-25, and ranges such as 2030-12-24..2031-01-01.",
     )
 
@@ -115,7 +115,7 @@ class NewScheduleSerializer(ScheduleChangeSerializer):
 
 
 class PreviewCountSerializer(serializers.Serializer[Any]):
-    count = serializers.IntegerField(min_value=1, max_value=MOST_PREVIEWED, default=PREVIEWED)
+    count = serializers.IntegerField(min_value=1, max_value=MAX_PREVIEWED, default=PREVIEWED)
 
 
 class SchedulePreviewSerializer(ScheduleTimingSerializer, PreviewCountSerializer):
@@ -131,7 +131,7 @@ class ScheduleRunSerializer(serializers.Serializer[Any]):
 
 
 class ScheduleNamesSerializer(Input):
-    names = serializers.ListField(child=Text(max_length=200), min_length=1, max_length=MOST_AT_ONCE)
+    names = serializers.ListField(child=Text(max_length=200), min_length=1, max_length=MAX_AT_ONCE)
 
 
 class ScheduleTallySerializer(serializers.Serializer[Any]):

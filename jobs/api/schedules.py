@@ -17,7 +17,7 @@ from jobs.models import Schedule
 from jobs.models.schedule import Schedules, ScheduleState
 from jobs.schedules import operations
 from jobs.schedules.errors import BadSchedule, UnknownSchedule
-from seawall.api import Conflict, Filters, Pagination, answers
+from seawall.interfaces.api import Conflict, Filters, Pagination, answers
 
 _NIGHTLY = {"cron": "0 2 * * *", "timezone": "Europe/Paris"}
 _TIMING = OpenApiExample("Nightly", _NIGHTLY, request_only=True)

@@ -9,13 +9,13 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from jobs import overview
+from jobs.definition.options import MAX_COUNT, MAX_KEY_LENGTH
 from jobs.models import Attempt, Job, Priority
-from jobs.options import LARGEST_COUNT, LONGEST_KEY
-from jobs.selection import PRIORITIES, JobFilter
-from seawall import reading
-from seawall.api.fields import Input, Text, Time, Word
-from seawall.api.history import FilterSerializer, SelectionSerializer
+from jobs.operating.selection import PRIORITIES, JobFilter
 from seawall.config.values import seconds
+from seawall.interfaces import parsing
+from seawall.interfaces.api.fields import Input, Text, Time, Word
+from seawall.interfaces.api.history import FilterSerializer, SelectionSerializer
 
 MAX_PARENTS_LISTED = 100
 
@@ -39,7 +39,7 @@ class _Duration(_Read):
 
 @extend_schema_field(OpenApiTypes.DATETIME)
 class _Moment(_Read):
-    read = staticmethod(lambda value: reading.moment(value if isinstance(value, str) else ""))
+    read = staticmethod(lambda value: parsing.moment(value if isinstance(value, str) else ""))
 
 
 class _Priority(Word):
@@ -107,12 +107,12 @@ class JobDetailSerializer(JobSerializer):
 class EnqueueSerializer(Input):
     name = Text(max_length=200)
     arguments = serializers.DictField(default=dict, help_text="By the names of the job's parameters.")
-    idempotency_key = Text(source="key", required=False, max_length=LONGEST_KEY, trim_whitespace=False)
+    idempotency_key = Text(source="key", required=False, max_length=MAX_KEY_LENGTH, trim_whitespace=False)
     delay = _Duration(required=False)
     run_at = _Moment(required=False)
     queue = Text(required=False, max_length=64)
     priority = _Priority(required=False)
-    retries = serializers.IntegerField(required=False, min_value=0, max_value=LARGEST_COUNT)
+    retries = serializers.IntegerField(required=False, min_value=0, max_value=MAX_COUNT)
 
 
 class JobFilterSerializer(FilterSerializer):

@@ -6,7 +6,7 @@ from celery import Celery, signals
 from django.db import connections
 
 from jobs.celery import publishing, task_events
-from seawall.counters import send_the_rest
+from seawall.telemetry.counters import send_the_rest
 
 __all__ = ["install"]
 

@@ -5,16 +5,16 @@ This runs beside beat's scheduler and does not replace it, so a project keeps wh
 
 import time
 
+from jobs.maintenance.periodic import PeriodicTask, stop_at_exit
 from jobs.schedules import declaring, firing
-from jobs.upkeep.duty import Duty, stop_at_exit
-from seawall import presence
 from seawall.config import config
+from seawall.processes import presence
 
 DECLARE_EVERY = 60.0  # A beat with older code may have deleted a new schedule when it started.
 
 
 def start() -> None:
-    stop_at_exit("beat", [Duty("fire schedules", Ticker(), config().jobs.poll_every)])
+    stop_at_exit("beat", [PeriodicTask("fire schedules", Ticker(), config().jobs.poll_every)])
 
 
 class Ticker:

@@ -12,12 +12,14 @@ from billiard.process import current_process
 from celery import states
 from celery.exceptions import Retry
 
-from jobs import errors, running, wakeups
+from jobs import errors
 from jobs.celery.messages import task_name
 from jobs.celery.task_events import task_events
-from jobs.claimant import Claimant
+from jobs.execution import running
+from jobs.execution.claimant import Claimant
+from jobs.execution.worker_state import Slot, flags
 from jobs.models import Job, State
-from jobs.worker_state import Slot, flags
+from jobs.storage import wakeups
 
 # After this it claims no more, so that plain Celery tasks and other queues get their turn.
 SLICE = 0.2

@@ -12,9 +12,9 @@ from celery.events import get_exchange
 
 from jobs import events
 from jobs.celery.messages import DRAIN, VERSION
-from jobs.options import DEFAULT_QUEUE
+from jobs.definition.options import DEFAULT_QUEUE
 from jobs.states import Priority
-from seawall.process import per_process
+from seawall.processes.state import per_process
 
 T = TypeVar("T")
 

@@ -15,9 +15,9 @@ from celery import signals
 from jobs import sidecars
 from jobs.celery import publishing
 from jobs.celery.task_events import task_events
-from jobs.shutdown import shutdown_limit
-from seawall.counters import send_the_rest
-from seawall.process import start_thread
+from jobs.execution.shutdown import shutdown_limit
+from seawall.processes.state import start_thread
+from seawall.telemetry.counters import send_the_rest
 
 
 def main(name: str, hostname: str, worker_name: str) -> None:

@@ -16,13 +16,15 @@ from uuid import UUID
 
 import psutil
 
-from jobs import cancel_files, claims, events, programs
+from jobs import events
+from jobs.execution import cancel_files, programs
+from jobs.execution.shutdown import GRACE, shutdown_limit
+from jobs.execution.worker_state import ActiveSlot, active_slots, flags
+from jobs.maintenance import rescue
+from jobs.maintenance.periodic import each
+from jobs.maintenance.rescue import Death
 from jobs.models import Job
-from jobs.shutdown import GRACE, shutdown_limit
-from jobs.upkeep import rescue
-from jobs.upkeep.duty import each
-from jobs.upkeep.rescue import Death
-from jobs.worker_state import ActiveSlot, active_slots, flags
+from jobs.storage import claims
 from seawall.config import config
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from jobs import events, sidecars
-from jobs.shutdown import shutdown_limit
+from jobs.execution.shutdown import shutdown_limit
 
 RESTART_EVERY = 2.0  # At most, so that one that cannot start does not take a whole core.
 

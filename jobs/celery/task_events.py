@@ -10,7 +10,7 @@ from celery.utils.time import utcoffset
 
 from jobs.celery.messages import task_name
 from jobs.celery.publishing import publisher
-from seawall.process import per_process, start_thread
+from seawall.processes.state import per_process, start_thread
 
 SEND_EVERY = 0.1  # One message carries all the events of this interval.
 MAX_BUFFERED = 10_000  # While the broker is slow, the oldest are dropped. Only monitors read them.

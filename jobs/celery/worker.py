@@ -21,24 +21,25 @@ from celery.utils.functional import maybe_list
 from celery.worker import state
 from celery.worker.control import Panel
 
-from jobs import claims, control
+from jobs import control
 from jobs.celery import publishing
 from jobs.celery.draining import SLICE
 from jobs.celery.messages import DRAIN, job_of, task_name
 from jobs.celery.stopping import Stopper, is_alive
 from jobs.celery.supervisor import Supervisor
 from jobs.celery.task_events import task_events
-from jobs.definitions import registry
+from jobs.definition.decorator import registry
+from jobs.definition.options import DEFAULT_QUEUE
+from jobs.execution.worker_state import ActiveSlot, active_slots, flags
+from jobs.maintenance import queueing, releasing, rescue
+from jobs.maintenance.periodic import PeriodicTask, each, stop_at_exit
+from jobs.maintenance.rescue import Death
 from jobs.models import Job
-from jobs.options import DEFAULT_QUEUE
-from jobs.upkeep import queueing, releasing, rescue
-from jobs.upkeep.duty import Duty, each, stop_at_exit
-from jobs.upkeep.rescue import Death
-from jobs.worker_state import ActiveSlot, active_slots, flags
-from seawall import presence
+from jobs.storage import claims
 from seawall.config import config
+from seawall.processes import presence
 from seawall.sql.leases import ExpiredLeases
-from seawall.sql.patience import PATIENCE
+from seawall.sql.reconnecting import PATIENCE
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ def attach(worker: Any) -> None:
     _refuse_async_jobs_on_greenlets(worker)
     _outlast_celerys_time_limits(worker)
     flags.create(one_at_a_time=bool(worker.max_tasks_per_child))
-    upkeep = Upkeep(worker)
+    upkeep = Maintenance(worker)
     atexit.register(upkeep.leave)  # First, so that it runs last.
     signals.worker_ready.connect(upkeep.start, weak=False)
     signals.worker_shutting_down.connect(upkeep.stopper.begin_shutdown, weak=False)
@@ -55,7 +56,7 @@ def attach(worker: Any) -> None:
         Panel.data[command] = _terminating_attempts(Panel.data[command], upkeep.stopper)
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, worker: Any) -> None:
         self._worker = worker
         self._pid = os.getpid()
@@ -71,17 +72,17 @@ class Upkeep:
         heartbeat_every = min(settings.lease / 3, presence.ANNOUNCE_EVERY)
         duties = [
             # After an outage, a heartbeat must land before another worker's sweep has come round twice.
-            Duty(
+            PeriodicTask(
                 "renew leases",
                 self._heartbeat,
                 heartbeat_every,
                 min(heartbeat_every, settings.sweep_every / 4),
             ),
-            Duty("stop jobs", self.stopper.look, settings.poll_every),
-            Duty("cancel revoked jobs", self._cancel_revoked, settings.poll_every),
-            Duty("follow the worker", self._follow, settings.poll_every),
-            Duty("queue due jobs", self._poll, settings.poll_every),
-            Duty("sweep", self._sweep, settings.sweep_every),
+            PeriodicTask("stop jobs", self.stopper.look, settings.poll_every),
+            PeriodicTask("cancel revoked jobs", self._cancel_revoked, settings.poll_every),
+            PeriodicTask("follow the worker", self._follow, settings.poll_every),
+            PeriodicTask("queue due jobs", self._poll, settings.poll_every),
+            PeriodicTask("sweep", self._sweep, settings.sweep_every),
         ]
         # At exit and no sooner: jobs still need heartbeats while a warm shutdown waits for them.
         stop_at_exit("worker", duties)

@@ -5,10 +5,10 @@ from uuid import UUID
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 
+from jobs.definition.options import queue_name
 from jobs.django_tasks import carriers, results
 from jobs.django_tasks.library import BaseTaskBackend, InvalidTask, base, exceptions, normalize_json, signals
 from jobs.errors import JobError
-from jobs.options import queue_name
 
 # A task that was written for any backend does not expect to be repeated.
 _OPTIONS = {"retries": 0, "retry_delay": None}

@@ -12,9 +12,11 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from jobs import Fail, JobError, JobFunction, calling, current_job, job, open_transactions, stored_values
+from jobs import Fail, JobError, JobFunction, current_job, job
 from jobs.django_tasks import results
 from jobs.django_tasks.library import base, normalize_json, signals
+from jobs.execution import calling, open_transactions
+from jobs.storage import stored_values
 
 _own: dict[str, JobFunction[..., Any]] = {}
 
@@ -55,7 +57,7 @@ def _run() -> Any:
     context = [base.TaskContext(task_result=result)] if task.takes_context else []
     # `task.call` would await a coroutine where the cancellation cannot reach it.
     function = task.func if inspect.iscoroutinefunction(task.func) else task.call
-    with open_transactions.Guard():  # Here too, or a success would be announced that is not one.
+    with open_transactions.TransactionGuard():  # Here too, or a success would be announced that is not one.
         returned = calling.call(function, *context, *result.args, **result.kwargs)
     try:
         value = normalize_json(returned)

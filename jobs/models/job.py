@@ -6,9 +6,9 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from jobs.states import ENDED, FINISHED, Outcome, Priority, State
-from seawall import traces
 from seawall.ids import new_id
-from seawall.rates import Rate
+from seawall.limits.rates import Rate
+from seawall.telemetry import traces
 
 
 def _in_any(*states: State) -> Q:

@@ -5,7 +5,7 @@ from typing import Any, Self
 from django.db import models
 from django.db.models import Q
 
-from jobs.schedules.cron.dialects import LONGEST
+from jobs.schedules.cron.dialects import MAX_LENGTH
 from jobs.schedules.timing import ALLOW, INSTANT, ONCE, Timing
 from seawall.config.values import duration_text
 
@@ -43,7 +43,7 @@ class Schedule(models.Model):
     declared = models.BooleanField("declared in code", default=False)
     paused = models.BooleanField(default=False)
 
-    cron = models.CharField(max_length=LONGEST, blank=True)
+    cron = models.CharField(max_length=MAX_LENGTH, blank=True)
     every = models.FloatField(null=True)
     timezone = models.CharField("time zone", max_length=64)
     misfire = models.CharField(max_length=20, default=ONCE)

@@ -2,9 +2,9 @@
 
 from django.db import InterfaceError, OperationalError
 
-from jobs.definitions import find, registry
+from jobs.definition.decorator import find, registry
+from jobs.execution.outcomes import summary
 from jobs.models import Schedule
-from jobs.outcomes import summary
 from jobs.schedules import events
 from jobs.schedules.timing import Timing
 from seawall.sql import clock

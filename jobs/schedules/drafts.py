@@ -5,15 +5,15 @@ from datetime import date, datetime
 from difflib import get_close_matches
 from typing import Any, TypedDict
 
-from jobs.definitions import find, registry
+from jobs.definition.decorator import find, registry
+from jobs.definition.options import identifier
 from jobs.errors import JobError
 from jobs.models import Schedule
-from jobs.options import identifier
 from jobs.schedules.errors import BadSchedule
 from jobs.schedules.timing import Timing
 from seawall.config.values import DurationLike
-from seawall.json_input import json_object
-from seawall.wording import one_line
+from seawall.interfaces.formatting import one_line
+from seawall.interfaces.json_input import json_object
 
 
 class TimingFields(TypedDict, total=False):

@@ -9,7 +9,7 @@ from itertools import islice
 from jobs.schedules.cron.pattern import FIRST_YEAR, LAST_YEAR
 from jobs.schedules.errors import BadSchedule
 
-MOST = 1000
+MAX_COUNT = 1000
 
 _DATE = r"([0-9]{4})(?:[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})|([0-9]{2})([0-9]{2}))"
 _SPAN = re.compile(rf"{_DATE}(?: ?(?:\.\.|/|-|\N{{EN DASH}}|to) ?{_DATE})?")
@@ -18,9 +18,9 @@ _SPAN = re.compile(rf"{_DATE}(?: ?(?:\.\.|/|-|\N{{EN DASH}}|to) ?{_DATE})?")
 def tidy(given: object) -> tuple[str, ...]:
     """Text may hold several, parted by commas or lines."""
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    entries = list(islice((entry for item in items for entry in _entries(item)), MOST + 1))
-    if len(entries) > MOST:
-        raise BadSchedule("exclude", f"`exclude` takes up to {MOST} dates or ranges.")
+    entries = list(islice((entry for item in items for entry in _entries(item)), MAX_COUNT + 1))
+    if len(entries) > MAX_COUNT:
+        raise BadSchedule("exclude", f"`exclude` takes up to {MAX_COUNT} dates or ranges.")
     spans = sorted(set(map(_span, entries)))
     return tuple(str(first) if first == last else f"{first}..{last}" for first, last in spans)
 

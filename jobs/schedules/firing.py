@@ -10,16 +10,16 @@ from typing import Any
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import Q, QuerySet
 
-from jobs.definitions import JobFunction, find
-from jobs.enqueueing import store
+from jobs.definition.decorator import JobFunction, find
 from jobs.errors import JobError
+from jobs.execution.outcomes import summary
 from jobs.models import Job, Schedule
-from jobs.outcomes import summary
 from jobs.schedules import events
 from jobs.schedules.declaring import is_declared
 from jobs.schedules.errors import ScheduleConflict
 from jobs.schedules.timing import GRACE, SKIP
 from jobs.states import ENDED
+from jobs.storage.enqueueing import store
 from seawall.sql import clock
 from seawall.sql.transactions import bounded_transaction
 

@@ -19,14 +19,14 @@ from jobs.schedules import drafts, firing
 from jobs.schedules.declaring import is_declared
 from jobs.schedules.drafts import Fields, TimingFields
 from jobs.schedules.errors import BadSchedule, ScheduleConflict, UnknownSchedule
-from seawall import operators
+from seawall.interfaces import operators
 from seawall.sql import clock
 from seawall.sql.transactions import bounded_transaction
 
 __all__ = ["create", "delete", "pause", "resume", "run", "update"]
 
-MOST_SCHEDULES = 10_000
-MOST_PREVIEWED = 100
+MAX_SCHEDULES = 10_000
+MAX_PREVIEWED = 100
 PREVIEWED = 5
 
 
@@ -47,8 +47,8 @@ def create(name: str, *, actor: str, paused: bool = False, **fields: Unpack[Fiel
     """It needs `job`, and `cron` or `every`."""
     schedule = draft(name, **fields)
     schedule.paused = paused
-    if Schedule.objects.count() >= MOST_SCHEDULES:
-        raise ScheduleConflict(f"There are {MOST_SCHEDULES} schedules, which is the limit. Delete one first.")
+    if Schedule.objects.count() >= MAX_SCHEDULES:
+        raise ScheduleConflict(f"There are {MAX_SCHEDULES} schedules, which is the limit. Delete one first.")
     with transaction.atomic():
         try:
             schedule.save(force_insert=True)
@@ -117,8 +117,8 @@ def run(name: str, *, actor: str) -> Job:
 
 def preview(schedule: Schedule, count: int = PREVIEWED) -> list[datetime]:
     """Its coming ticks, in its time zone. For one that is paused, those it would have if resumed."""
-    if not 1 <= count <= MOST_PREVIEWED:
-        raise BadSchedule("count", f"`count` must be from 1 to {MOST_PREVIEWED}.")
+    if not 1 <= count <= MAX_PREVIEWED:
+        raise BadSchedule("count", f"`count` must be from 1 to {MAX_PREVIEWED}.")
     return [tick.astimezone(schedule.timing.zone) for tick in islice(_coming(schedule), count)]
 
 

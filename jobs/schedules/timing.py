@@ -11,15 +11,15 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from django.conf import settings
 
+from jobs.definition.options import duration
 from jobs.errors import JobError
-from jobs.options import duration
 from jobs.schedules import exclusions
 from jobs.schedules.cron import dialects, zones
 from jobs.schedules.errors import BadSchedule
 from seawall.config.values import DurationLike
 
 SKIP, ONCE, ALLOW = "skip", "once", "allow"
-MOST_CAUGHT_UP = 1000
+MAX_CAUGHT_UP = 1000
 GRACE = timedelta(seconds=30)  # A tick that is fired within this is on time.
 INSTANT = timedelta(microseconds=1)
 
@@ -134,12 +134,12 @@ def _misfire(policy: object) -> str | int:
     if word in (SKIP, ONCE, "run once"):
         return word.removeprefix("run ")
     match = re.fullmatch(r"(?:catch ?up )?([0-9]{1,4})", word)
-    if match and 1 <= int(match[1]) <= MOST_CAUGHT_UP:
+    if match and 1 <= int(match[1]) <= MAX_CAUGHT_UP:
         return int(match[1])
     raise BadSchedule(
         "misfire",
         f'`misfire` is {policy!r:.60}; write "skip", "once", or how many missed ticks to catch up, '
-        f"from 1 to {MOST_CAUGHT_UP}.",
+        f"from 1 to {MAX_CAUGHT_UP}.",
     )
 
 

@@ -1,11 +1,11 @@
 import inspect
 from typing import Any
 
-from jobs.definitions import JobFunction
+from jobs.definition.decorator import JobFunction
 from jobs.models import Job
 from jobs.states import PENDING
 
-_MOST_SHOWN = 10
+_MAX_SHOWN = 10
 
 
 def enqueued(job: JobFunction[..., Any], /, *args: Any, **kwargs: Any) -> list[Job]:
@@ -44,5 +44,5 @@ def _call(job: JobFunction[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _all(job: JobFunction[..., Any]) -> str:
-    calls = [_call(job, (), _arguments(job, row)) for row in enqueued(job)[:_MOST_SHOWN]]
+    calls = [_call(job, (), _arguments(job, row)) for row in enqueued(job)[:_MAX_SHOWN]]
     return "\n  ".join([" Enqueued:", *calls]) if calls else " No call of it is enqueued."

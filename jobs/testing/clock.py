@@ -4,12 +4,12 @@ from django.apps import apps
 from django.db.models import DateTimeField, F
 
 from jobs import sidecars
-from jobs.definitions import find
+from jobs.definition.decorator import find
 from jobs.models import Attempt, Job, Limiter, PausedQueue, Schedule
 from jobs.schedules.declaring import declare
 from jobs.schedules.firing import fire_due
-from seawall import rates
 from seawall.config.values import DurationLike, seconds
+from seawall.limits import rates
 from seawall.sql import clock
 
 

@@ -6,12 +6,13 @@ from django.db import transaction
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from jobs import running, sidecars
-from jobs.claimant import Claimant
-from jobs.definitions import JobFunction, known_names
+from jobs import sidecars
+from jobs.definition.decorator import JobFunction, known_names
+from jobs.execution import running
+from jobs.execution.claimant import Claimant
+from jobs.maintenance.queueing import queue_due_jobs
+from jobs.maintenance.releasing import release_ready
 from jobs.models import Job, Limiter, Outcome, PausedQueue, State
-from jobs.upkeep.queueing import queue_due_jobs
-from jobs.upkeep.releasing import release_ready
 from seawall.config.values import DurationLike, seconds
 from seawall.sql import clock
 

@@ -9,9 +9,9 @@ from rest_framework.response import Response
 
 from outbound import operations
 from outbound.errors import UnknownUpstream
-from outbound.steering import Mode
-from seawall.api import OperatorView, Pagination
-from seawall.api.fields import Input, Word
+from outbound.operator_overrides import Mode
+from seawall.interfaces.api import OperatorView, Pagination
+from seawall.interfaces.api.fields import Input, Word
 
 _CIRCUITS = ["closed", "open", "off", "unknown"]
 _MODES = [mode.value for mode in Mode]

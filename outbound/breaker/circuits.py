@@ -7,10 +7,10 @@ from collections import OrderedDict
 from outbound.breaker.circuit import Circuit
 from outbound.breaker.shared import TOPIC
 from seawall.config.upstreams import BreakerConfig
-from seawall.process import per_process, start_thread
-from seawall.redis import link, news
+from seawall.processes.state import per_process, start_thread
+from seawall.redis import pubsub, redis_client
 
-MOST_HOSTS = 256
+MAX_HOSTS = 256
 # The pause between two rounds of exchanges with Redis. An opening crosses two such pauses at most.
 SYNC_PAUSE = 0.05
 
@@ -25,9 +25,9 @@ class Circuits:
         self._lock = threading.Lock()
         self._woken = threading.Event()
         self._closed = threading.Event()
-        self._alone = link().client is None
+        self._alone = redis_client().client is None
         if not self._alone:
-            news().subscribe(TOPIC, self._hear, on_gap=self._doubt_all)
+            pubsub().subscribe(TOPIC, self._hear, on_gap=self._doubt_all)
             start_thread("circuits", self._run)
 
     def of(self, upstream: str, target: str, config: BreakerConfig) -> Circuit:
@@ -41,7 +41,7 @@ class Circuits:
         new.sync()  # A process that has just started must not call an upstream that the others have left.
         with self._lock:
             circuit = (self._upstreams if target == upstream else self._hosts).setdefault(target, new)
-            if len(self._hosts) > MOST_HOSTS:
+            if len(self._hosts) > MAX_HOSTS:
                 self._hosts.popitem(last=False)
         self._wake(circuit)  # News may have come before it was listed.
         return circuit

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from outbound.breaker.window import BUCKETS, Counts
 from seawall.config.upstreams import BreakerConfig
-from seawall.redis import Script, link, news
+from seawall.redis import Script, pubsub, redis_client
 
 TOPIC = "outbound.circuit"
 NOTHING = Counts()
@@ -93,10 +93,10 @@ def exchange(
         secrets.token_hex(8),
         *counts,
         *times,
-        news().channel,
+        pubsub().channel,
         f"{TOPIC} {name}",
     )
-    epoch, is_open, wait, calls, failures, granted = link().run(
-        _SCRIPT, [f"{link().prefix}circuit:1:{name}"], arguments
+    epoch, is_open, wait, calls, failures, granted = redis_client().run(
+        _SCRIPT, [f"{redis_client().prefix}circuit:1:{name}"], arguments
     )
     return View(epoch, bool(is_open), wait / 1000, Counts(calls, failures), bool(granted))

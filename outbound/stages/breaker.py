@@ -5,14 +5,14 @@ from outbound.breaker.circuit import UNCOUNTED
 from outbound.breaker.circuits import circuits
 from outbound.call import Call, Send
 from outbound.errors import AttemptTimeout, CircuitOpen, ConnectionFailed
+from outbound.operator_overrides import Mode, steering
 from outbound.retry_policy import is_failure
-from outbound.steering import Mode, steering
 from seawall import Cancelled, cancellation
 
 # How long to tell callers to stay away from a circuit that only an operator can close.
 FORCED_RETRY_AFTER = 5.0
 # How long others wait for a probe that has no timeout of its own.
-LONGEST_PROBE = 60.0
+MAX_PROBE_DURATION = 60.0
 
 
 def breaker(call: Call, send: Send) -> Response:
@@ -32,7 +32,7 @@ def breaker(call: Call, send: Send) -> Response:
     circuit = circuits().of(call.client.name, name, policy.breaker)
     cancellation.check()  # Time that ran out before the attempt is no failure of the upstream.
     try:
-        ticket = circuit.admit(probe_for=call.policy.attempt_timeout or LONGEST_PROBE)
+        ticket = circuit.admit(probe_for=call.policy.attempt_timeout or MAX_PROBE_DURATION)
     except CircuitOpen:
         if mode is not Mode.OBSERVE_ONLY and not policy.breaker.observe_only:
             events.refused(upstream=call.client.name, why="circuit_open")

@@ -11,11 +11,12 @@ from requests import Response
 from outbound import events
 from outbound.call import Call, Send
 from outbound.retry_policy import SAFE_METHODS, is_failure
-from seawall import Cancelled, timers, waiting
+from seawall import Cancelled
+from seawall.cancellation import timers, waiting
+from seawall.cancellation.scopes import Scope, current
 from seawall.config.upstreams import HedgeConfig
 from seawall.errors import Reason
-from seawall.process import start_thread
-from seawall.scopes import Scope, current
+from seawall.processes.state import start_thread
 
 
 def hedge(call: Call, send: Send) -> Response:

@@ -6,8 +6,8 @@ from outbound import events
 from outbound.call import Call, Send
 from outbound.errors import Overloaded
 from outbound.stages.timeouts import total_timeout
-from seawall import thread_budget
-from seawall.permits import Permits
+from seawall.limits import thread_budget
+from seawall.limits.semaphore import Semaphore
 
 
 def limit(call: Call, send: Send) -> Response:
@@ -31,7 +31,7 @@ def limit(call: Call, send: Send) -> Response:
         raise _refusal(call, f"Calls to {call.target} already hold their share of threads.") from error
 
 
-def _queue(call: Call, permits: Permits) -> bool:
+def _queue(call: Call, permits: Semaphore) -> bool:
     """The total timeout's stage is further in, but the wait counts towards it."""
     return total_timeout(copy.copy(call), lambda _: permits.acquire())
 

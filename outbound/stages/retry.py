@@ -10,8 +10,8 @@ from outbound.call import Call, Send
 from outbound.errors import AttemptTimeout, UpstreamError
 from outbound.retry_policy import is_in_memory, is_transient, may_repeat, retry_after
 from seawall import cancellation
-from seawall.backoff import backoff
 from seawall.config.upstreams import RetryConfig
+from seawall.limits.backoff import backoff
 
 
 def retry(call: Call, send: Send) -> Response:

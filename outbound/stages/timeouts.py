@@ -10,7 +10,7 @@ from urllib3 import Timeout
 from outbound.call import Call, Send
 from outbound.errors import AttemptTimeout, TotalTimeout
 from seawall import Cancelled
-from seawall.scopes import Scope, current
+from seawall.cancellation.scopes import Scope, current
 
 T = TypeVar("T")
 

@@ -14,12 +14,13 @@ from outbound import events, faults
 from outbound.call import Call
 from outbound.errors import TotalTimeout
 from outbound.retry_policy import SAFE_METHODS
-from outbound.wire import line
+from outbound.wire import socket_handle
 from outbound.wire.failures import translate
 from outbound.wire.response import BoundedResponse
-from seawall import Cancelled, cancellation, traces
+from seawall import Cancelled, cancellation
+from seawall.cancellation.scopes import Scope, Watch, current
 from seawall.errors import Reason
-from seawall.scopes import Scope, Watch, current
+from seawall.telemetry import traces
 
 _DEFAULT_HEADERS = default_headers()
 
@@ -63,8 +64,8 @@ def _in_span(call: Call) -> Response:
 
 
 def _exchange(call: Call) -> Response:
-    using = line.Line(call.progress, repeatable=call.request.method in SAFE_METHODS)
-    token = line.current.set(using)
+    using = socket_handle.SocketHandle(call.progress, repeatable=call.request.method in SAFE_METHODS)
+    token = socket_handle.current.set(using)
     try:
         with Watch(using.cut):
             response = _send(call)
@@ -74,7 +75,7 @@ def _exchange(call: Call) -> Response:
         using.release()
         raise
     finally:
-        line.current.reset(token)
+        socket_handle.current.reset(token)
     if call.stream:
         _guard_stream(call, using, response)
     return response
@@ -127,7 +128,7 @@ def _explain(call: Call, scope: Scope | None, error: RequestException) -> BaseEx
     return translate(error, call.target)
 
 
-def _guard_stream(call: Call, using: line.Line, response: BoundedResponse) -> None:
+def _guard_stream(call: Call, using: socket_handle.SocketHandle, response: BoundedResponse) -> None:
     """A streamed body is read after the pipeline has returned, still under the total timeout."""
     # Weakly, or the scopes would keep the socket of a response that was dropped unclosed.
     weak = weakref.ref(using)

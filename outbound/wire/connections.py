@@ -12,7 +12,7 @@ from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import ConnectTimeoutError, NameResolutionError, NewConnectionError
 
-from outbound.wire import line
+from outbound.wire import socket_handle
 from outbound.wire.dialling import dial
 from seawall.config.upstreams import Policy
 
@@ -32,7 +32,7 @@ def max_idle_for(keep_alive: str) -> float | None:
 class _Reader(io.RawIOBase):
     """A cut looks like a clean end of headers or body. This makes it an error."""
 
-    def __init__(self, raw: Any, on: line.Line) -> None:
+    def __init__(self, raw: Any, on: socket_handle.SocketHandle) -> None:
         self._raw = raw
         self._line = on
         self.ended = False
@@ -58,7 +58,7 @@ class _Reader(io.RawIOBase):
 class _Response(http.client.HTTPResponse):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._reader = _Reader(self.fp.detach(), line.current.get())
+        self._reader = _Reader(self.fp.detach(), socket_handle.current.get())
         self.fp = io.BufferedReader(self._reader)
 
     def begin(self) -> None:
@@ -75,7 +75,7 @@ class _Response(http.client.HTTPResponse):
 
 class Connection(HTTPConnection):
     response_class = _Response
-    line: "line.Line | None" = None
+    line: "socket_handle.SocketHandle | None" = None
     opened_at = 0.0
     answered_at = 0.0
     max_idle = math.inf  # Until the server announces a timeout.
@@ -92,7 +92,7 @@ class Connection(HTTPConnection):
             raise NewConnectionError(self, str(error)) from error
         try:
             sock.settimeout(timeout)
-            line.current.get().hold(sock)
+            socket_handle.current.get().hold(sock)
         except BaseException:
             sock.close()
             raise
@@ -102,7 +102,7 @@ class Connection(HTTPConnection):
     def request(self, *args: Any, **kwargs: Any) -> None:
         if self.sock is None:
             self.connect()  # First, so that a failure to connect counts as nothing sent.
-        line.current.get().progress.sent = True
+        socket_handle.current.get().progress.sent = True
         super().request(*args, **kwargs)
 
     def getresponse(self) -> Any:
@@ -127,7 +127,7 @@ class Pool(HTTPConnectionPool):
 
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection: Any = super()._get_conn(timeout)
-        connection.line = using = line.current.get()
+        connection.line = using = socket_handle.current.get()
         if connection.sock is not None:
             if self._is_stale(connection, using.repeatable):
                 connection.close()

@@ -12,10 +12,11 @@ from typing import Any
 
 from urllib3.util.connection import allowed_gai_family
 
-from seawall import cancellation, waiting
-from seawall.process import per_process, start_thread
+from seawall import cancellation
+from seawall.cancellation import waiting
+from seawall.processes.state import per_process, start_thread
 
-MOST_LOOKUPS = 64
+MAX_LOOKUPS = 64
 # An address that drops packets gets this long before the host's next address is tried.
 PATIENCE = 2.0
 CHECK_EVERY = 0.01
@@ -34,7 +35,7 @@ class Resolver:
         with self._lock:
             lookup = self._running.get((host, port))
             if lookup is None:
-                if len(self._running) >= MOST_LOOKUPS:
+                if len(self._running) >= MAX_LOOKUPS:
                     raise socket.gaierror(socket.EAI_AGAIN, "too many name lookups are waiting")
                 lookup = Future()
                 start_thread("dns", lambda: self._look_up(host, port, lookup))

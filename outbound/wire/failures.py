@@ -6,7 +6,7 @@ from requests import exceptions
 from urllib3.exceptions import MaxRetryError, ReadTimeoutError
 
 from outbound import errors
-from seawall.wording import shorten
+from seawall.interfaces.formatting import shorten
 
 
 def translate(error: exceptions.RequestException, target: str) -> BaseException:

@@ -19,8 +19,8 @@ from outbound.wire.response import BoundedResponse
 from seawall.config.upstreams import Policy
 from seawall.errors import ConfigError
 
-MOST_ORIGINS = 64
-MOST_IDLE_CONNECTIONS = 1000
+MAX_ORIGINS = 64
+MAX_IDLE_CONNECTIONS = 1000
 
 
 class Pools(HTTPAdapter):
@@ -31,9 +31,9 @@ class Pools(HTTPAdapter):
         # Loading a CA bundle takes 30 ms. urllib3 changes the context that it is given, so each
         # combination of options has its own.
         self._context = lru_cache(maxsize=16)(self._new_context)
-        self._direct_pool = lru_cache(maxsize=MOST_ORIGINS)(self._find_direct_pool)
-        idle = min(policy.max_concurrency or MOST_IDLE_CONNECTIONS, MOST_IDLE_CONNECTIONS)
-        super().__init__(pool_connections=MOST_ORIGINS, pool_maxsize=idle)
+        self._direct_pool = lru_cache(maxsize=MAX_ORIGINS)(self._find_direct_pool)
+        idle = min(policy.max_concurrency or MAX_IDLE_CONNECTIONS, MAX_IDLE_CONNECTIONS)
+        super().__init__(pool_connections=MAX_ORIGINS, pool_maxsize=idle)
         self.poolmanager.pool_classes_by_scheme = self._classes
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from project.drill.counts import DrillError
 from project.drill.traffic import within
 from project.launcher.child import Child
-from project.launcher.undertaker import Undertaker
+from project.launcher.reaper import Reaper
 
 START_TIMEOUT = 90
 KEPT_LINES = 20
@@ -18,7 +18,7 @@ class Processes:
         self._lock = threading.Lock()
         self._running: list[Child] = []
         self._closed = False
-        self._undertaker = Undertaker()
+        self._undertaker = Reaper()
 
     def start(self, child: Child) -> Child:
         """Returns a copy of it that is ready, or that has succeeded if it has no sign of being ready."""

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from project.drill.runner import Result
+from project.drill.runner import DrillResult
 
 FORMAT = 1
 
 
-def as_json(results: Sequence[Result], seconds: float) -> dict[str, Any]:
+def as_json(results: Sequence[DrillResult], seconds: float) -> dict[str, Any]:
     drills = [
         {
             "name": result.drill.name,
@@ -33,7 +33,7 @@ def as_json(results: Sequence[Result], seconds: float) -> dict[str, Any]:
     return {"version": FORMAT, "passed": passed, "seconds": round(seconds, 1), "drills": drills}
 
 
-def as_table(results: Sequence[Result]) -> str:
+def as_table(results: Sequence[DrillResult]) -> str:
     rows = [("DRILL", "COUNTED", "USUAL", "SEAWALL", "")]
     for result in results:
         name = result.drill.name

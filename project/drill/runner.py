@@ -23,7 +23,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
-class Result:
+class DrillResult:
     drill: Drill
     usual: Sequence[Count] = ()
     seawall: Sequence[Count] = ()
@@ -56,7 +56,7 @@ def both_sides() -> Iterator[list[Side]]:
         yield sides
 
 
-def run(drill: Drill, sides: Sequence[Side]) -> Result:
+def run(drill: Drill, sides: Sequence[Side]) -> DrillResult:
     def on(side: Side) -> list[Count] | str:
         try:
             return drill.run(side)
@@ -67,8 +67,8 @@ def run(drill: Drill, sides: Sequence[Side]) -> Result:
 
     usual, seawall = [on(side) for side in sides] if drill.needs_the_cores else at_once(on, sides)
     if isinstance(usual, str) or isinstance(seawall, str):
-        return Result(drill, error="\n".join(it for it in (usual, seawall) if isinstance(it, str)))
-    return Result(drill, usual, seawall)
+        return DrillResult(drill, error="\n".join(it for it in (usual, seawall) if isinstance(it, str)))
+    return DrillResult(drill, usual, seawall)
 
 
 def _redis(folder: Path) -> Path:

@@ -37,7 +37,7 @@ class Web:
     port: int
     prefix: str
 
-    def ask(self, path: str, **options: Any) -> traffic.Answer:
+    def ask(self, path: str, **options: Any) -> traffic.DrillResponse:
         """A path without a leading slash is one of the side's views."""
         return traffic.ask(self.port, path if path.startswith("/") else self.prefix + path, **options)
 

@@ -10,14 +10,14 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any, TypeVar
 
 from project.launcher.claims import LOOPBACK
-from seawall.process import start_thread
+from seawall.processes.state import start_thread
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Answer:
+class DrillResponse:
     status: int | None  # None if the connection was refused or cut, or the client gave up.
     body: bytes
     seconds: float
@@ -32,7 +32,7 @@ class Answer:
 
 def ask(
     port: int, path: str, *, body: str | None = None, headers: Mapping[str, str] = {}, patience: float = 30
-) -> Answer:
+) -> DrillResponse:
     """A GET, or with a body a POST."""
     started = time.monotonic()
     try:
@@ -40,9 +40,9 @@ def ask(
             method = "GET" if body is None else "POST"
             connection.request(method, path, body, {"Accept": "application/json", **headers})
             response = connection.getresponse()
-            return Answer(response.status, response.read(), time.monotonic() - started)
+            return DrillResponse(response.status, response.read(), time.monotonic() - started)
     except (OSError, HTTPException):
-        return Answer(None, b"", time.monotonic() - started)
+        return DrillResponse(None, b"", time.monotonic() - started)
 
 
 def meanwhile(work: Callable[..., T], *arguments: Any) -> Future[T]:
@@ -72,7 +72,7 @@ def steadily(work: Callable[[], T], *, times: int, over: float) -> list[T]:
     return [future.result() for future in futures]
 
 
-def failed(answers: Iterable[Answer]) -> int:
+def failed(answers: Iterable[DrillResponse]) -> int:
     return sum(not answer.ok for answer in answers)
 
 

@@ -13,9 +13,9 @@ from typing import IO
 
 from project.launcher import console
 from project.launcher.errors import LaunchError
-from seawall.process import start_thread
+from seawall.processes.state import start_thread
 
-LONGEST_LINE = 64 * 1024
+MAX_LINE_LENGTH = 64 * 1024
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Child:
 
     def _copy(self, output: IO[bytes]) -> None:
         with output:
-            while data := output.readline(LONGEST_LINE):
+            while data := output.readline(MAX_LINE_LENGTH):
                 line = data.decode(errors="replace").rstrip()
                 if line and not any(text in line for text in self.unshown):
                     self.say(line, self.name)

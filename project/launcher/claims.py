@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from project.data_folder import DataFolder
-from project.launcher import console, undertaker
+from project.launcher import console, reaper
 from project.launcher.errors import LaunchError
 
 LOOPBACK = "127.0.0.1"
@@ -32,7 +32,7 @@ def claim_folder(data: DataFolder) -> Iterator[int]:
         launcher.flush()
         if not _try_lock(children):
             console.say("Waiting for the processes of the last run to end.")
-            deadline = time.monotonic() + 3 * undertaker.GRACE
+            deadline = time.monotonic() + 3 * reaper.GRACE
             while not _try_lock(children):
                 if time.monotonic() > deadline:
                     raise LaunchError(f"A process of the last run still holds {children.name}. End it first.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 STEADY_AFTER = 30
-MOST_CRASHES = 5
+MAX_CRASHES = 5
 FIRST_DELAY = 0.2
 
 
@@ -16,4 +16,4 @@ class Crashes:
     def record(self, lifetime: float) -> float | None:
         """Seconds to wait before the next start, or None to give up."""
         self.count = 1 if lifetime >= STEADY_AFTER else self.count + 1
-        return FIRST_DELAY * 2.0 ** (self.count - 1) if self.count < MOST_CRASHES else None
+        return FIRST_DELAY * 2.0 ** (self.count - 1) if self.count < MAX_CRASHES else None

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from project.launcher import console
 from project.launcher.child import Child
 from project.launcher.errors import LaunchError
+from project.launcher.reaper import Reaper
 from project.launcher.restarts import Crashes
-from project.launcher.undertaker import Undertaker
 
 TICK = 0.05
 REMIND_EVERY = 30
@@ -37,7 +37,7 @@ class Supervisor:
         signal.signal(signal.SIGTERM, self._on_signal)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As nohup leaves it.
             signal.signal(signal.SIGHUP, self._on_signal)
-        self._undertaker = Undertaker(self._keep_open)
+        self._undertaker = Reaper(self._keep_open)
         try:
             if all(map(self._start_stage, self._stages)):
                 on_ready()

@@ -3,7 +3,7 @@ from django.contrib import admin
 from relay import overview
 from relay.deliveries import operations
 from relay.models import Backlog, Delivery
-from seawall.admin.depths import DepthsAdmin, Line
+from seawall.interfaces.admin.depths import DepthsAdmin, Line
 
 
 @admin.register(Backlog)

@@ -14,11 +14,11 @@ from relay.deliveries import operations, ordering, timeline
 from relay.deliveries.selection import DeliverySelection
 from relay.models import Delivery
 from relay.states import State
-from seawall.admin.history import HistoryAdmin, badge
-from seawall.history.actions import Action
-from seawall.history.selection import Selection
-from seawall.history.timeline import Link
-from seawall.wording import timestamp
+from seawall.interfaces.admin.history import HistoryAdmin, badge
+from seawall.interfaces.formatting import timestamp
+from seawall.interfaces.history.actions import Action
+from seawall.interfaces.history.selection import Selection
+from seawall.interfaces.history.timeline import Link
 
 # It stands for either verdict until the operator has given one.
 _SETTLE = replace(operations.SETTLE[State.DELIVERED], done="settled")

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from relay.access import route_names
 from relay.states import State
-from seawall.admin import listing
+from seawall.interfaces.admin import listing
 
 
 class StateFilter(listing.Offer):

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 from relay import overview
 from relay.api.serializers import BacklogFilterSerializer, BacklogSerializer
 from relay.deliveries import operations
-from seawall.api import OperatorView, Pagination
+from seawall.interfaces.api import OperatorView, Pagination
 
 _on_one = extend_schema(request=None, responses=BacklogSerializer)
 

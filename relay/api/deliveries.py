@@ -20,9 +20,9 @@ from relay.api.serializers import DeliveryDetailSerializer, DeliverySelectionSer
 from relay.deliveries import operations
 from relay.deliveries.selection import DeliveryFilter, DeliverySelection
 from relay.models import Delivery
-from seawall.api import Conflict, Filters, IsOperator, NewestFirst, ProblemView, answers
-from seawall.api.history import AppliedSerializer, apply_to_many
-from seawall.operators import is_operator
+from seawall.interfaces.api import Conflict, Filters, IsOperator, NewestFirst, ProblemView, answers
+from seawall.interfaces.api.history import AppliedSerializer, apply_to_many
+from seawall.interfaces.operators import is_operator
 
 F = TypeVar("F", bound=Callable[..., Any])
 

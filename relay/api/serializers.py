@@ -9,9 +9,9 @@ from relay.deliveries.operations import SETTLE
 from relay.deliveries.selection import DeliveryFilter
 from relay.models import Attempt, Delivery
 from relay.states import State
-from seawall.api.fields import Id, Input, Time, Word
-from seawall.api.history import FilterSerializer, SelectionSerializer
-from seawall.history.actions import MOST_AT_ONCE
+from seawall.interfaces.api.fields import Id, Input, Time, Word
+from seawall.interfaces.api.history import FilterSerializer, SelectionSerializer
+from seawall.interfaces.history.actions import MAX_AT_ONCE
 
 
 class DeliveryAttemptSerializer(serializers.ModelSerializer[Attempt]):
@@ -76,7 +76,7 @@ class VerdictSerializer(Input):
 
 
 class VerdictOnManySerializer(VerdictSerializer):
-    ids = serializers.ListField(child=Id(), min_length=1, max_length=MOST_AT_ONCE)
+    ids = serializers.ListField(child=Id(), min_length=1, max_length=MAX_AT_ONCE)
     after = Id(required=False, help_text="The `next` of the previous answer.")
 
 

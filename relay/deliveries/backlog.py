@@ -8,7 +8,7 @@ from relay import overview
 from relay.access import Route
 from relay.errors import BacklogFull
 from relay.states import State
-from seawall.process import per_process
+from seawall.processes.state import per_process
 
 TRUSTED_FOR = 1.0  # Counting at each write, even a refused one, would cost more the fuller the backlog.
 

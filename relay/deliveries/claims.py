@@ -17,7 +17,7 @@ from relay.deliveries.sending import Claim
 from relay.models import QUEUED, Delivery, Limiter, Pause
 from relay.states import State
 from seawall.config import config
-from seawall.rates import Rate
+from seawall.limits.rates import Rate
 from seawall.sql import batches
 
 # The calls that one sender has in flight, over all upstreams. An upstream that has none may start one even

@@ -16,9 +16,9 @@ from relay.deliveries import intake, ordering, timing
 from relay.errors import BacklogFull, BadHeader, BadKey, BodyTooLarge, Refusal, UnknownUpstream
 from relay.headers import ON_WRITES, to_upstream
 from relay.models import PYTHON_CALLER, Delivery
-from seawall import idempotency_keys
 from seawall.config.relay import WRITES
 from seawall.config.values import DurationLike
+from seawall.http import idempotency_keys
 from seawall.identities import Identity
 
 

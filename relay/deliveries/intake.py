@@ -16,9 +16,9 @@ from relay.deliveries.timing import NOW, When
 from relay.errors import BacklogFull, KeyReused
 from relay.headers import PREFERENCES
 from relay.models import Delivery, Turn
-from seawall import traces
 from seawall.identities import Identity
 from seawall.sql import group_commit
+from seawall.telemetry import traces
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from relay import overview
 from relay.deliveries import transitions, wakeups
 from relay.models import Delivery, Pause
 from relay.states import CANCELLABLE, REPLAYABLE, SETTLEABLE, State
-from seawall import cancellation, operators
+from seawall import cancellation
 from seawall.errors import SeawallError
-from seawall.history.actions import Action
-from seawall.reading import spelled_as
+from seawall.interfaces import operators
+from seawall.interfaces.history.actions import Action
+from seawall.interfaces.parsing import spelled_as
 
 
 class NoSuchUpstream(SeawallError):

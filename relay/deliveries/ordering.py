@@ -25,8 +25,8 @@ from relay.models import RELEASE_ORDER, RELEASING_KEYS, Delivery, Limiter, Order
 from relay.states import State, TurnState
 from seawall.config import config
 from seawall.config.path_patterns import filled, pattern, segments
+from seawall.interfaces.formatting import one_line
 from seawall.sql import batches, clock
-from seawall.wording import one_line
 
 MAX_KEY_LENGTH = 255
 BATCH = 500

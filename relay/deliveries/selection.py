@@ -11,10 +11,10 @@ from relay.access import route_names
 from relay.models import Delivery, Turn
 from relay.states import State
 from seawall.config.relay import WRITES
-from seawall.history.filters import AnyCaseFilter, PastFilter, TextFilter
-from seawall.history.selection import Selection
 from seawall.ids import made
-from seawall.reading import spelled_as
+from seawall.interfaces.history.filters import AnyCaseFilter, PastFilter, TextFilter
+from seawall.interfaces.history.selection import Selection
+from seawall.interfaces.parsing import spelled_as
 
 Deliveries = QuerySet[Delivery]
 

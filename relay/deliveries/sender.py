@@ -13,11 +13,11 @@ from relay.deliveries.claims import Destination
 from relay.deliveries.sending import LOST, WITHDRAWN, AttemptResult, Claim
 from relay.models import Delivery
 from relay.states import State
-from seawall import traces
 from seawall.config import config
 from seawall.sql import clock
 from seawall.sql.leases import ExpiredLeases
 from seawall.sql.transactions import bounded_transaction
+from seawall.telemetry import traces
 
 RETRY_LOCK_AFTER = 0.01  # When another sender had an upstream's limiter.
 

@@ -13,7 +13,7 @@ from relay.deliveries.signing import signature_headers
 from relay.models import Attempt, Delivery
 from relay.states import Outcome
 from seawall import Cancelled
-from seawall.scopes import Scope
+from seawall.cancellation.scopes import Scope
 
 
 @dataclass(frozen=True)

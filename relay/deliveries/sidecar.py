@@ -18,8 +18,8 @@ from relay.deliveries.sender import Sender, attempt
 from relay.deliveries.sending import WITHDRAWN, AttemptResult, Claim
 from relay.models import Delivery, Limiter
 from relay.states import Outcome, State
-from seawall import rates
 from seawall.config import config
+from seawall.limits import rates
 
 RETRY_AFTER = 0.25  # When a step has failed.
 LAST_WRITE = 0.5  # How long before it is killed a sender stops waiting for its calls.

@@ -14,10 +14,10 @@ from relay.deliveries import ordering
 from relay.headers import ON_WRITES
 from relay.models import Attempt, Delivery, Limiter, Pause, Turn
 from relay.states import REPLAYABLE, Outcome, State
-from seawall import presence
-from seawall.history.timeline import Entry, Link
-from seawall.rates import Rate
-from seawall.wording import NO_WORKER, span
+from seawall.interfaces.formatting import NO_WORKER, span
+from seawall.interfaces.history.timeline import Link, TimelineEntry
+from seawall.limits.rates import Rate
+from seawall.processes import presence
 
 SHOWN_BYTES = 4096
 SHOWN_ATTEMPTS = 100
@@ -37,11 +37,14 @@ def link(delivery: Delivery) -> Link:
     )
 
 
-def of(delivery: Delivery) -> list[Entry]:
+def of(delivery: Delivery) -> list[TimelineEntry]:
     attempts = list(delivery.attempts.order_by("-number")[:SHOWN_ATTEMPTS])
     answered = next((each for each in attempts if each.status == delivery.response_status), None)
     past = [_attempt(each, _response(delivery) if each is answered else "") for each in reversed(attempts)]
-    past += [Entry(f"{what} by {who}", "act", datetime.fromisoformat(at)) for at, what, who in delivery.acts]
+    past += [
+        TimelineEntry(f"{what} by {who}", "act", datetime.fromisoformat(at))
+        for at, what, who in delivery.acts
+    ]
     past.sort(key=lambda entry: entry.at or delivery.created_at)
     notes = (
         [f"Its latest {SHOWN_ATTEMPTS} attempts follow."] if delivery.attempt_count > SHOWN_ATTEMPTS else []
@@ -51,32 +54,34 @@ def of(delivery: Delivery) -> list[Entry]:
     # One that was added to `request_headers` may be the caller's key to the upstream.
     shown = {name: value if name in ON_WRITES else "(hidden)" for name, value in delivery.headers.items()}
     request = _message(delivery, delivery.request_line, shown, delivery.body)
-    stored = Entry(f"Stored for {delivery.caller_name}", "act", delivery.created_at, notes, text=request)
+    stored = TimelineEntry(
+        f"Stored for {delivery.caller_name}", "act", delivery.created_at, notes, text=request
+    )
     return [stored, *past, *_present(delivery)]
 
 
-def _attempt(attempt: Attempt, response: str) -> Entry:
+def _attempt(attempt: Attempt, response: str) -> TimelineEntry:
     words, kind = _OUTCOMES[attempt.outcome]
     facts = [f"The upstream answered {attempt.status}" if attempt.status else "", attempt.error]
     facts.append("" if attempt.duration is None else f"after {span(attempt.duration)}")
     notes = [f"{said}."] if (said := ", ".join(filter(None, facts))) else []
-    return Entry(f"Attempt {attempt.number} {words}", kind, attempt.started_at, notes, text=response)
+    return TimelineEntry(f"Attempt {attempt.number} {words}", kind, attempt.started_at, notes, text=response)
 
 
-def _present(delivery: Delivery) -> Iterator[Entry]:
+def _present(delivery: Delivery) -> Iterator[TimelineEntry]:
     state = delivery.state
     if state == State.PENDING:
         yield _waiting(delivery)
     elif state != State.RUNNING:
-        yield Entry(state.capitalize(), state, delivery.finished_at, list(_advice(delivery)))
+        yield TimelineEntry(state.capitalize(), state, delivery.finished_at, list(_advice(delivery)))
     if followers := ordering.next_in_line(delivery):
         yield _in_line("Holds back later deliveries with", followers, "The next in line is:")
 
 
-def _in_line(title: str, turns: list[Turn], note: str) -> Entry:
+def _in_line(title: str, turns: list[Turn], note: str) -> TimelineEntry:
     keys = " and ".join(turn.key for turn in turns)
     links = list(dict.fromkeys(link(turn.delivery) for turn in turns))
-    return Entry(f"{title} the order key {keys}", "pending", notes=[note], links=links)
+    return TimelineEntry(f"{title} the order key {keys}", "pending", notes=[note], links=links)
 
 
 def _advice(delivery: Delivery) -> Iterator[str]:
@@ -95,21 +100,21 @@ def _advice(delivery: Delivery) -> Iterator[str]:
         yield "It can be replayed until it is pruned."
 
 
-def _waiting(delivery: Delivery) -> Entry:
+def _waiting(delivery: Delivery) -> TimelineEntry:
     now, name = timezone.now(), delivery.upstream
     if holders := ordering.holders(delivery):
         return _in_line("Waits for another delivery with", holders, "That key is held by:")
     if Pause.objects.filter(upstream=name).exists() and delivery.due_at <= now:
-        return Entry(f"Waits for deliveries to {name} to be resumed", "paused")
+        return TimelineEntry(f"Waits for deliveries to {name} to be resumed", "paused")
     if (run_at := delivery.run_at or delivery.due_at) > now:
-        return Entry(f"Next attempt in {span((run_at - now).total_seconds())}", "pending", run_at)
+        return TimelineEntry(f"Next attempt in {span((run_at - now).total_seconds())}", "pending", run_at)
     if (route := find_route(name)) is None:
         notes = [f"The configuration no longer has [upstreams.{name}.relay]. Restore that, or cancel this."]
-        return Entry("Waits for its upstream to be configured", "pending", notes=notes)
+        return TimelineEntry("Waits for its upstream to be configured", "pending", notes=notes)
     if PausedQueue.objects.filter(name=delivery.queue).exists():
-        return Entry(f"Waits for the queue {delivery.queue} to be resumed", "paused")
+        return TimelineEntry(f"Waits for the queue {delivery.queue} to be resumed", "paused")
     notes = [] if presence.present("worker") else [NO_WORKER]
-    return Entry(f"Waits for {_obstacle(route, now) or 'a worker'}", "pending", notes=notes)
+    return TimelineEntry(f"Waits for {_obstacle(route, now) or 'a worker'}", "pending", notes=notes)
 
 
 def _obstacle(route: Route, now: datetime) -> str | None:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from django.utils.dateparse import parse_datetime
 
 from relay.errors import BadHeader, Refusal
-from seawall.backoff import backoff
 from seawall.config.upstreams import Policy
 from seawall.config.values import DurationLike, seconds
+from seawall.limits.backoff import backoff
 
-LONGEST_DELAY = timedelta(days=366)
-LONGEST_ASKED_PAUSE = 3600
+MAX_DELAY = timedelta(days=366)
+MAX_ASKED_PAUSE = 3600
 
 # The parser takes far more than this, and passes over what it does not know, such as "PM" or "CET".
 _HTTP_DATE = re.compile(
@@ -62,8 +62,8 @@ def chosen_time(delay: DurationLike | None, not_before: datetime | None, now: da
 
 def _checked(delay: DurationLike | None, not_before: datetime | None, now: datetime) -> When:
     when = When(0 if delay is None else seconds(delay), not_before)
-    if when.counted_from(now) > now + LONGEST_DELAY:
-        raise ValueError(f"a delivery can be delayed by {LONGEST_DELAY.days} days at most")
+    if when.counted_from(now) > now + MAX_DELAY:
+        raise ValueError(f"a delivery can be delayed by {MAX_DELAY.days} days at most")
     return when
 
 
@@ -95,5 +95,5 @@ def longest_attempt(policy: Policy) -> float:
 def pause(failures: int, first: float, longest: float, retry_after: float | None, random: float) -> float:
     """Seconds until the next attempt: what the upstream's Retry-After says, or else the growing delay."""
     if retry_after is not None and retry_after >= first:  # "Retry-After: 0" would use up every attempt.
-        return min(retry_after, LONGEST_ASKED_PAUSE)
+        return min(retry_after, MAX_ASKED_PAUSE)
     return backoff(failures, first, max(first, longest), random)

@@ -21,11 +21,11 @@ from relay.deliveries.sending import LOST, AttemptResult, Claim
 from relay.models import Attempt, Delivery
 from relay.reads.rules import invalidated_by
 from relay.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, Outcome, State
-from seawall import request_ids
 from seawall.config import config
 from seawall.config.relay import DeliveryConfig
+from seawall.interfaces.formatting import one_line, shorten
 from seawall.sql import batches, clock
-from seawall.wording import one_line, shorten
+from seawall.telemetry import request_ids
 
 _CHANGING = (
     *("state", "detail", "in_doubt", "resend_allowed", "attempt_count", "failures"),

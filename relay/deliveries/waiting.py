@@ -8,15 +8,16 @@ from contextlib import nullcontext, suppress
 from django.db import Error, connection
 from django.utils import timezone
 
-from relay.answers import Answer
+from relay.answers import UpstreamResponse
 from relay.errors import BadHeader
 from relay.models import Delivery
 from relay.states import OPEN, State
-from seawall import Cancelled, cancellation, thread_budget
+from seawall import Cancelled, cancellation
 from seawall.config import config
 from seawall.config.values import seconds
+from seawall.limits import thread_budget
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.01, 0.25  # Between two looks at the row.
+MIN_PAUSE, MAX_PAUSE = 0.01, 0.25  # Between two looks at the row.
 
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*(?:=\s*"?([^,;"]*)|(?=[,;]|$))', re.IGNORECASE)
 
@@ -31,7 +32,7 @@ def asked_wait(sent: Mapping[str, str]) -> float:
         raise BadHeader("Prefer: write the wait in seconds, such as `Prefer: wait=10`.") from None
 
 
-def answer_within(delivery: Delivery, wait: float) -> Answer | None:
+def answer_within(delivery: Delivery, wait: float) -> UpstreamResponse | None:
     """The answer with which the delivery ends, if it does so in time. `delivery.state` is kept up to date.
 
     The write is stored by now, so whatever goes wrong here leaves the caller with the usual 202.
@@ -42,7 +43,7 @@ def answer_within(delivery: Delivery, wait: float) -> Answer | None:
     with suppress(Cancelled, Error, thread_budget.OverBudget, Delivery.DoesNotExist):
         with thread_budget.hold("wait", "for deliveries") if delivery.state in OPEN else nullcontext():
             while delivery.state in OPEN and (waited := time.monotonic() - started) < wait:
-                cancellation.sleep(min(max(waited / 10, SHORTEST_PAUSE), LONGEST_PAUSE, wait - waited))
+                cancellation.sleep(min(max(waited / 10, MIN_PAUSE), MAX_PAUSE, wait - waited))
                 delivery.state = row.values_list("state", flat=True).get()
         if delivery.state not in OPEN and delivery.state != State.CANCELLED:
             ended = row.defer("body").get()

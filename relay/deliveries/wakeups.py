@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from seawall.redis import RedisDown, news
+from seawall.redis import RedisDown, pubsub
 
 TOPIC = "relay.due"
 # A process sends at most one in this time. A sender that hears one looks again after it, for the rest.
@@ -18,8 +18,8 @@ def send() -> None:
     if (now := time.monotonic()) >= _quiet_until:
         _quiet_until = now + QUIET
         with suppress(RedisDown):
-            news().publish(TOPIC, b"")
+            pubsub().publish(TOPIC, b"")
 
 
 def listen(wake: Callable[[], None]) -> None:
-    news().subscribe(TOPIC, lambda _: wake(), on_gap=wake)
+    pubsub().subscribe(TOPIC, lambda _: wake(), on_gap=wake)

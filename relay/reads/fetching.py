@@ -10,11 +10,12 @@ from http import HTTPStatus
 from cache_app import Result, current_load, data_cache
 from relay import answers, calls, events, headers
 from relay.access import Route
-from relay.answers import Answer
+from relay.answers import UpstreamResponse
 from relay.reads import rules
 from relay.reads.handling import Handling, handling, is_private, revalidation
-from seawall import problems, thread_budget
+from seawall import problems
 from seawall.errors import SeawallError, Unavailable
+from seawall.limits import thread_budget
 
 Stored = tuple[int, dict[str, str], bytes]  # No class of ours goes into a stored pickle.
 
@@ -31,15 +32,15 @@ _CACHE_STATUS = {  # As RFC 9211 writes it.
 
 @dataclass(frozen=True)
 class Read:
-    answer: Answer
+    answer: UpstreamResponse
     result: str  # A key of _CACHE_STATUS.
     age: float = 0
 
-    def for_caller(self, route: Route, target: str, sent: Mapping[str, str]) -> Answer:
+    def for_caller(self, route: Route, target: str, sent: Mapping[str, str]) -> UpstreamResponse:
         events.read(upstream=route.name, result=self.result)
         status, answered, body = answers.unless_known(answers.relocated(self.answer, route, target), sent)
         own = {"cache-status": _CACHE_STATUS[self.result], "age": str(int(self.age))}
-        return Answer(status, answered | own, body)
+        return UpstreamResponse(status, answered | own, body)
 
 
 class UpstreamFailed(SeawallError):
@@ -48,24 +49,24 @@ class UpstreamFailed(SeawallError):
     Those who waited in other processes get only its numbers and short text, and None for the rest.
     """
 
-    def __init__(self, answer: Answer, *, private: bool) -> None:
+    def __init__(self, answer: UpstreamResponse, *, private: bool) -> None:
         super().__init__(f"The upstream answered {answer.status}.")
         self.status = answer.status
         self.retry_after = answer.headers.get("retry-after")
         self.shared = None if private else json.dumps([answer.headers, answer.body.decode("latin-1")])
 
-    def for_waiter(self) -> Answer:
+    def for_waiter(self) -> UpstreamResponse:
         if self.shared is None:
             return self.as_problem()
         answered, text = json.loads(self.shared)
-        return Answer(self.status, answered, text.encode("latin-1"))
+        return UpstreamResponse(self.status, answered, text.encode("latin-1"))
 
-    def as_problem(self) -> Answer:
+    def as_problem(self) -> UpstreamResponse:
         answered = {"content-type": problems.CONTENT_TYPE}
         if self.retry_after:
             answered["retry-after"] = self.retry_after
         status = self.status if self.status in _FINAL_STATUSES and self.status in list(HTTPStatus) else 502
-        return Answer(status, answered, problems.document(status, "upstream_failed", str(self)))
+        return UpstreamResponse(status, answered, problems.document(status, "upstream_failed", str(self)))
 
 
 def read(route: Route, target: str, forwarded: Mapping[str, str]) -> Read:
@@ -83,16 +84,16 @@ def read(route: Route, target: str, forwarded: Mapping[str, str]) -> Read:
         result = "slow" if patience and time.monotonic() - started >= patience else "stale"
     else:
         result = "hit" if found.hit else "revalidated" if loader.revalidated else "miss"
-    return Read(Answer(*found.value), result, found.age)
+    return Read(UpstreamResponse(*found.value), result, found.age)
 
 
 def from_memory(route: Route, target: str, forwarded: Mapping[str, str]) -> Read | None:
     """It never blocks."""
     found = data_cache.peek(rules.entry_for(route, target, forwarded).key, shared=True)
-    return Read(Answer(*found.value), "hit", found.age) if found else None
+    return Read(UpstreamResponse(*found.value), "hit", found.age) if found else None
 
 
-def _fetch(route: Route, entry: rules.Entry, loader: "_Loader") -> Result[Stored]:
+def _fetch(route: Route, entry: rules.ReadRules, loader: "_Loader") -> Result[Stored]:
     # The session counts the threads that call the upstream. Those that wait for them count as well.
     limited = route.upstream.max_concurrency is not None
     try:
@@ -120,17 +121,17 @@ class _Loader:
     route: Route
     target: str
     forwarded: Mapping[str, str]
-    entry: rules.Entry
-    failure: Answer | None = None  # All of it, which those who only waited may not get.
+    entry: rules.ReadRules
+    failure: UpstreamResponse | None = None  # All of it, which those who only waited may not get.
     revalidated: bool = False
 
     def __call__(self) -> Stored:
         load = current_load()
-        before = Answer(*load.stale.value) if load.stale else None
+        before = UpstreamResponse(*load.stale.value) if load.stale else None
         condition = revalidation(before.headers) if before and before.status == 200 else {}
         response = calls.get(self.route, self.target, {**self.forwarded, **condition})
         answered = headers.to_caller(self.route, response.headers)
-        answer = Answer(response.status_code, answered, response.content)
+        answer = UpstreamResponse(response.status_code, answered, response.content)
         if before and condition and answer.status == 304:
             self.revalidated = True
             # Many servers label even this empty body with their default type.

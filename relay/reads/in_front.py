@@ -15,12 +15,14 @@ from relay.answers import CONFINEMENT
 from relay.errors import Refusal
 from relay.reads import fetching
 from relay.throttle import throttle
-from seawall import front, identities, request_ids
+from seawall import identities
 from seawall.config.relay import READS
-from seawall.process import per_process
+from seawall.http import front
+from seawall.processes.state import per_process
+from seawall.telemetry import request_ids
 
-MOST_ENTRANCES = 100
-LARGEST_BODY = 256 * 1024  # Larger ones go out in pieces, at the pace of their client.
+MAX_ENTRANCES = 100
+MAX_BODY_SIZE = 256 * 1024  # Larger ones go out in pieces, at the pace of their client.
 
 # Requests with these are for middleware to see, or have a body to read.
 _FOR_DJANGO = ("origin", "content-length", "transfer-encoding")
@@ -36,12 +38,12 @@ def note_entrance(request: HttpRequest, upstream: str, path: str) -> None:
     scheme = scope.get("scheme", "http") if scope else request.META.get("wsgi.url_scheme", "http")
     entrance = _entrance(scheme, request.headers)
     if entrance not in mounts and identities.recognise(request.headers.get("authorization", "")):
-        if len(mounts) >= MOST_ENTRANCES:
+        if len(mounts) >= MAX_ENTRANCES:
             mounts.clear()
         mounts[entrance] = request.path.removesuffix(upstream + path)
 
 
-def respond(head: front.Head) -> front.Answer | None:
+def respond(head: front.Head) -> front.FrontResponse | None:
     mounts = _mounts.value
     if not mounts or head.method not in READS or "authorization" not in head.headers:
         return None
@@ -56,7 +58,7 @@ def respond(head: front.Head) -> front.Answer | None:
         return None
 
 
-def _hit(head: front.Head, rest: str) -> front.Answer | None:
+def _hit(head: front.Head, rest: str) -> front.FrontResponse | None:
     user = identities.recognise(head.headers["authorization"])
     if user is None or "#" in rest or "#" in head.query:
         return None
@@ -69,7 +71,7 @@ def _hit(head: front.Head, rest: str) -> front.Answer | None:
     access.check(head.method, target)
     read = fetching.from_memory(route, target, headers.to_upstream(route, head.headers, headers.ON_READS))
     # `relocated` needs the script prefix, which only a request inside Django has.
-    if read is None or len(read.answer.body) > LARGEST_BODY or "location" in read.answer.headers:
+    if read is None or len(read.answer.body) > MAX_BODY_SIZE or "location" in read.answer.headers:
         return None
     if not throttle().try_at_once(access):
         return None
@@ -79,7 +81,7 @@ def _hit(head: front.Head, rest: str) -> front.Answer | None:
     if status not in (204, 304):
         answered["content-length"] = str(len(body))
     encoded = [(name.title().encode(), value.encode("latin-1")) for name, value in answered.items()]
-    return front.Answer(status, encoded, body)
+    return front.FrontResponse(status, encoded, body)
 
 
 def _entrance(scheme: str, sent: Mapping[str, str]) -> tuple[str | None, ...]:

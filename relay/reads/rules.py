@@ -11,11 +11,11 @@ from seawall.config.path_patterns import filled, pattern, segments
 from seawall.config.relay import PathRule, RelayConfig
 
 _FORMAT = 2
-_LONGEST_TAG = 200
+_MAX_TAG_LENGTH = 200
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReadRules:
     """Where one read is cached, and for how long."""
 
     key: str
@@ -25,7 +25,7 @@ class Entry:
     stale_if_error: float
 
 
-def entry_for(route: Route, target: str, forwarded: Mapping[str, str]) -> Entry:
+def entry_for(route: Route, target: str, forwarded: Mapping[str, str]) -> ReadRules:
     relay, path = route.relay, segments(target.partition("?")[0])
     matches = list(_matches(relay, path))
 
@@ -45,7 +45,7 @@ def entry_for(route: Route, target: str, forwarded: Mapping[str, str]) -> Entry:
     # rules, so that what was stored under former ones is not found.
     configured = {name: secret.get_secret_value() for name, secret in route.upstream.headers.items()}
     parts = [route.upstream.url, target, dict(forwarded), configured, relay.response_headers, rules]
-    return Entry(f"relay:{_FORMAT}:{route.name}:{_digest(json.dumps(parts, sort_keys=True))}", *rules)
+    return ReadRules(f"relay:{_FORMAT}:{route.name}:{_digest(json.dumps(parts, sort_keys=True))}", *rules)
 
 
 def invalidated_by(upstream: str, relay: RelayConfig | None, target: str) -> set[str]:
@@ -71,7 +71,7 @@ def _tag(upstream: str, template: str, values: Mapping[str, str]) -> str:
 
 
 def _short(tag: str) -> str:
-    return tag if len(tag) <= _LONGEST_TAG else f"{tag[:100]}#{_digest(tag)}"
+    return tag if len(tag) <= _MAX_TAG_LENGTH else f"{tag[:100]}#{_digest(tag)}"
 
 
 def _digest(text: str) -> str:

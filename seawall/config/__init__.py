@@ -4,7 +4,7 @@ from django.conf import settings
 
 from seawall.config.schema import Config
 from seawall.config.validation import validate
-from seawall.process import per_process
+from seawall.processes.state import per_process
 
 __all__ = ["Config", "config"]
 

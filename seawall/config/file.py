@@ -10,13 +10,13 @@ from seawall.config.schema import Config
 from seawall.config.validation import validate
 from seawall.errors import ConfigError
 
-LARGEST_FILE = 1024 * 1024
+MAX_FILE_SIZE = 1024 * 1024
 
 
 def read(path: Path) -> dict[str, Any]:
     """The file's tables, checked and fit to be the `SEAWALL` setting."""
     try:
-        if path.stat().st_size > LARGEST_FILE:
+        if path.stat().st_size > MAX_FILE_SIZE:
             raise ConfigError(f"Cannot use {path}: it is larger than 1 MB.")
         text = path.read_text(encoding="utf-8-sig")
         values = tomllib.loads(text)

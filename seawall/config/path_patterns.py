@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote, unquote_to_bytes
 
-LONGEST = 500
+MAX_LENGTH = 500
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
@@ -40,9 +40,9 @@ def is_wild(part: str) -> bool:
 
 @lru_cache(maxsize=4096)  # Patterns come from the configuration alone.
 def pattern(text: str) -> PathPattern:
-    if not text.startswith("/") or len(text) > LONGEST or "?" in text or "#" in text:
+    if not text.startswith("/") or len(text) > MAX_LENGTH or "?" in text or "#" in text:
         raise ValueError(
-            f'write a path of up to {LONGEST} characters with no query, such as "/orders/{{id}}"; '
+            f'write a path of up to {MAX_LENGTH} characters with no query, such as "/orders/{{id}}"; '
             "it starts with / and follows the upstream's url"
         )
     parts = text.removesuffix("/").split("/")[1:]

@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
 
-from seawall import rates
 from seawall.config.path_patterns import PLACEHOLDER, pattern
 from seawall.config.values import (
     Count,
@@ -18,6 +17,7 @@ from seawall.config.values import (
     Status,
     Timeout,
 )
+from seawall.limits import rates
 
 GROUP_PREFIX = "group:"
 READS = ("GET", "HEAD")

@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, S
 
 DurationLike: TypeAlias = float | str | timedelta
 
-LONGEST_DURATION = 10 * 366 * 86400
+MAX_DURATION = 10 * 366 * 86400
 
 _SECONDS_IN = {
     name: length
@@ -49,7 +49,7 @@ def seconds(value: object) -> float:
         length = _read_duration(value)
     else:
         length = math.nan
-    if not 0 <= length <= LONGEST_DURATION:
+    if not 0 <= length <= MAX_DURATION:
         raise ValueError(
             f"{value!r:.60} is not a duration from zero to ten years; "
             'write seconds, or text such as "500ms", "5m" or "1h30m"'

@@ -1,6 +1,6 @@
 import logging
 
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 draining = Event("lifecycle.draining", "No longer ready. The port closes in {delay:g} s")
 stopping = Event("lifecycle.stopping", "Stopping: {cause}")

@@ -10,7 +10,7 @@ from typing import Any
 from seawall.config import config
 from seawall.lifecycle import current, events, exits
 from seawall.lifecycle.signals import NUDGE, nudge
-from seawall.process import start_thread
+from seawall.processes.state import start_thread
 
 BOOTS_WITHIN = 60
 LOOK_EVERY = 0.005

@@ -7,8 +7,8 @@ from django.core import mail
 from seawall.config import config
 from seawall.health_checks import CheckFailed, check
 from seawall.lifecycle import current
-from seawall.process import per_process
-from seawall.services import declarations, roll_call
+from seawall.processes.state import per_process
+from seawall.services import declarations, heartbeat
 
 _serving = per_process(threading.Event)
 
@@ -41,7 +41,7 @@ def services_are_well() -> None:
     if not config().services.in_web:
         elsewhere = [service.name for service in declarations.services.values() if service.channel is None]
         troubles += [
-            f"{name} is stalled, or no `seawall services` runs it." for name in roll_call.missing(elsewhere)
+            f"{name} is stalled, or no `seawall services` runs it." for name in heartbeat.missing(elsewhere)
         ]
     if troubles:
         raise CheckFailed(" ".join(troubles))

@@ -9,16 +9,17 @@ from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 
-from seawall import counters, timers
+from seawall.cancellation import timers
 from seawall.config import config
 from seawall.errors import Reason
 from seawall.lifecycle import events, exits, requests
 from seawall.lifecycle.signals import Signals
 from seawall.lifecycle.timetable import Timetable, timetable
-from seawall.process import start_thread
+from seawall.processes.state import start_thread
 from seawall.services import declarations
 from seawall.services.declarations import Service
 from seawall.services.host import Host
+from seawall.telemetry import counters
 
 LOOK_EVERY = 0.02
 LAST_WORDS_WITHIN = 0.2

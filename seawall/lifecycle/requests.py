@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from seawall.scopes import Scope
+from seawall.cancellation.scopes import Scope
 
-MOST_NAMED = 20
-LONGEST_PATH = 200
+MAX_NAMED = 20
+MAX_PATH_LENGTH = 200
 
 
 class Request(NamedTuple):
@@ -29,6 +29,6 @@ def snapshot() -> list[Request]:
 
 def names(requests: Iterable[Request]) -> list[str]:
     distinct = {id(request.identity or request): request for request in requests}
-    counts = Counter(f"{request.method} {request.path[:LONGEST_PATH]}" for request in distinct.values())
+    counts = Counter(f"{request.method} {request.path[:MAX_PATH_LENGTH]}" for request in distinct.values())
     found = [name if count == 1 else f"{name} ({count} times)" for name, count in counts.most_common()]
-    return found if len(found) <= MOST_NAMED else [*found[:MOST_NAMED], f"{len(found) - MOST_NAMED} more"]
+    return found if len(found) <= MAX_NAMED else [*found[:MAX_NAMED], f"{len(found) - MAX_NAMED} more"]

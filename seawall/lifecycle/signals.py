@@ -17,7 +17,7 @@ SAME_SIGNAL_WITHIN = 0.1
 PARENT_FOLLOWS_WITHIN = 2.0
 # Ignored by default, and among the few that a gunicorn worker does not reset as it boots.
 NUDGE = signal.SIGURG
-MOST_NUDGES = 10
+MAX_NUDGES = 10
 NUDGE_EVERY = 0.01
 
 
@@ -26,7 +26,7 @@ def nudge(until: Callable[[], bool]) -> None:
 
     A signal that arrives just before a blocking call does not interrupt it, so one may not be enough.
     """
-    for _ in range(MOST_NUDGES):
+    for _ in range(MAX_NUDGES):
         signal.pthread_kill(threading.main_thread().ident or 0, NUDGE)
         time.sleep(NUDGE_EVERY)
         if until():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 REQUESTS = 0.7
 UNWINDING = 0.8
 SERVICES = 0.95
-LONGEST_DRAIN = 0.9  # Of the whole.
+MAX_DRAIN_DURATION = 0.9  # Of the whole.
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,6 @@ class Timetable:
 
 
 def timetable(now: float, drain_delay: float, timeout: float) -> Timetable:
-    delay = min(drain_delay, timeout * LONGEST_DRAIN)
+    delay = min(drain_delay, timeout * MAX_DRAIN_DURATION)
     shares = (0, REQUESTS, UNWINDING, SERVICES, 1)
     return Timetable(*(now + delay + (timeout - delay) * share for share in shares))

@@ -1,6 +1,6 @@
 """Seawall's own way to Redis: quick to give up, and quick to notice that Redis is back."""
 
-from seawall.redis.link import Link, RedisDown, Script, link
-from seawall.redis.news import News, news
+from seawall.redis.client import RedisClient, RedisDown, Script, redis_client
+from seawall.redis.subscriptions import PubSub, pubsub
 
-__all__ = ["Link", "News", "RedisDown", "Script", "link", "news"]
+__all__ = ["PubSub", "RedisClient", "RedisDown", "Script", "pubsub", "redis_client"]

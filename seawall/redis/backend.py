@@ -10,7 +10,7 @@ from redis.retry import Retry
 
 from seawall.config.redis import RedisConfig
 
-MOST_CONNECTIONS = 2048
+MAX_CONNECTIONS = 2048
 
 
 def is_configured(config: RedisConfig) -> bool:
@@ -33,7 +33,7 @@ def private_backend(config: RedisConfig) -> Any:
     options["CONNECTION_POOL_KWARGS"] = {
         **{name: value for name, value in pool.items() if not name.startswith("retry")},
         **impatient,
-        "max_connections": MOST_CONNECTIONS,
+        "max_connections": MAX_CONNECTIONS,
         "decode_responses": False,
         "health_check_interval": 0,
         "protocol": 2,

@@ -8,13 +8,14 @@ from typing import Any
 from asgiref.sync import async_to_sync
 from django.db import OperationalError, connections
 
-from seawall import cancellation, scopes
+from seawall import cancellation
+from seawall.cancellation import scopes
+from seawall.cancellation.interrupts import interruptible
+from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled, Reason
-from seawall.interrupts import interruptible
-from seawall.scopes import Scope
-from seawall.wording import shorten
+from seawall.interfaces.formatting import shorten
 
-LONGEST_SUMMARY = 200
+MAX_SUMMARY_LENGTH = 200
 SQL_WITHIN = 2.0
 
 
@@ -45,7 +46,7 @@ def summary(error: BaseException) -> str:
     if isinstance(error, Cancelled) and error.reason is Reason.DEADLINE:
         return "it ran out of time"
     text = " ".join(f"{type(error).__name__}: {error}".split())
-    return shorten(text.rstrip(":."), LONGEST_SUMMARY)
+    return shorten(text.rstrip(":."), MAX_SUMMARY_LENGTH)
 
 
 @contextmanager

@@ -9,13 +9,14 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-from seawall import thread_budget, waiting
+from seawall.cancellation import waiting
 from seawall.config.values import DurationLike, seconds
 from seawall.errors import ConfigError, Unavailable
+from seawall.limits import thread_budget
 
 T = TypeVar("T")
 
-LARGEST = 1_000_000
+MAX_SIZE = 1_000_000
 
 
 class ChannelFull(Unavailable):
@@ -34,9 +35,9 @@ class Channel(Generic[T]):
     """Hands items to the `@service(channel=...)` of this process. They are in memory: a crash loses them."""
 
     def __init__(self, capacity: int = 1000) -> None:
-        if type(capacity) is not int or not 1 <= capacity <= LARGEST:
+        if type(capacity) is not int or not 1 <= capacity <= MAX_SIZE:
             raise ConfigError(
-                f"A channel's capacity is a whole number from 1 to {LARGEST}, not {capacity!r}."
+                f"A channel's capacity is a whole number from 1 to {MAX_SIZE}, not {capacity!r}."
             )
         self.capacity = capacity
         self._items: deque[T] = deque()

@@ -13,7 +13,7 @@ from seawall.services.channel import Channel
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-SHORTEST_STALL = 30.0
+MIN_STALL = 30.0
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def service(
     period = None if every is None else _duration(name, "every", every)
     limit = None if timeout is None else _duration(name, "timeout", timeout)
     if stalled_after is None:
-        stalled_after = max(SHORTEST_STALL, 3 * (period or 0), (period or 0) + (limit or 0))
+        stalled_after = max(MIN_STALL, 3 * (period or 0), (period or 0) + (limit or 0))
     else:
         stalled_after = _duration(name, "stalled_after", stalled_after)
     if period is not None and stalled_after <= period:

@@ -1,6 +1,6 @@
 import logging
 
-from seawall.events import Event
+from seawall.telemetry.events import Event
 
 _BY_NAME = ("service",)
 

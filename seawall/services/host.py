@@ -9,18 +9,18 @@ from concurrent import futures
 from contextlib import suppress
 
 from seawall import cancellation
-from seawall.backoff import backoff
+from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled, Reason
-from seawall.process import start_thread
-from seawall.scopes import Scope
+from seawall.limits.backoff import backoff
+from seawall.processes.state import start_thread
 from seawall.services import events
 from seawall.services.calls import attempt, drop_connections, summary
 from seawall.services.channel import Outlet
 from seawall.services.declarations import Service, WarmUp
-from seawall.services.runner import Runner
+from seawall.services.runner import ServiceRunner
 
 FIRST_PAUSE = 0.5
-LONGEST_PAUSE = 10.0
+MAX_PAUSE = 10.0
 UNWINDING = 1.0  # How long after its timeout a warm-up is taken to be stuck.
 DRAIN = 0.8  # The share of the time left in which a channel may empty.
 
@@ -29,7 +29,7 @@ class Host:
     def __init__(
         self, warm_ups: Iterable[WarmUp], services: Iterable[Service], on_death: Callable[[str], None]
     ) -> None:
-        self.runners = [Runner(service, on_death) for service in services]
+        self.runners = [ServiceRunner(service, on_death) for service in services]
         self._warm_ups = list(warm_ups)
         self.cold: str | None = "Warm-up has not begun." if self._warm_ups else None
         self._warming = Scope()
@@ -91,7 +91,7 @@ class Host:
                 events.warm_up_failed(error, name=warm_up.name, error=summary(error), then="Going on.")
                 return
             self.cold = f"{warm_up.name} failed, and is being tried again: {summary(error)}."
-            pause = backoff(failures, FIRST_PAUSE, LONGEST_PAUSE, random.random())
+            pause = backoff(failures, FIRST_PAUSE, MAX_PAUSE, random.random())
             events.warm_up_failed(
                 error if failures == 1 else None,
                 name=warm_up.name,

@@ -16,10 +16,11 @@ from django.db.models import QuerySet
 from django.db.models.expressions import Combinable
 from django.db.models.functions import Now
 
-from seawall import cancellation, scopes, timers
+from seawall import cancellation
+from seawall.cancellation import scopes, timers
+from seawall.cancellation.scopes import Scope
 from seawall.errors import Reason
-from seawall.process import start_thread
-from seawall.scopes import Scope
+from seawall.processes.state import start_thread
 from seawall.services import events
 from seawall.services.calls import SQL_WITHIN, bounded_sql, drop_connections, summary
 

@@ -9,11 +9,11 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 from seawall import cancellation
-from seawall.backoff import backoff
+from seawall.cancellation.scopes import Scope
 from seawall.config import config
 from seawall.errors import Cancelled, Reason
-from seawall.process import start_thread
-from seawall.scopes import Scope
+from seawall.limits.backoff import backoff
+from seawall.processes.state import start_thread
 from seawall.services import events
 from seawall.services.calls import attempt, drop_connections, summary
 from seawall.services.channel import Channel, Outlet
@@ -21,11 +21,11 @@ from seawall.services.declarations import Service
 from seawall.services.leases import Lease
 
 FIRST_PAUSE = 1.0
-LONGEST_PAUSE = 60.0
+MAX_PAUSE = 60.0
 STEADY_AFTER = 10.0  # A loop that has run this long since its last death has recovered.
 
 
-class Runner:
+class ServiceRunner:
     def __init__(self, service: Service, on_death: Callable[[str], None]) -> None:
         self.service = service
         self.active = False  # False while a singleton stands by.
@@ -161,7 +161,7 @@ class Runner:
     def _pause_after(self, death: BaseException) -> None:
         self._last_error = summary(death)
         self._deaths += 1
-        pause = backoff(self._deaths, FIRST_PAUSE, LONGEST_PAUSE, random.random())
+        pause = backoff(self._deaths, FIRST_PAUSE, MAX_PAUSE, random.random())
         self._shaky_until = time.monotonic() + pause + STEADY_AFTER
         then = f"It starts again in {pause:.1f} s."
         events.died(death, service=self.service.name, error=self._last_error, then=then)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from django.db import Error, connection
 from django.db.models import Model
 
-from seawall import cancellation, waiting
-from seawall.process import per_process
+from seawall import cancellation
+from seawall.cancellation import waiting
+from seawall.processes.state import per_process
 from seawall.sql import batches, commits
 
 MAX_WAIT = 0.05  # For the previous group, whose statement may be blocked by a lock on one of its rows.

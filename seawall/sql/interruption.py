@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from seawall.cancellation.scopes import Scope, Watch
 from seawall.errors import Cancelled, Reason
-from seawall.process import start_thread
-from seawall.scopes import Scope, Watch
+from seawall.processes.state import start_thread
 
 T = TypeVar("T")
 

@@ -19,8 +19,9 @@ from weakref import WeakSet
 
 from django.db import OperationalError
 
-from seawall import cancellation, waiting
-from seawall.process import per_process
+from seawall import cancellation
+from seawall.cancellation import waiting
+from seawall.processes.state import per_process
 from seawall.sql import statements
 from seawall.sql.tickets import Ticket
 

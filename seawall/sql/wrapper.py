@@ -9,8 +9,8 @@ from weakref import WeakSet
 from django.db import connections
 from django.db.backends.signals import connection_created
 
+from seawall.cancellation.scopes import Scope, current
 from seawall.errors import Cancelled
-from seawall.scopes import Scope, current
 from seawall.sql import commits, statements
 from seawall.sql.interruption import Interruption
 from seawall.sql.turnstile import Turnstile

@@ -10,7 +10,7 @@ import pytest
 from cache_app import current_load, data_cache, operations
 from cache_app.data.levels import levels
 from seawall import Cancelled, cancellation
-from seawall.scopes import Scope
+from seawall.cancellation.scopes import Scope
 from tests.cache_app.conftest import Loader
 from tests.support.peer import Peer
 from tests.support.waiting import eventually

@@ -9,7 +9,7 @@ from django.core.cache import cache
 from cache_app import data_cache
 from cache_app.data import backplane
 from cache_app.data.levels import levels
-from seawall.redis import link
+from seawall.redis import redis_client
 from seawall.testing import recording
 from tests.cache_app.conftest import Loader
 from tests.conftest import caches_on
@@ -32,17 +32,17 @@ def test_calls_succeed_and_only_the_first_waits_for_redis(own_redis, settings, f
             data_cache.invalidate("other")
     assert time.monotonic() - started < 5  # One timeout is 1 s, and sixty would be a minute.
     assert [name for name, _ in seen].count("redis.lost") <= 1
-    assert not link().up
+    assert not redis_client().up
     assert eventually(lambda: data_cache.fetch("k0", Loader()).source == "memory")
     assert data_cache.get("written") == 19
 
 
 @pytest.mark.parametrize("change", ["invalidate", "delete", "set", "flood"])
 def test_changes_that_redis_missed_are_replayed_without_further_calls(own_redis, monkeypatch, change):
-    monkeypatch.setattr(backplane, "MOST_MISSED", 5)
+    monkeypatch.setattr(backplane, "MAX_MISSED", 5)
     data_cache.set("k", "old", tags=["t"])
     own_redis.freeze()
-    eventually(lambda: not link().up)  # So that the change is never sent, and cannot land by itself.
+    eventually(lambda: not redis_client().up)  # So that the change is never sent, and cannot land by itself.
     if change == "flood":
         data_cache.invalidate("t", *"abcdefg")
     else:
@@ -153,6 +153,6 @@ def test_the_cache_follows_a_sentinel_failover(settings):
             primary.kill()
             data_cache.invalidate("t")
             assert data_cache.get_or_set("during", lambda: "served") == "served"
-            eventually(lambda: link().up and not levels().backplane.missed, timeout=60)
+            eventually(lambda: redis_client().up and not levels().backplane.missed, timeout=60)
             levels.reset()
             assert (data_cache.get("kept"), data_cache.get("k")) == (1, None)

@@ -15,7 +15,7 @@ from rest_framework.authentication import BaseAuthentication
 
 from cache_app import cached, current_load, data_cache, output_cache, with_base_policy
 from cache_app.output import public
-from seawall.front import Head
+from seawall.http.front import Head
 from tests.cache_app import pages
 from tests.cache_app.pages import page, state
 from tests.cache_app.test_output_cache import text, use_urls

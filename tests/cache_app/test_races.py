@@ -17,7 +17,7 @@ from cache_app.data.shared import Shared
 from cache_app.data.single_flight import Flights
 from seawall import Cancelled
 from seawall.errors import Reason
-from seawall.redis import Link, RedisDown
+from seawall.redis import RedisClient, RedisDown
 from tests.cache_app.conftest import Loader, waiters
 from tests.support.waiting import eventually
 
@@ -212,14 +212,14 @@ def test_a_refresh_gives_its_thread_back_quietly_when_its_event_loop_ends(settin
 def test_a_slow_reply_does_not_make_an_expired_entry_look_fresh(monkeypatch):
     data_cache.set("k", "old", stale_if_error=60)
     data_cache.expire("k")
-    run, delays = Link.run, iter([0.05, 0.2])
+    run, delays = RedisClient.run, iter([0.05, 0.2])
 
     def slow(*arguments):
         reply = run(*arguments)
         time.sleep(next(delays, 0))
         return reply
 
-    monkeypatch.setattr(Link, "run", slow)
+    monkeypatch.setattr(RedisClient, "run", slow)
     assert data_cache.get_or_set("k", lambda: "new") == "new"
 
 

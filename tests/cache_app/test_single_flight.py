@@ -9,8 +9,9 @@ from django.contrib.auth.models import User
 from cache_app import LoadFailed, LoadTimeout, current_load, data_cache
 from cache_app.data import failures
 from cache_app.data.levels import levels
-from seawall import Cancelled, cancellation, thread_budget
-from seawall.scopes import Scope
+from seawall import Cancelled, cancellation
+from seawall.cancellation.scopes import Scope
+from seawall.limits import thread_budget
 from tests.cache_app.conftest import Loader, waiters
 from tests.support.waiting import eventually
 

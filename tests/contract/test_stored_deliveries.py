@@ -110,7 +110,7 @@ def test_deliveries_of_format_1_carry_on_from_every_state(tmp_path):
         succeeded = shell("list(Job.objects.filter(state='succeeded').values_list('name', flat=True))")
         assert {"relay.wake", "relay.apply_caps"} <= set(succeeded)
         assert shell("""
-            from jobs.definitions import find
+            from jobs.definition.decorator import find
             from jobs.models import Schedule
             all(map(find, Schedule.objects.values_list("job_name", flat=True)))
         """)

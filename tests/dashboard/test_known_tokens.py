@@ -15,8 +15,8 @@ from dashboard.authentication import BearerAuthentication
 from dashboard.known_tokens import known_tokens
 from dashboard.models import Token
 from seawall.identities import identity_of, recognise
-from seawall.operators import is_operator
-from seawall.redis import RedisDown, news
+from seawall.interfaces.operators import is_operator
+from seawall.redis import RedisDown, pubsub
 from tests.support.peer import Peer
 from tests.support.waiting import eventually
 
@@ -98,7 +98,7 @@ def test_a_change_during_the_read_keeps_its_result_out(secret, clock, monkeypatc
 
 
 def test_the_store_is_bounded(clock, monkeypatch):
-    monkeypatch.setattr(store, "MOST_TOKENS", 2)
+    monkeypatch.setattr(store, "MAX_TOKENS", 2)
     secrets = [tokens.create(name, actor="test") for name in "abc"]
     assert all(map(user_of, secrets))
     assert [bool(recognise(f"Bearer {secret}")) for secret in secrets] == [False, True, True]
@@ -112,7 +112,7 @@ def test_news_leaves_after_the_commit_and_is_sent_again_if_it_could_not(secret, 
             raise failures.pop()
         sent.append(payload)
 
-    monkeypatch.setattr(news(), "publish", publish)
+    monkeypatch.setattr(pubsub(), "publish", publish)
     with transaction.atomic():
         User.objects.get().save()
         assert not sent

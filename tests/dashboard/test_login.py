@@ -49,10 +49,10 @@ def test_a_login_forgives_only_its_own_failures():
 @pytest.mark.parametrize(
     ("limit", "guess"),
     [
-        ("MOST_FOR_ADDRESS", lambda n: attempt(f"user{n}")),
-        ("MOST_FOR_ADDRESS", lambda n: attempt(f"user{n}", address=f"2001:db8::{n}")),
-        ("MOST_FOR_ADDRESS", lambda n: attempt(f"user\0{n}", address="")),
-        ("MOST_FOR_NAME", lambda n: attempt(address=f"::ffff:192.0.2.{n}")),
+        ("MAX_FOR_ADDRESS", lambda n: attempt(f"user{n}")),
+        ("MAX_FOR_ADDRESS", lambda n: attempt(f"user{n}", address=f"2001:db8::{n}")),
+        ("MAX_FOR_ADDRESS", lambda n: attempt(f"user\0{n}", address="")),
+        ("MAX_FOR_NAME", lambda n: attempt(address=f"::ffff:192.0.2.{n}")),
     ],
 )
 def test_many_names_from_one_place_and_one_name_from_many_are_limited(limit, guess, monkeypatch):

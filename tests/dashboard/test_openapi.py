@@ -13,7 +13,7 @@ from drf_spectacular.validation import validate_schema
 
 from outbound import operations
 from outbound.testing import Upstream
-from seawall.routes import routes
+from seawall.http.routes import routes
 
 # API_FUZZ_SEED=7 runs every phase at length, from that seed.
 SEED = os.environ.get("API_FUZZ_SEED")

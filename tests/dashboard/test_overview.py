@@ -18,15 +18,17 @@ from cache_app import data_cache
 from dashboard import charts, overview
 from health import dependencies
 from inbound import events as inbound_events
-from jobs import job, operations
+from jobs import job
 from jobs.models import Job, Schedule
+from jobs.operating import operations
 from outbound import CircuitOpen, session
 from outbound.testing import Reply, Upstream
 from relay.models import Delivery
-from seawall import health_checks, operators, panels
-from seawall.counts_store import HOUR
-from seawall.events import Event
-from seawall.series import Counts
+from seawall import health_checks, panels
+from seawall.interfaces import operators
+from seawall.telemetry.counter_store import HOUR
+from seawall.telemetry.events import Event
+from seawall.telemetry.series import Counts
 from tests.jobs.conftest import _forget_declared_jobs  # noqa: F401
 from tests.jobs.operating import declare_charge, ended
 from tests.support.waiting import eventually
@@ -230,13 +232,13 @@ def test_the_schedules_table_says_when_it_lists_only_some(redis, admin_client):
 
 
 def test_counters_that_reach_a_bound_say_that_the_figures_are_incomplete(redis, monkeypatch):
-    monkeypatch.setattr("seawall.counters.MOST_LABEL_SETS", 1)
+    monkeypatch.setattr("seawall.telemetry.counters.MAX_LABEL_SETS", 1)
     sold = Event("test.sold", "{item}", DEBUG, ("item",))
     sold(item="a")
     assert troubles() == {}
     sold(item="b")
     assert troubles() == {"counters merged": "notice"}
     assert "The figures for test.sold are incomplete" in status()[1]
-    monkeypatch.setattr("seawall.counts_store.MOST_SERIES", 0)
+    monkeypatch.setattr("seawall.telemetry.counter_store.MAX_SERIES", 0)
     Event("test.new", "New", DEBUG)()
     assert troubles() == {"counters merged": "notice", "counters dropped": "notice"}

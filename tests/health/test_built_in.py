@@ -6,10 +6,10 @@ from django.contrib.auth.models import Permission, User
 from django.utils import timezone
 
 from health import report
-from health.runner import Runner
-from jobs import operations as job_operations
+from health.runner import CheckRunner
 from jobs.celery import publishing
 from jobs.models import Job
+from jobs.operating import operations as job_operations
 from outbound import operations, session
 from outbound.testing import Reply, Upstream
 from seawall.health_checks import Check, CheckFailed, registered
@@ -26,7 +26,7 @@ def patient(settings):
 
 
 def found(name):
-    [result] = Runner().run([registered[name]]).result(30)
+    [result] = CheckRunner().run([registered[name]]).result(30)
     return result.status, result.detail
 
 

@@ -9,8 +9,8 @@ from django.core.management import CommandError, call_command
 from werkzeug.serving import make_server
 
 from outbound.testing import Reply, Upstream
-from seawall import presence
 from seawall.models import Presence
+from seawall.processes import presence
 from tests.support.servers import PostgresServer, free_port
 from tests.support.site import Site
 from tests.support.waiting import eventually

@@ -21,8 +21,9 @@ from inbound.idempotency import keys
 from inbound.limits import cluster
 from inbound.limits.local import partitions
 from outbound import session
-from seawall import cancellation, front
-from seawall.counters import counters
+from seawall import cancellation
+from seawall.http import front
+from seawall.telemetry.counters import counters
 
 cluster.LEASE = 2
 if os.environ.get("CRASH"):
@@ -194,7 +195,7 @@ def state(head):
             gates[head.query].set()
         waiting = sum(permits.waiting for permits in list(partitions()._permits.values()))
         body = JsonResponse(steps + counters().own() + Counter(waiting=waiting)).content
-        return front.Answer(200, [(b"Content-Length", b"%d" % len(body))], body)
+        return front.FrontResponse(200, [(b"Content-Length", b"%d" % len(body))], body)
     return None
 
 

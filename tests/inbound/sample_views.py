@@ -17,7 +17,10 @@ from django.http import FileResponse, HttpResponse, JsonResponse, StreamingHttpR
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
 
-from seawall import cancellation, events, front, thread_budget
+from seawall import cancellation
+from seawall.http import front
+from seawall.limits import thread_budget
+from seawall.telemetry import events
 
 counts = Counter()
 gates = defaultdict(Future)
@@ -57,7 +60,7 @@ def in_front(head):
 
 def answer(values):
     body = JsonResponse(values).content
-    return front.Answer(200, [(b"Content-Length", b"%d" % len(body))], body)
+    return front.FrontResponse(200, [(b"Content-Length", b"%d" % len(body))], body)
 
 
 def started(**_):

@@ -19,7 +19,8 @@ from rest_framework.viewsets import ViewSet
 from inbound import cancel_on_disconnect, concurrency_limit, control, deadline, idempotent
 from inbound.limits.local import partitions
 from inbound.server.capacity import capacity
-from seawall import Cancelled, cancellation, scopes
+from seawall import Cancelled, cancellation
+from seawall.cancellation import scopes
 from tests.inbound.entries import APPLICATIONS, call
 from tests.support.waiting import eventually
 

@@ -19,7 +19,8 @@ from rest_framework.views import APIView
 from inbound import deadline, idempotent
 from inbound.idempotency import keys
 from inbound.models import IdempotencyKey
-from seawall import cancellation, idempotency_keys
+from seawall import cancellation
+from seawall.http import idempotency_keys
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.urls(__name__)]
 

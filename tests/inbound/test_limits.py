@@ -18,8 +18,9 @@ from cache_app import data_cache, output_cache
 from inbound import concurrency_limit, deadline, idempotent
 from inbound.limits.cluster import keeper
 from inbound.limits.local import partitions
-from seawall import cancellation, thread_budget
+from seawall import cancellation
 from seawall.errors import ConfigError
+from seawall.limits import thread_budget
 from seawall.testing import recording
 from tests.support.waiting import eventually
 

@@ -1,14 +1,14 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inbound.server.patience import SLOWEST_RATE, Patience
+from inbound.server.client_timeouts import SLOWEST_RATE, ClientTimeout
 
 waits = st.lists(st.integers(1, 29), min_size=1, max_size=50)
 
 
 @given(waits)
 def test_a_client_that_keeps_the_slowest_rate_is_never_cut_off(waits):
-    patience = Patience(30)
+    patience = ClientTimeout(30)
     for waited in waits:
         assert waited < patience.left
         patience.record(waited, waited * SLOWEST_RATE)
@@ -16,7 +16,7 @@ def test_a_client_that_keeps_the_slowest_rate_is_never_cut_off(waits):
 
 @given(st.integers(0, 10**9))
 def test_a_quick_start_buys_no_time_for_a_later_trickle(first_part):
-    patience = Patience(30)
+    patience = ClientTimeout(30)
     patience.record(0, first_part)
     for _ in range(31):
         patience.record(1, 1)

@@ -1,7 +1,7 @@
 import pytest
 
 from jobs.celery.publishing import Publisher
-from jobs.definitions import registry
+from jobs.definition.decorator import registry
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 """A worker's steps, one at a time, in the test's own thread."""
 
-from jobs import running
-from jobs.claimant import Claimant
+from jobs.execution import running
+from jobs.execution.claimant import Claimant
 
 
 def start(row, worker="worker"):

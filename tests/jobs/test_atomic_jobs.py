@@ -49,7 +49,7 @@ def test_on_sqlite_a_job_that_holds_the_write_lock_can_be_cancelled(request, tmp
 def test_a_server_that_refuses_to_watch_its_clients_still_runs_atomic_jobs(request, tmp_path):
     """PostgreSQL 14 on macOS refuses every interval, with the error that this one gets anywhere."""
     with deployed(tmp_path / "site", migrated_copy(request, "postgres", tmp_path)) as live:
-        live.ask("setattr(__import__('jobs.claims').claims, 'CHECK_CLIENT_EVERY', '-1')")
+        live.ask("setattr(__import__('jobs.storage.claims').storage.claims, 'CHECK_CLIENT_EVERY', '-1')")
         job = live.ask("post.enqueue('written').id")
         live.ask("__import__('jobs.testing').testing.drain() and None")
         assert (live.job(job)["state"], live.entries("written")) == ("succeeded", ["written"])

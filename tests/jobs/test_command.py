@@ -48,7 +48,7 @@ def test_list_filters_and_says_how_to_go_on(capsys):
 
 
 def test_a_bulk_action_can_be_tried_first_and_reports_progress(monkeypatch, capsys):
-    monkeypatch.setattr("seawall.commands.history.PROGRESS_EVERY", 0)
+    monkeypatch.setattr("seawall.interfaces.commands.history.PROGRESS_EVERY", 0)
     rows = ended(declare_charge(), "gone", "gone", "fine")
     assert jobs("retry", "--name=test.charge", "--dry-run") == "2 jobs would be retried.\n"
     assert states(*rows) == ["failed", "failed", "succeeded"]

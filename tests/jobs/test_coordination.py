@@ -9,11 +9,13 @@ from django.utils import timezone
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs import JobError, control, job, limits, outcomes, policy
-from jobs.claimant import Claimant
+from jobs import JobError, control, job
 from jobs.errors import Fail, Snooze
+from jobs.execution import outcomes, policy
+from jobs.execution.claimant import Claimant
+from jobs.maintenance import pruning, queueing, releasing
 from jobs.models import Dependency, Job, Limiter
-from jobs.upkeep import pruning, queueing, releasing
+from jobs.storage import limits
 from tests.jobs.running import start
 
 pytestmark = pytest.mark.django_db

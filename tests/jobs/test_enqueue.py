@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 from jobs import BadArguments, JobError, KeyConflict, current_job, job
-from jobs.arguments import Arguments
+from jobs.definition.arguments import Arguments
 from jobs.models import Job
 from jobs.testing import drain
 from seawall.ids import new_id

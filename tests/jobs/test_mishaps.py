@@ -13,12 +13,15 @@ from django.contrib.auth.models import Group, User
 from django.db import OperationalError, connection
 from django.utils import timezone
 
-from jobs import Fail, Snooze, control, job, limits, operations, outcomes, running
-from jobs.claimant import Claimant
+from jobs import Fail, Snooze, control, job
+from jobs.execution import outcomes, running
+from jobs.execution.claimant import Claimant
+from jobs.maintenance import periodic, releasing, rescue
 from jobs.models import Job
-from jobs.selection import JobSelection
+from jobs.operating import operations
+from jobs.operating.selection import JobSelection
+from jobs.storage import limits
 from jobs.testing import drain
-from jobs.upkeep import duty, releasing, rescue
 from seawall import Cancelled, cancellation
 from seawall.sql.leases import ExpiredLeases
 from tests.jobs.running import start
@@ -96,7 +99,7 @@ def test_an_atomic_job_that_cannot_get_sqlites_lock_is_put_back_at_no_cost(monke
         monkeypatch.setitem(connection.settings_dict["OPTIONS"], "timeout", 0)
         connection.close()
         monkeypatch.setattr(
-            "seawall.sql.patience.time", Mock(monotonic=time.monotonic, sleep=lambda _: rival.rollback())
+            "seawall.sql.reconnecting.time", Mock(monotonic=time.monotonic, sleep=lambda _: rival.rollback())
         )
         assert isinstance(running.run(claimed, claimant).error, Snooze)
         monkeypatch.undo()
@@ -146,7 +149,7 @@ def test_a_place_kept_for_a_job_goes_to_the_next_at_once_when_that_job_leaves_th
 def test_a_step_that_fails_does_not_keep_the_next_from_its_turn():
     done = []
     with pytest.raises(ZeroDivisionError):
-        duty.each(lambda: done.append(1), lambda: 1 / 0, lambda: done.append(2))
+        periodic.each(lambda: done.append(1), lambda: 1 / 0, lambda: done.append(2))
     assert done == [1, 2]
 
 
@@ -159,6 +162,6 @@ def test_a_heartbeat_that_failed_is_tried_again_without_the_usual_pause():
         if len(tries) < 3:
             raise OperationalError
 
-    heartbeat = duty.Duty("renew", renew, every=600, retry_every=0.01)
+    heartbeat = periodic.PeriodicTask("renew", renew, every=600, retry_every=0.01)
     eventually(lambda: len(tries) == 3)
     assert heartbeat.stop(wait=10)

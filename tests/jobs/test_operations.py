@@ -5,14 +5,15 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobs import operations, overview
+from jobs import overview
+from jobs.maintenance import pruning
 from jobs.models import Job, PausedQueue
-from jobs.selection import JobSelection
+from jobs.operating import operations
+from jobs.operating.selection import JobSelection
 from jobs.testing import Clock, drain
-from jobs.upkeep import pruning
-from seawall.history import actions, selection
-from seawall.history.selection import BadFilter
-from seawall.json_input import json_object
+from seawall.interfaces.history import actions, selection
+from seawall.interfaces.history.selection import BadFilter
+from seawall.interfaces.json_input import json_object
 from seawall.models import AuditRecord
 from tests.jobs.operating import declare_charge, ended, states
 
@@ -88,7 +89,7 @@ def test_filters_without_a_state_retry_only_failed_jobs_and_cancel_only_unended_
 
 
 def test_a_bounded_action_goes_on_where_it_stopped_even_if_the_jobs_fail_again(monkeypatch):
-    monkeypatch.setattr(actions, "MOST_AT_ONCE", 3)
+    monkeypatch.setattr(actions, "MAX_AT_ONCE", 3)
     monkeypatch.setattr(selection, "_BATCH", 2)
     ended(declare_charge(), *["gone"] * 5)
     failed = JobSelection.matching({"state": "failed"})
@@ -123,7 +124,7 @@ def test_jobs_that_arrive_during_an_action_are_left_alone(monkeypatch):
 
 def test_pruning_in_a_request_stops_in_time_and_says_so(monkeypatch):
     monkeypatch.setattr(pruning, "BATCH", 2)
-    monkeypatch.setattr(operations, "LONGEST_WORK", -1)
+    monkeypatch.setattr(operations, "MAX_WORK_DURATION", -1)
     ended(declare_charge(), "a", "b", "c", "gone")
     Clock().advance("1h")
     assert operations.prune(60, "ann") == operations.Pruned(deleted=2, more=True)
@@ -178,7 +179,7 @@ def test_any_input_is_a_json_object_or_has_a_reason(text):
     assert isinstance(outcome, dict) or "JSON" in outcome
 
 
-@pytest.mark.parametrize("most", [1, overview.MOST_COUNTED])
+@pytest.mark.parametrize("most", [1, overview.MAX_COUNTED])
 def test_every_queue_is_listed_however_many_there_are(most):
     charge, names = declare_charge(), [f"q{number:03}" for number in range(120)]
     for name in names:

@@ -3,8 +3,10 @@ import json
 RUN = """
 import json
 from django.db import connection
-from jobs import job, prepared, running
-from jobs.claimant import Claimant
+from jobs import job
+from jobs.storage import prepared
+from jobs.execution import running
+from jobs.execution.claimant import Claimant
 from jobs.models import Job
 
 @job(name="sample.echo")

@@ -7,12 +7,13 @@ from django.db import transaction
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobs import Fail, Retry, Snooze, control, current_job, job, policy
-from jobs.definitions import registry
+from jobs import Fail, Retry, Snooze, control, current_job, job
+from jobs.definition.decorator import registry
+from jobs.execution import policy
 from jobs.models import Attempt, Job
 from jobs.testing import drain
 from seawall import Cancelled, cancellation
-from seawall.scopes import Scope
+from seawall.cancellation.scopes import Scope
 from seawall.testing import recording
 from tests.jobs.running import run, start
 

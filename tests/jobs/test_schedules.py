@@ -3,7 +3,7 @@ from datetime import date
 
 import pytest
 
-from jobs.definitions import registry
+from jobs.definition.decorator import registry
 from jobs.models import Job, Schedule, State
 from jobs.schedules import operations
 from jobs.schedules.declaring import declare
@@ -175,7 +175,7 @@ def test_names_and_their_number_are_limited(monkeypatch):
     for name in ("nightly", "test.report"):
         with pytest.raises(ScheduleConflict, match="exists already"):
             create(name, every=5)
-    monkeypatch.setattr(operations, "MOST_SCHEDULES", 1)
+    monkeypatch.setattr(operations, "MAX_SCHEDULES", 1)
     with pytest.raises(ScheduleConflict, match="the limit"):
         create("other", every=5)
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from jobs import job, timeline
+from jobs import job
 from jobs.api.serializers import JobDetailSerializer
+from jobs.execution.progress import Progress
 from jobs.models import Job
-from jobs.progress import Progress
+from jobs.operating import timeline
 from jobs.testing import drain
 from seawall.models import AuditRecord
 from tests.jobs.operating import declare_charge

@@ -6,15 +6,16 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from jobs import claims, control, job, limits, wakeups
+from jobs import control, job
 from jobs.celery.publishing import Publisher
-from jobs.claimant import Claimant
+from jobs.execution.claimant import Claimant
+from jobs.maintenance import pruning, queueing, releasing, rescue
 from jobs.models import Attempt, Job
+from jobs.storage import claims, limits, wakeups
 from jobs.tasks import prune_finished_jobs
 from jobs.testing import drain
-from jobs.upkeep import pruning, queueing, releasing, rescue
-from seawall import presence
 from seawall.models import Presence
+from seawall.processes import presence
 from seawall.sql.leases import ExpiredLeases
 from tests.jobs.running import start
 

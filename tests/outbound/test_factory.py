@@ -16,8 +16,8 @@ from outbound import Overloaded, ResponseTooLarge, UnknownUpstream, adapter, may
 from outbound.breaker import circuits
 from outbound.clients import clients
 from outbound.testing import Reply
-from seawall import thread_budget
 from seawall.errors import ConfigError
+from seawall.limits import thread_budget
 from seawall.testing import recording
 from tests.support.waiting import eventually
 
@@ -177,7 +177,7 @@ def test_the_default_policy_has_a_breaker_for_each_of_a_bounded_set_of_hosts(
     session().get(upstream.url)
     with pytest.raises(outbound.CircuitOpen):
         session().get(upstream.url)
-    monkeypatch.setattr(circuits, "MOST_HOSTS", 1)
+    monkeypatch.setattr(circuits, "MAX_HOSTS", 1)
     assert session().get(other.url).status_code == 404
     assert list(circuits.circuits()._hosts) == [other.url]
     with pytest.raises(requests.exceptions.MissingSchema) as raised:

@@ -4,7 +4,7 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from outbound import AttemptTimeout, ConnectionFailed, session, steering
+from outbound import AttemptTimeout, ConnectionFailed, operator_overrides, session
 from outbound.models import Steering
 from outbound.testing import Reply
 from seawall.models import AuditRecord
@@ -53,7 +53,7 @@ def test_an_operator_sees_opens_observes_and_resets_a_circuit(redis, upstream, c
 
 
 def test_steering_works_without_redis(own_redis, upstream, configure, monkeypatch):
-    monkeypatch.setattr(steering, "READ_EVERY_WITHOUT_REDIS", 0.05)
+    monkeypatch.setattr(operator_overrides, "READ_EVERY_WITHOUT_REDIS", 0.05)
     configure(retry=False, breaker={"minimum_calls": 1, "open_for": 60})
     own_redis.kill()
     upstream.script("/", Reply(500), Reply(200))
@@ -103,7 +103,7 @@ def test_a_circuit_that_no_stage_consults_is_off_and_cannot_be_opened(configure,
 
 @pytest.fixture
 def inject(redis, configure, monkeypatch):
-    monkeypatch.setattr(steering, "FIRST_READ_WITHIN", 10)  # A busy machine may need longer.
+    monkeypatch.setattr(operator_overrides, "FIRST_READ_WITHIN", 10)  # A busy machine may need longer.
 
     def inject(*options, **policy):
         configure(allow_faults=True, **policy)

@@ -12,7 +12,7 @@ from outbound import AttemptTimeout, ConnectionFailed, retry_after, session
 from outbound.retry_policy import RetryBudget
 from outbound.testing import Reply
 from seawall import Cancelled, cancellation
-from seawall.scopes import Scope
+from seawall.cancellation.scopes import Scope
 from seawall.testing import recording
 from tests.support.servers import free_port
 

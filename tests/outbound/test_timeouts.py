@@ -16,7 +16,7 @@ import outbound
 from outbound import AttemptTimeout, TotalTimeout, session
 from outbound.testing import Reply, Upstream
 from seawall import Cancelled, cancellation
-from seawall.scopes import Scope
+from seawall.cancellation.scopes import Scope
 from seawall.testing import recording
 from tests.outbound.proxy import Proxy
 from tests.support.waiting import eventually

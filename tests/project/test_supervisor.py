@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from project.launcher.restarts import MOST_CRASHES, STEADY_AFTER, Crashes
+from project.launcher.restarts import MAX_CRASHES, STEADY_AFTER, Crashes
 from tests.support.processes import is_running
 from tests.support.site import Site
 from tests.support.waiting import eventually
@@ -109,7 +109,7 @@ def test_only_an_unbroken_run_of_early_deaths_is_a_crash_loop(lifetimes):
     crashes = Crashes()
     for index, lifetime in enumerate(lifetimes):
         delay = crashes.record(lifetime)
-        since_first_death = lifetimes[: index + 1][1 - MOST_CRASHES :]
-        looping = index + 1 >= MOST_CRASHES and max(since_first_death) < STEADY_AFTER
+        since_first_death = lifetimes[: index + 1][1 - MAX_CRASHES :]
+        looping = index + 1 >= MAX_CRASHES and max(since_first_death) < STEADY_AFTER
         assert (delay is None) == looping
         assert looping or 0 < delay < 2

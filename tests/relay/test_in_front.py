@@ -4,7 +4,7 @@ import pytest
 
 from dashboard import tokens
 from outbound.testing import Reply
-from seawall import front
+from seawall.http import front
 from tests.relay.conftest import Caller
 from tests.support.waiting import eventually
 

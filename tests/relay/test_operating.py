@@ -78,7 +78,7 @@ def test_a_delivery_that_is_being_sent_cannot_be_cancelled(ana):
 
 
 def test_a_bulk_request_goes_on_where_it_stopped_and_leaves_one_record_each(olga, ended, monkeypatch):
-    monkeypatch.setattr("seawall.history.actions.MOST_AT_ONCE", 2)
+    monkeypatch.setattr("seawall.interfaces.history.actions.MAX_AT_ONCE", 2)
     for status in (400, 400, 404, 400):
         ended(status)
     chosen = {"upstream": "SHOP", "detail": "400"}

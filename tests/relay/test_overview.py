@@ -9,7 +9,7 @@ from relay.deliveries import retention
 from relay.models import Delivery, Pause
 from relay.panel import panel
 from seawall.panels import Level
-from seawall.series import Counts
+from seawall.telemetry.series import Counts
 
 
 def store(upstream, state, count=1, **fields):

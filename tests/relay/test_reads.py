@@ -8,7 +8,7 @@ from cache_app.data import failures
 from cache_app.data.levels import levels
 from outbound.testing import Reply
 from relay.access import find_route
-from relay.answers import Answer
+from relay.answers import UpstreamResponse
 from relay.reads.fetching import UpstreamFailed
 from relay.reads.rules import entry_for, path_tag
 from tests.relay.conftest import Caller
@@ -238,7 +238,7 @@ def test_a_body_too_large_for_the_cache_is_still_relayed(ana, configure, upstrea
     ids=["short", "long", "private"],
 )
 def test_a_waiter_in_another_process_gets_a_failures_status_and_what_can_be_shared(body, private, is_relayed):
-    failure = UpstreamFailed(Answer(503, {"retry-after": "9"}, body), private=private)
+    failure = UpstreamFailed(UpstreamResponse(503, {"retry-after": "9"}, body), private=private)
 
     answer = failures.rebuild(failures.describe(failure)).for_waiter()
 

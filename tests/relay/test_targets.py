@@ -112,4 +112,4 @@ def test_the_target_is_found_wherever_the_relay_is_mounted(mount):
 
 def test_a_very_long_target_is_refused():
     with pytest.raises(TargetTooLong):
-        targets.clean(b"/a", b"q" * targets.LONGEST)
+        targets.clean(b"/a", b"q" * targets.MAX_LENGTH)

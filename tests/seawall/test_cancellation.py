@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seawall import Cancelled, cancellation
-from seawall.backoff import backoff
+from seawall.cancellation.interrupts import interruptible
+from seawall.cancellation.scopes import Scope, Watch
 from seawall.errors import Reason
-from seawall.events import Event
-from seawall.interrupts import interruptible
-from seawall.permits import Permits
-from seawall.scopes import Scope, Watch
+from seawall.limits.backoff import backoff
+from seawall.limits.semaphore import Semaphore
+from seawall.telemetry.events import Event
 from tests.support.waiting import eventually
 
 
@@ -98,7 +98,7 @@ def test_each_pause_is_longer_than_the_last_until_the_longest(attempt, delay, on
 
 @given(st.lists(st.integers(-1, 9), max_size=60))
 def test_permits_go_to_those_who_came_first_and_none_is_lost(steps):
-    permits, tickets = Permits(2, queue=3), []
+    permits, tickets = Semaphore(2, queue=3), []
     for step in steps:
         if step < 5:
             ticket = permits.join()

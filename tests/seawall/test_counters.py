@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seawall import counters as counting
-from seawall import counts_store, series
-from seawall.counters import counters
-from seawall.counts_store import HOUR, SPANS, Store
-from seawall.events import Event
-from seawall.redis import RedisDown, link
-from seawall.series import Counts
+from seawall.redis import RedisDown, redis_client
+from seawall.telemetry import counter_store, series
+from seawall.telemetry import counters as counting
+from seawall.telemetry.counter_store import HOUR, SPANS, Store
+from seawall.telemetry.counters import counters
+from seawall.telemetry.events import Event
+from seawall.telemetry.series import Counts
 from tests.support.waiting import eventually
 
 sold = Event("test.sold", "{item}", DEBUG, ("item",))
@@ -23,7 +23,7 @@ def test_no_value_spills_into_another_label(first, second):
     event, labels = series.parts_of(series.name_of("test.sold", [("a", first), ("b", second)]))
     assert (event, list(labels)) == ("test.sold", ["a", "b"])
     if first.isprintable() and "|" not in first:
-        assert labels["a"] == first[: series.LONGEST_VALUE]
+        assert labels["a"] == first[: series.MAX_VALUE_LENGTH]
 
 
 def test_each_span_has_the_counts_without_the_names_of_jobs(redis):
@@ -51,26 +51,26 @@ def test_counts_that_met_a_frozen_redis_are_added_once(own_redis):
         with pytest.raises(RedisDown):
             counters().send()
     own_redis.thaw()
-    eventually(lambda: link().up)
+    eventually(lambda: redis_client().up)
     assert counters().totals()["test.sold|item=a"] == 5
 
 
 def test_counts_that_waited_for_redis_keep_their_time(redis):
     now = time.time()
-    Store(link()).add("sender", 1, now - 600, {"test.sold": 2})
-    history = Store(link()).history(HOUR, now)
+    Store(redis_client()).add("sender", 1, now - 600, {"test.sold": 2})
+    history = Store(redis_client()).history(HOUR, now)
     assert [counts.total("test.sold") for counts in history.values()][-11:] == [2] + [0] * 10
 
 
 def test_labels_are_bounded_in_a_process_and_in_redis(redis, monkeypatch):
-    monkeypatch.setattr(counting, "MOST_LABEL_SETS", 2)
+    monkeypatch.setattr(counting, "MAX_LABEL_SETS", 2)
     for name in "abcda":
         ran(job=name, seconds=0.1)
     totals = counters().totals()
     for event in ("test.ran", "test.ran" + series.BUCKET):
         assert Counts(totals).by(event, "job") == {"a": 2, "b": 1, "other": 2}
 
-    monkeypatch.setattr(counts_store, "MOST_SERIES", len(totals))
+    monkeypatch.setattr(counter_store, "MAX_SERIES", len(totals))
     sold(item="new")
     ran(job="a", seconds=0.1)
     after = Counts(counters().totals())

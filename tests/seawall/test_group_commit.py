@@ -12,7 +12,7 @@ from django.db import Error, connection, models, transaction
 from django.db.models.functions import Now
 from seawall import Cancelled
 from seawall.errors import Reason
-from seawall.scopes import Scope
+from seawall.cancellation.scopes import Scope
 from seawall.sql import batches, group_commit
 from tests.support.waiting import eventually
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seawall.rates import SLICES, Rate
+from seawall.limits.rates import SLICES, Rate
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,10 @@ from jobs.testing import drain
 from outbound import session
 from outbound.testing import Reply, Upstream
 from project import logs
-from seawall import request_id, request_ids
+from seawall import request_id
 from seawall.errors import ConfigError
 from seawall.logs import JsonFormatter, LineFormatter
+from seawall.telemetry import request_ids
 from tests.jobs.conftest import _forget_declared_jobs  # noqa: F401
 
 

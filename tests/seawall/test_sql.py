@@ -11,7 +11,7 @@ import random, threading, time
 from contextlib import suppress
 from django.db import connection, transaction
 from seawall import Cancelled, cancellation
-from seawall.scopes import Scope
+from seawall.cancellation.scopes import Scope
 
 def counting(limit):
     numbers = f"SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {limit}"

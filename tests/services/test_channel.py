@@ -16,10 +16,10 @@ from seawall import (
     cancellation,
     service,
     testing,
-    thread_budget,
     warm_up,
 )
 from seawall.errors import ConfigError
+from seawall.limits import thread_budget
 from seawall.models import AuditRecord
 from seawall.services.channel import Outlet
 from tests.support.waiting import eventually

@@ -16,7 +16,7 @@ from tests.support.servers import HAPROXY, TOOLS, free_port
 from tests.support.waiting import eventually
 
 CLIENTS = 3
-LONGEST_LOAD = 200
+MAX_LOAD = 200
 
 ORDERS = {
     "tasks.py": """
@@ -74,7 +74,7 @@ class Load:
         self.over = threading.Event()
 
     def order(self, client):
-        give_up_at = time.monotonic() + LONGEST_LOAD
+        give_up_at = time.monotonic() + MAX_LOAD
         with requests.Session() as session:
             for number in range(10_000):
                 if self.over.is_set() or time.monotonic() > give_up_at or len(self.failures) > 20:

@@ -13,11 +13,12 @@ from django.db import transaction
 from django.utils import timezone
 
 from project.launcher import roles
-from seawall import Channel, cancellation, presence, service
+from seawall import Channel, cancellation, service
 from seawall.health_checks import CheckFailed
 from seawall.lifecycle.health import services_are_well
 from seawall.models import ServiceLease
-from seawall.services.roll_call import RollCall
+from seawall.processes import presence
+from seawall.services.heartbeat import Heartbeat
 from seawall.testing import recording
 from tests.support.servers import CHECKOUT
 from tests.support.waiting import eventually
@@ -93,7 +94,7 @@ def test_web_processes_hear_whether_services_are_well_elsewhere(run, settings, t
             return str(error)
 
     assert complaint() == "tick is stalled, or no `seawall services` runs it."
-    roll_call = RollCall(run())
+    roll_call = Heartbeat(run())
     try:
         eventually(lambda: not complaint() and presence.present("services", here=True))
         call_command("health", "--process", "services")

@@ -11,7 +11,7 @@ import requests
 
 PAUSE = 0.04
 ORDER_KEYS = 3
-MOST_TRIES = 100
+MAX_TRIES = 100
 
 
 class Traffic:
@@ -82,7 +82,7 @@ class Traffic:
         """Sent until it is accepted, and then once more."""
         label = f"payment{next(self._numbers)}"
         request = ("POST", f"/soaked/pay/{label}", "", {"Idempotency-Key": label})
-        for _ in range(MOST_TRIES):
+        for _ in range(MAX_TRIES):
             if call(*request):
                 self.payments.append(label)
                 call(*request)

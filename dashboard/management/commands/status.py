@@ -4,9 +4,9 @@ from django.core.management import CommandParser
 
 from dashboard import overview
 from dashboard.overview import Overview
-from seawall.commands import Reporting
+from seawall.interfaces.commands import Reporting
+from seawall.interfaces.formatting import LATELY
 from seawall.panels import Figure, Level
-from seawall.wording import LATELY
 
 
 class Command(Reporting):

@@ -6,9 +6,9 @@ from dashboard import tokens
 from dashboard.access_changes import unsent
 from dashboard.known_tokens import READ_AGAIN_AFTER
 from dashboard.models import Token
-from seawall.commands import VerbCommand
 from seawall.config.values import seconds
 from seawall.identities import identity_of
+from seawall.interfaces.commands import VerbCommand
 
 
 class Command(VerbCommand):

@@ -9,12 +9,12 @@ from health import remote
 from health.dependencies import Running
 from health.reports import Report
 from health.results import Status
-from health.runner import Runner
-from seawall.commands import Reporting
+from health.runner import CheckRunner
 from seawall.config import config
 from seawall.health_checks import Check, registered
+from seawall.interfaces.commands import Reporting
+from seawall.interfaces.formatting import one_line
 from seawall.lifecycle import exits
-from seawall.wording import one_line
 
 NETWORK_ALLOWANCE = 1
 
@@ -35,7 +35,7 @@ class Command(Reporting):
         super().add_arguments(parser)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        runner = Runner(log_changes=False)
+        runner = CheckRunner(log_changes=False)
         report = Report.of(runner.run(_checks(options["url"], options["process"])).result())
         status, results = report.status, report.checks
         if options["json"]:

@@ -5,7 +5,7 @@ from django.core.management import CommandError, CommandParser
 
 from inbound.audit import source, views
 from inbound.audit.findings import Kind
-from seawall.commands import Reporting
+from seawall.interfaces.commands import Reporting
 
 
 def _kinds(text: str) -> set[Kind]:

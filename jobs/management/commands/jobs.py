@@ -5,19 +5,20 @@ from uuid import UUID
 
 from django.template.defaultfilters import truncatechars
 
-from jobs import operations, overview, timeline
+from jobs import overview
 from jobs.api.serializers import JobDetailSerializer, JobSerializer, QueueSerializer
 from jobs.models import Job
-from jobs.selection import PRIORITIES, JobSelection
-from seawall import reading
-from seawall.commands import typed
-from seawall.commands.history import HistoryCommand
+from jobs.operating import operations, timeline
+from jobs.operating.selection import PRIORITIES, JobSelection
 from seawall.config.values import seconds
-from seawall.history.timeline import as_text
-from seawall.json_input import json_object
-from seawall.wording import plural
+from seawall.interfaces import parsing
+from seawall.interfaces.commands import typed
+from seawall.interfaces.commands.history import HistoryCommand
+from seawall.interfaces.formatting import plural
+from seawall.interfaces.history.timeline import as_text
+from seawall.interfaces.json_input import json_object
 
-LARGEST_FILE = 64 * 1024 * 1024
+MAX_FILE_SIZE = 64 * 1024 * 1024
 
 
 class Command(HistoryCommand[Job]):
@@ -40,7 +41,7 @@ class Command(HistoryCommand[Job]):
         enqueue.add_argument("--idempotency-key", dest="key", help="the same one again gives the same job")
         when = enqueue.add_mutually_exclusive_group()
         when.add_argument("--delay", type=typed(seconds), metavar="DURATION", help="such as 5m")
-        when.add_argument("--run-at", type=typed(reading.moment), metavar="TIME", help="in ISO 8601")
+        when.add_argument("--run-at", type=typed(parsing.moment), metavar="TIME", help="in ISO 8601")
         enqueue.add_argument("--queue", help="in place of the job's own")
         enqueue.add_argument(
             "--priority", type=str.lower, choices=PRIORITIES, help="in place of the job's own"
@@ -113,8 +114,8 @@ def _arguments(text: str) -> dict[str, Any]:
     if text != "-" and not text.startswith("@"):
         return json_object(text)
     with sys.stdin.buffer if text == "-" else Path(text[1:]).expanduser().open("rb") as file:
-        if len(content := file.read(LARGEST_FILE + 1)) > LARGEST_FILE:
-            raise ValueError(f"there are over {LARGEST_FILE} bytes; store the data and pass its id")
+        if len(content := file.read(MAX_FILE_SIZE + 1)) > MAX_FILE_SIZE:
+            raise ValueError(f"there are over {MAX_FILE_SIZE} bytes; store the data and pass its id")
     return json_object(content)
 
 

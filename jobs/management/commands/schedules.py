@@ -10,7 +10,7 @@ from jobs.api.schedule_serializers import ScheduleSerializer
 from jobs.models import Schedule
 from jobs.models.schedule import Schedules, ScheduleState
 from jobs.schedules import declaring, drafts, operations
-from seawall.commands import VerbCommand
+from seawall.interfaces.commands import VerbCommand
 
 
 class Command(VerbCommand):

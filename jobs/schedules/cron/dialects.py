@@ -12,7 +12,7 @@ from jobs.schedules.cron.fields import Ambiguous, Unreadable
 from jobs.schedules.cron.pattern import MonthDay, Pattern, Weekday
 from jobs.schedules.errors import BadSchedule
 
-LONGEST = 400
+MAX_LENGTH = 400
 
 _SHORTHANDS = {
     "@minutely": "* * * * *",
@@ -50,8 +50,8 @@ def read(text: str) -> Pattern:
 
 
 def _read(text: str) -> Pattern:
-    if len(text) > LONGEST:
-        raise Unreadable(f"it is longer than {LONGEST} characters")
+    if len(text) > MAX_LENGTH:
+        raise Unreadable(f"it is longer than {MAX_LENGTH} characters")
     if text.startswith("@every"):
         raise Unreadable("give an interval as `every`")
     if text.startswith(("TZ=", "CRON_TZ=")):

@@ -3,8 +3,8 @@ from typing import Any
 from django.core.management import CommandError
 
 from outbound import operations
-from seawall.commands import VerbCommand
 from seawall.config.values import seconds
+from seawall.interfaces.commands import VerbCommand
 
 
 class Command(VerbCommand):

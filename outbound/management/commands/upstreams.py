@@ -1,7 +1,7 @@
 from typing import Any
 
 from outbound import operations
-from seawall.commands import VerbCommand
+from seawall.interfaces.commands import VerbCommand
 
 
 class Command(VerbCommand):

@@ -3,7 +3,7 @@
 from outbound.testing import Reply
 from project.drill.counts import Count
 from project.drill.side import Side
-from project.drill.traffic import Answer, at_once, failed
+from project.drill.traffic import DrillResponse, at_once, failed
 
 KEYS = [f"order-{number}" for number in range(10)]
 
@@ -12,7 +12,7 @@ def run(side: Side) -> list[Count]:
     side.upstream.script("/charge", Reply(delay=0.1))
     web = side.web
 
-    def pay(key: str) -> Answer:
+    def pay(key: str) -> DrillResponse:
         return web.ask("pay", body="", headers={"Idempotency-Key": key})
 
     for key in KEYS:

@@ -5,7 +5,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from project.drill import drills, reporting, runner
 from project.drill.counts import DrillError
-from seawall.commands import Reporting
+from seawall.interfaces.commands import Reporting
 
 
 class Command(Reporting):

@@ -8,9 +8,9 @@ from relay.api.serializers import BacklogSerializer, DeliveryDetailSerializer, D
 from relay.deliveries import operations, timeline
 from relay.deliveries.selection import DeliverySelection
 from relay.models import Delivery
-from seawall.commands import typed
-from seawall.commands.history import HistoryCommand
-from seawall.history.timeline import as_text
+from seawall.interfaces.commands import typed
+from seawall.interfaces.commands.history import HistoryCommand
+from seawall.interfaces.history.timeline import as_text
 
 
 class Command(HistoryCommand[Delivery]):

@@ -4,10 +4,10 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from seawall.commands import Reporting
 from seawall.config.showing import effective, flattened
-from seawall.reading import spelled_as
-from seawall.wording import one_line
+from seawall.interfaces.commands import Reporting
+from seawall.interfaces.formatting import one_line
+from seawall.interfaces.parsing import spelled_as
 
 
 class Command(Reporting):

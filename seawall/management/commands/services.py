@@ -4,13 +4,13 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from seawall.commands import Reporting
+from seawall.interfaces.commands import Reporting
+from seawall.interfaces.parsing import spelled_as
 from seawall.lifecycle import current
-from seawall.reading import spelled_as
 from seawall.services import declarations
 from seawall.services.declarations import Service
+from seawall.services.heartbeat import Heartbeat
 from seawall.services.listing import listing
-from seawall.services.roll_call import RollCall
 
 LOOK_EVERY = 0.05
 
@@ -46,7 +46,7 @@ def _run(services: list[Service]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: told.append(number))
     lifecycle = current.start(services, has_port=False)
-    roll_call = RollCall(lifecycle.host)
+    roll_call = Heartbeat(lifecycle.host)
     while not told:  # An endless wait could miss a signal that came just before it, or to another thread.
         time.sleep(LOOK_EVERY)
     roll_call.end()

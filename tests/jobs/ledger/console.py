@@ -9,7 +9,7 @@ from ledger.models import Entry
 
 from jobs import control
 from jobs.models import Attempt, Job, Schedule
-from seawall import presence
+from seawall.processes import presence
 
 
 def in_transaction(work, *, commit):

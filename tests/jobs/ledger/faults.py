@@ -102,7 +102,7 @@ def lay_the_trap(connection, **_):
 
 
 def retry_while_upkeep_holds_the_parent():
-    """Upkeep locks a parent and then its dependent, and in between a person retries that dependent."""
+    """Maintenance locks a parent and then its dependent, and in between a person retries that dependent."""
     parent = post.using(delay=600).enqueue("parent")
     dependent = post.using(after=parent).enqueue("dependent")
     control.cancel(dependent.id)

@@ -1,0 +1,1 @@
+"""What defines a job: the decorator, its options and its arguments."""

@@ -1,0 +1,165 @@
+"""The `@job` decorator, and the jobs that this process knows."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from datetime import date
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
+
+from jobs.celery import task
+from jobs.definition.arguments import Arguments
+from jobs.definition.enqueuer import Enqueuer
+from jobs.definition.limit_keys import LimitKey
+from jobs.definition.options import DEFAULT_QUEUE, Choices, Options, duration, identifier
+from jobs.errors import JobError
+from jobs.schedules.timing import Timing
+from seawall.config import config
+from seawall.config.values import DurationLike
+
+if TYPE_CHECKING:
+    from jobs.models import Job
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+registry: dict[str, "JobFunction[..., Any]"] = {}
+
+
+class JobFunction(Generic[P, R]):
+    """A function that can also be enqueued. Calling it runs it at once, as if it had no decorator."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        name: str,
+        options: Options,
+        atomic: bool,
+        timeout: float | None,
+        timing: Timing | None,
+        aliases: tuple[str, ...] = (),
+        limit_key: str | None = None,
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.name = name
+        self.names = (name, *aliases)
+        self.options = options
+        self.atomic = atomic
+        self.timing = timing
+        self.arguments = Arguments(name, function)
+        self.limit_key = LimitKey(name, limit_key, function)
+        self.failure_hooks: list[Callable[P, object]] = []
+        self._timeout = timeout
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<job {self.name}>"
+
+    @property
+    def timeout(self) -> float:
+        return self._timeout or config().jobs.timeout
+
+    @property
+    def hard_limit(self) -> float:
+        """Seconds from its start until the process of a job that ignores its timeout is killed."""
+        return self.timeout + config().jobs.kill_after
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
+        """Store the job in the caller's transaction. It runs once that has committed."""
+        return Enqueuer(self, self.options).enqueue(*args, **kwargs)
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
+        return await Enqueuer(self, self.options).aenqueue(*args, **kwargs)
+
+    def enqueue_many(self, calls: Iterable[Any]) -> list["Job"]:
+        """Store all the jobs or none. A call is a tuple of arguments, a dict of keywords, or one argument."""
+        return Enqueuer(self, self.options).enqueue_many(calls)
+
+    async def aenqueue_many(self, calls: Iterable[Any]) -> list["Job"]:
+        return await Enqueuer(self, self.options).aenqueue_many(calls)
+
+    def using(self, **choices: Unpack[Choices]) -> Enqueuer[P]:
+        """Choose options for one enqueue. A second enqueue with the same `key` returns the first job."""
+        return Enqueuer(self, self.options.changed(**choices))
+
+    def on_failure(self, hook: Callable[P, object]) -> Callable[P, object]:
+        """Call `hook` with the job's arguments, in the transaction that marks it failed or cancelled."""
+        self.failure_hooks.append(hook)
+        return hook
+
+
+def job(
+    *,
+    name: str,
+    aliases: Iterable[str] = (),
+    retries: int = 10,
+    retry_delay: DurationLike = 5,
+    atomic: bool = False,
+    timeout: DurationLike | None = None,
+    queue: str = DEFAULT_QUEUE,
+    priority: str | int = "normal",
+    concurrency: int | None = None,
+    rate: str | None = None,
+    limit_key: str | None = None,
+    cron: str | None = None,
+    every: DurationLike | None = None,
+    timezone: str | None = None,
+    misfire: str | int | None = None,
+    overlap: str | None = None,
+    exclude: Iterable[date | str] | None = None,
+) -> Callable[[Callable[P, R]], JobFunction[P, R]]:
+    """Declare a job. Stored jobs find their function by `name`, or by one of its former names, `aliases`.
+
+    With `atomic`, the job's writes to the default database commit with its success mark and happen
+    once. Every other effect happens at least once. `cron` or `every` also runs it on a schedule.
+    """
+    identifier("name", name, longest=200)
+    try:
+        former = [aliases] if isinstance(aliases, str) else aliases
+        other_names = tuple(identifier("aliases", alias, longest=200) for alias in former)
+        options = Options().changed(
+            queue=queue,
+            priority=priority,
+            retries=retries,
+            retry_delay=retry_delay,
+            concurrency=concurrency,
+            rate=rate,
+        )
+        options.changed(limit_key=limit_key)  # Only to check it: a template is filled at each enqueue.
+        limit = None if timeout is None else duration("timeout", timeout, least=0.001)
+        timing = Timing.declared(
+            cron=cron, every=every, timezone=timezone, misfire=misfire, overlap=overlap, exclude=exclude
+        )
+    except JobError as error:
+        raise JobError(f"{name}: {error}") from None
+
+    def declare(function: Callable[P, R]) -> JobFunction[P, R]:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise JobError(f"{name}: a job cannot be a generator, because nothing would iterate it.")
+        definition = JobFunction(function, name, options, atomic, limit, timing, other_names, limit_key)
+        if timing and (required := definition.arguments.required):
+            raise JobError(f"{name}: a schedule passes no arguments, so give `{required[0]}` a default.")
+        for each in definition.names:
+            if (rival := find(each)) and (taken := _origin(rival.function)) != _origin(function):
+                raise JobError(f"{each}: both {taken} and {_origin(function)} have this name.")
+        registry[name] = definition
+        for each in definition.names:
+            task.register(each)
+        return definition
+
+    return declare
+
+
+def find(name: str) -> JobFunction[..., Any] | None:
+    """The job that has this name, or once had it."""
+    return registry.get(name) or next((it for it in list(registry.values()) if name in it.names), None)
+
+
+def known_names() -> list[str]:
+    return [name for definition in list(registry.values()) for name in definition.names]
+
+
+def _origin(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__qualname__}"

@@ -1,0 +1,164 @@
+"""The choices made for one enqueue, and the checks on what `@job` and `using` are given."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
+from uuid import UUID
+
+from django.utils import timezone
+
+from jobs.errors import JobError
+from jobs.states import Priority
+from seawall.config.values import MAX_DURATION, DurationLike, seconds
+from seawall.limits.rates import Rate
+
+if TYPE_CHECKING:
+    from jobs.models import Job
+
+DEFAULT_QUEUE = "default"
+MAX_COUNT = 1_000_000
+MAX_KEY_LENGTH = 255
+MAX_IN_BULK = 100_000
+
+Parents: TypeAlias = "Job | UUID | str | Iterable[Job | UUID | str]"
+
+
+class Choices(TypedDict, total=False):
+    """What `using` takes. None leaves an option as the job declares it."""
+
+    key: str | None
+    delay: DurationLike | None
+    run_at: datetime | None
+    queue: str | None
+    priority: str | int | None
+    retries: int | None
+    retry_delay: DurationLike | None
+    concurrency: int | None
+    rate: str | None
+    limit_key: str | None
+    after: "Parents | None"
+    after_ended: "Parents | None"
+
+
+@dataclass(frozen=True)
+class Options:
+    queue: str = DEFAULT_QUEUE
+    priority: Priority = Priority.NORMAL
+    retries: int = 0
+    retry_delay: float = 0
+    key: str = ""
+    delay: float = 0
+    run_at: datetime | None = None
+    concurrency: int | None = None
+    rate: Rate | None = None
+    limit_key: str = ""
+    after: frozenset[UUID] = frozenset()
+    after_ended: frozenset[UUID] = frozenset()
+
+    @property
+    def limited(self) -> bool:
+        return self.concurrency is not None or self.rate is not None
+
+    def changed(self, **choices: Unpack[Choices]) -> Self:
+        if unknown := choices.keys() - _READERS.keys():
+            raise JobError(f"`{min(unknown):.60}` is not an option; they are {', '.join(_READERS)}.")
+        given = {name: value for name, value in choices.items() if value is not None}
+        if {"delay", "run_at"} <= given.keys():
+            raise JobError("Give `delay` or `run_at`, not both.")
+        options = replace(self, **{name: _READERS[name](name, value) for name, value in given.items()})
+        if options.limit_key and not options.limited:
+            raise JobError("`limit_key` is for `concurrency` or `rate`; it changes nothing without one.")
+        return options
+
+
+def duration(option: str, value: DurationLike, *, least: float = 0) -> float:
+    try:
+        length = seconds(value)
+    except ValueError as error:
+        raise JobError(f"`{option}`: {error}.") from None
+    if length < least:
+        raise JobError(f"`{option}` must be at least {least:g} s.")
+    return length
+
+
+def identifier(option: str, value: object, longest: int) -> str:
+    if not (
+        isinstance(value, str) and len(value) <= longest and re.fullmatch(r"\w[\w.:-]*", value, re.ASCII)
+    ):
+        raise JobError(f"`{option}` is {value!r:.60}; use up to {longest} letters, digits and . : _ -")
+    return value
+
+
+def queue_name(value: object) -> str:
+    return identifier("queue", value, longest=64)
+
+
+def _key(option: str, key: object) -> str:
+    if not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
+        raise JobError(f"`{option}` must be text of 1 to {MAX_KEY_LENGTH} printable characters.")
+    return key
+
+
+def _count(option: str, count: object, least: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, int) or not least <= count <= MAX_COUNT:
+        raise JobError(f"`{option}` must be a whole number from {least} to {MAX_COUNT}.")
+    return count
+
+
+def _moment(option: str, run_at: object) -> datetime:
+    if not isinstance(run_at, datetime) or timezone.is_naive(run_at):
+        raise JobError("`run_at` must be a datetime with a time zone, such as django.utils.timezone.now().")
+    if abs((run_at - timezone.now()).total_seconds()) > MAX_DURATION:
+        raise JobError("`run_at` must be within ten years of now.")
+    return run_at
+
+
+def _priority(option: str, value: object) -> Priority:
+    if isinstance(value, Priority):
+        return value
+    if isinstance(value, str) and (name := value.strip().upper()) in Priority.names:
+        return Priority[name]
+    if isinstance(value, int) and not isinstance(value, bool):  # On the scale of Django's Tasks API.
+        return Priority.URGENT if value >= 50 else Priority((value > 0) - (value < 0))
+    raise JobError(f'`priority` is {value!r:.60}; write "low", "normal", "high" or "urgent".')
+
+
+def _rate(option: str, value: object) -> Rate:
+    try:
+        return Rate.read(value)
+    except ValueError as error:
+        raise JobError(f"`{option}`: {error}.") from None
+
+
+def _parents(option: str, value: Any) -> frozenset[UUID]:
+    ids: set[UUID] = set()
+    for count, parent in enumerate(
+        value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    ):
+        if count == MAX_IN_BULK:
+            raise JobError(f"`{option}` takes at most {MAX_IN_BULK} jobs.")
+        with suppress(ValueError):
+            ids.add(UUID(str(getattr(parent, "id", parent)).strip()))
+            continue
+        raise JobError(f"`{option}` takes what `enqueue` returned, or its id, and not {parent!r:.60}.")
+    return frozenset(ids)
+
+
+_READERS: dict[str, Callable[[str, Any], Any]] = {
+    "key": _key,
+    "delay": duration,
+    "run_at": _moment,
+    "queue": lambda _, value: queue_name(value),
+    "priority": _priority,
+    "retries": partial(_count, least=0),
+    "retry_delay": duration,
+    "concurrency": partial(_count, least=1),
+    "rate": _rate,
+    "limit_key": _key,
+    "after": _parents,
+    "after_ended": _parents,
+}

@@ -1,0 +1,1 @@
+"""What runs a job: one attempt from its claim to its recorded outcome."""

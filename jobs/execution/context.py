@@ -1,0 +1,111 @@
+"""What a running job can learn about itself, and tell others."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from jobs.errors import JobError
+from jobs.execution.worker_state import flags
+from jobs.storage import stored_values
+from seawall import Cancelled, cancellation
+from seawall.limits.rates import Rate
+from seawall.sql.transactions import read_committed
+
+if TYPE_CHECKING:
+    from jobs.execution.progress import Progress
+    from jobs.models import Job
+
+
+class CurrentJob:
+    """Its methods import late, because this module is imported before models can be."""
+
+    def __init__(self, job: "Job", *, atomic: bool) -> None:
+        self._job = job
+        self._atomic = atomic
+        self._progress: Progress | None = None
+
+    @property
+    def id(self) -> UUID:
+        """The same in every attempt, so it can serve as another service's idempotency key."""
+        return self._job.id
+
+    @property
+    def attempt(self) -> int:
+        """From 1."""
+        return self._job.attempt
+
+    @property
+    def is_last_attempt(self) -> bool:
+        """Whether failing now fails the job for good."""
+        return self._job.failures >= self._job.retries
+
+    @property
+    def limits(self) -> tuple[int | None, Rate | None]:
+        """The `concurrency` and the `rate` under which this attempt started."""
+        return self._job.concurrency, self._job.rate
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the worker has begun to shut down. A long job can then save a checkpoint and snooze."""
+        return flags.stopping
+
+    @property
+    def checkpoint(self) -> Any:
+        """What this or an earlier attempt saved last, as JSON holds it, or None."""
+        return json.loads(self._job.stored_checkpoint)["value"] if self._job.stored_checkpoint else None
+
+    def save_checkpoint(self, value: Any) -> None:
+        """Store `value` for later attempts, in the caller's transaction if there is one."""
+        from jobs.storage import claims
+
+        if self._atomic:
+            raise JobError("An atomic job saves no checkpoint: an attempt that stops leaves nothing behind.")
+        try:
+            text = stored_values.encode(value)
+        except ValueError as error:
+            raise JobError(f"The checkpoint cannot be saved: {error}.") from None
+        with cancellation.shield(), read_committed():  # Being told to stop is the very moment to save one.
+            saved = claims.held(self._job).update(stored_checkpoint=text)
+        if not saved:  # Another worker has the job now.
+            raise Cancelled
+        self._job.stored_checkpoint = text
+
+    def report_progress(self, done: float, total: float = 1, note: str = "") -> None:
+        """Show operators that `done` of `total` is behind. It is cheap enough to call in a tight loop."""
+        if self._progress is None:
+            from jobs.execution.progress import Progress
+
+            self._progress = Progress(self._job)
+        self._progress.report(done, total, note)
+
+
+_current: ContextVar[CurrentJob] = ContextVar("seawall_job")
+
+
+def current_job() -> CurrentJob:
+    """The job that is running, or whose failure hook is."""
+    try:
+        return _current.get()
+    except LookupError:
+        raise JobError(
+            "No job is running here. A job's function that is called directly has no current job: "
+            "enqueue it, and in a test run it with jobs.testing.drain()."
+        ) from None
+
+
+def job_in_snapshot() -> UUID | None:
+    """The id of the job that runs here, if its transaction must leave its own row alone."""
+    current = _current.get(None)
+    return current.id if current and current._job.in_snapshot else None
+
+
+@contextmanager
+def inside(job: "Job", *, atomic: bool) -> Iterator[None]:
+    token = _current.set(CurrentJob(job, atomic=atomic))
+    try:
+        yield
+    finally:
+        _current.reset(token)

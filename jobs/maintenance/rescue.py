@@ -1,0 +1,79 @@
+"""Takes jobs back from processes that died, froze or were killed."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from enum import Enum
+from functools import partial
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+
+from jobs.definition.decorator import find
+from jobs.errors import Interrupted
+from jobs.execution import hooks, outcomes, policy
+from jobs.maintenance.periodic import each
+from jobs.models import Job, State
+from jobs.storage import claims
+from seawall.sql import clock
+from seawall.sql.leases import BATCH, ExpiredLeases
+
+CRASHED = "Its process died."
+OVERDUE = "The job ignored its timeout, so its process was killed."
+
+
+class Death(Enum):
+    """Why a pool process died. If it was killed on purpose, the value is what its job ignored."""
+
+    CRASH = "nothing"
+    HARD_LIMIT = "its timeout"
+    CANCELLATION = "being cancelled"
+    SHUTDOWN = "the shutdown"
+
+
+def sweep(leases: ExpiredLeases, alive_here: Collection[UUID] = ()) -> int:
+    """Rescue the jobs whose lease is lost. `alive_here` are the claims of this worker's processes."""
+    running = Job.objects.filter(state=State.RUNNING).exclude(claim__in=alive_here)
+    if connection.vendor == "postgresql":
+        _unpin_overdue(running.filter(lease_until__lt=Now()).order_by("lease_until"))
+    # A transaction for each, so that one job's failure hook cannot hold up the rescue of the others.
+    rescues = [partial(hooks.transact, partial(_rescue, *lease)) for lease in leases.sweep(running).items()]
+    return sum(each(*rescues))
+
+
+def _rescue(job_id: UUID, lease_until: datetime | None) -> bool:
+    job = Job.objects.filter(id=job_id).select_for_update(skip_locked=True).first()
+    if job is None or job.lease_until != lease_until:
+        return False
+    error = Interrupted("Its worker stopped renewing the lease.")
+    return bool(outcomes.record(job, policy.after_crash(crashes=job.crashes), error))
+
+
+def _unpin_overdue(expired: QuerySet[Job]) -> None:
+    """A frozen worker keeps its atomic job's row locked, and cannot enforce the hard limit itself."""
+    now = clock.now()
+    for job in expired.only("name", "claim", "started_at")[:BATCH]:
+        definition = find(job.name)
+        if not (definition and definition.atomic and job.started_at):
+            continue
+        if now - job.started_at > timedelta(seconds=definition.hard_limit):
+            claims.unpin(job)
+
+
+def after_death(claim: UUID, started: UUID | None, death: Death) -> list[Job]:
+    """Record what a dead process held. `started` is the job that it had begun, which alone is returned."""
+
+    def record(job: Job) -> policy.Verdict | None:
+        if job.id != started or death is Death.SHUTDOWN:
+            return outcomes.record(job, policy.PUT_BACK)
+        if death is Death.CANCELLATION:
+            return outcomes.record(job, policy.CANCELLATION)
+        if death is Death.CRASH:
+            return outcomes.record(job, policy.after_crash(crashes=job.crashes), Interrupted(CRASHED))
+        return outcomes.record(job, outcomes.judge(job, Interrupted(OVERDUE)), Interrupted(OVERDUE))
+
+    held = Job.objects.filter(state=State.RUNNING, claim=claim)
+    return hooks.transact(
+        lambda: [job for job in held.all() if record(job) not in (None, policy.SUCCESS) and job.id == started]
+    )

@@ -1,0 +1,1 @@
+"""What operators do to jobs, and what they are shown. The admin, API and commands call these."""

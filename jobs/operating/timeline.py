@@ -1,0 +1,128 @@
+"""A job's story in order: what has happened to it, and what it waits for now."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from jobs.definition.decorator import find
+from jobs.models import Attempt, Job, Outcome, PausedQueue, State
+from seawall.interfaces.formatting import NO_WORKER, as_json, span
+from seawall.interfaces.history.timeline import Link, TimelineEntry
+from seawall.models import AuditRecord
+from seawall.processes import presence
+from seawall.sql import clock
+
+MAX_ACTS = 100
+MAX_LINKED = 20
+MAX_TEXT_LENGTH = 20_000
+
+_ACTS = {"jobs.retry": "Retried by", "jobs.cancel": "Cancelled by"}
+_OUTCOMES = {Outcome.CANCELLED.value: "was cancelled", Outcome.SNOOZED.value: "was snoozed"}
+
+
+def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
+    records = AuditRecord.objects.filter(target=str(job)) if with_operators else AuditRecord.objects.none()
+    acts = list(records[: MAX_ACTS + 1])
+    acts, has_earlier_acts = acts[:MAX_ACTS], len(acts) > MAX_ACTS
+    attempts = list(job.attempts.all())
+    past = [_attempt(each, is_latest=each is attempts[-1]) for each in attempts]
+    past += [
+        TimelineEntry(f"{_ACTS[act.action]} {act.actor}", "act", act.at)
+        for act in acts
+        if act.action in _ACTS
+    ]
+    past.sort(key=lambda entry: entry.at or job.created_at)
+    by = next((f" by {act.actor}" for act in acts if act.action == "jobs.enqueue"), "")
+    arguments = json.loads(job.arguments).get("arguments")
+    notes = [] if arguments else ["It has no arguments."]
+    if attempts and attempts[0].number > 1:
+        notes.append(f"Only its latest {Attempt.KEPT} attempts are kept.")
+    if has_earlier_acts:
+        notes.append(
+            f"Only the latest {MAX_ACTS} actions by operators are shown. Audit records has the rest."
+        )
+    enqueued = TimelineEntry(f"Enqueued{by}", "act", job.created_at, notes, text=_json(arguments or None))
+    return [enqueued, *past, _present(job), *_followers(job)]
+
+
+def _attempt(attempt: Attempt, is_latest: bool) -> TimelineEntry:
+    took = span((attempt.finished_at - attempt.started_at).total_seconds())
+    return TimelineEntry(
+        f"Attempt {attempt.number} {_OUTCOMES.get(attempt.outcome, attempt.outcome)}",
+        attempt.outcome,
+        attempt.started_at,
+        notes=[f"On {attempt.worker}, after {took}.", *filter(None, [attempt.error])],
+        text=attempt.traceback,
+        folded="" if is_latest else "Traceback",
+    )
+
+
+def _present(job: Job) -> TimelineEntry:
+    now, state = clock.now(), job.state
+    progress = list(_progress(job))
+    if state == State.SUCCEEDED:
+        notes = ["It returned nothing." if job.result is None else "It returned:"]
+        return TimelineEntry("Succeeded", state, job.finished_at, notes, text=_json(job.result))
+    if state in (State.FAILED, State.CANCELLED):
+        latest = job.attempts.values_list("error", flat=True).last()
+        notes = [job.error] if job.error and job.error != latest else []
+        advice = ["It stays until someone retries or cancels it."] if state == State.FAILED else []
+        return TimelineEntry(state.capitalize(), state, job.finished_at, [*notes, *progress, *advice])
+    if state == State.RUNNING:
+        notes = [f"On {job.worker}, for {span((now - (job.started_at or now)).total_seconds())}."]
+        if job.cancel_requested:
+            notes.append("It is cancelled, and its worker has yet to stop it.")
+        title = f"Attempt {job.attempt} is running"
+        return TimelineEntry(title, state, job.started_at, [*notes, *progress], progress=job.progress)
+    if state == State.WAITING:
+        parents, more = _linked(Job.objects.filter(dependents__job=job))
+        return TimelineEntry("Waits for other jobs", state, notes=more, links=parents)
+    notes = [*progress, *_obstacles(job, now)]
+    if state == State.SCHEDULED:
+        left = (job.run_at - now).total_seconds()
+        notes += [f"{job.failures} of its {job.retries + 1} tries are spent."] if job.failures else []
+        title = f"Next run in {span(left)}" if left > 0 else f"Overdue by {span(-left)}"
+        return TimelineEntry(title, state, job.run_at, notes)
+    waits_for = {State.PAUSED.value: "its queue to be resumed", State.BLOCKED.value: "its limit"}
+    notes.insert(0, f"Due for {span((now - job.run_at).total_seconds())}.")
+    return TimelineEntry(f"Waits for {waits_for.get(state, 'a worker')}", state, notes=notes)
+
+
+def _progress(job: Job) -> Iterator[str]:
+    done = "" if job.progress is None else f"{job.progress:.0%} done"
+    if text := ": ".join(filter(None, [done, job.progress_note])):
+        yield text
+
+
+def _obstacles(job: Job, now: datetime) -> Iterator[str]:
+    if job.state == State.BLOCKED:
+        limits = [f"{job.concurrency} at a time"] if job.concurrency else []
+        limits += [f"{job.rate_count} in {span(job.rate_period)}"] if job.rate_period else []
+        yield f"{job.limit_key} allows {' and '.join(limits)}."
+    if job.state != State.PAUSED and PausedQueue.objects.filter(name=job.queue).exists():
+        yield f"The queue {job.queue} is paused."
+    if find(job.name) is None:
+        yield "This process has no job of this name. It waits for a worker that has."
+    if job.run_at <= now and not presence.present("worker"):
+        yield NO_WORKER
+
+
+def _followers(job: Job) -> Iterator[TimelineEntry]:
+    followers, more = _linked(Job.objects.filter(dependencies__parent=job))
+    if followers:
+        yield TimelineEntry("Other jobs wait for this one", State.WAITING, notes=more, links=followers)
+
+
+def _linked(jobs: Any) -> tuple[list[Link], list[str]]:
+    found = [Link(*each) for each in jobs.values_list("id", "name", "state")[: MAX_LINKED + 1]]
+    return found[:MAX_LINKED], [f"Here are {MAX_LINKED} of them."] if len(found) > MAX_LINKED else []
+
+
+def _json(value: Any) -> str:
+    if value is None:
+        return ""
+    text = as_json(value)
+    if len(text) <= MAX_TEXT_LENGTH:
+        return text
+    return f"{text[:MAX_TEXT_LENGTH]}\n(`seawall jobs show --json` has the rest.)"

@@ -1,0 +1,1 @@
+"""What stores jobs: enqueueing, claims, limits and the SQL beneath them."""

@@ -1,0 +1,34 @@
+"""Starts a queued job, or sets it aside if its limit is reached.
+
+A job that is set aside is in no queue's way and occupies no worker, so it delays no other job.
+"""
+
+from collections.abc import MutableSequence
+from uuid import UUID
+
+from jobs.models import Job, State
+from jobs.storage import claims, limits
+from seawall.sql.transactions import bounded_transaction
+
+
+def start(
+    job_id: UUID, worker: str, claim: UUID, task_id: str = "", crowded: MutableSequence[str] | None = None
+) -> Job | None:
+    """A limit's key is added to `crowded` if that limit has more queued jobs than one call sets aside."""
+    if started := claims.claim(job_id, worker, claim, task_id):
+        return started
+    job = Job.objects.filter(id=job_id, state=State.QUEUED).only(*limits.FIELDS).first()
+    if job is None or not job.limit_key:
+        return None
+    with bounded_transaction(index_scans=True):
+        limit = limits.Limit(job.limit_key)
+        if not Job.objects.filter(id=job_id, state=State.QUEUED, limit_key=job.limit_key).exists():
+            return None  # Another process had the limit's lock first, and has dealt with it.
+        if limit.admits(job):
+            if started := claims.claim(job_id, worker, claim, task_id, admitted=True):
+                limit.count(started)
+            return started
+        if limit.block(job) >= limits.MAX_BLOCKED and crowded is not None:
+            crowded.append(job.limit_key)
+        limit.promote()
+        return None

@@ -1,0 +1,38 @@
+"""Makes jobs wait for other jobs. `upkeep.releasing` lets them go on."""
+
+from collections.abc import Sequence
+
+from jobs.definition.options import MAX_IN_BULK, Options
+from jobs.errors import JobError
+from jobs.execution import context
+from jobs.models import Dependency, Job
+
+BATCH = 1000
+
+
+def add(jobs: Sequence[Job], options: Options) -> None:
+    """Call it in the transaction that stores `jobs`."""
+    parents = sorted(options.after | options.after_ended)
+    if len(parents) * len(jobs) > MAX_IN_BULK:
+        raise JobError(
+            f"{len(jobs)} jobs that each wait for {len(parents)} make more than {MAX_IN_BULK} links. "
+            "Put one job between the two groups."
+        )
+    own = context.job_in_snapshot()  # Its flag is set when its success is recorded.
+    for start in range(0, len(parents), BATCH):
+        wanted = {parent for parent in parents[start : start + BATCH] if parent != own}
+        # The flag is on the parent's own row, so however its end and this commit fall, both are seen.
+        rows = Job.objects.filter(id__in=wanted)
+        found = set(rows.select_for_update(no_key=True).order_by("id").values_list("id", flat=True))
+        if missing := wanted - found:
+            raise JobError(f"There is no job {min(missing)} to wait for. It may have been pruned.")
+        rows.update(awaited=True)
+    if parents:
+        Dependency.objects.bulk_create(
+            (
+                Dependency(job=job, parent_id=parent, needs_success=parent in options.after)
+                for job in jobs
+                for parent in parents
+            ),
+            batch_size=BATCH,
+        )

@@ -1,0 +1,97 @@
+"""Operators' decisions as each process knows them. A thread reads the rows, so no call runs SQL."""
+
+import threading
+import time
+from concurrent.futures import Future
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from django.apps import apps
+from django.db import DatabaseError, connections
+
+from outbound import events
+from outbound.breaker.circuits import circuits
+from seawall.cancellation import waiting
+from seawall.processes.state import per_process, start_thread
+from seawall.redis import pubsub, redis_client
+
+TOPIC = "outbound.steering"
+READ_EVERY = 30.0
+READ_EVERY_WITHOUT_REDIS = 2.0
+FIRST_READ_WITHIN = 0.5
+
+
+class Mode(StrEnum):
+    AUTOMATIC = "automatic"
+    FORCED_OPEN = "forced-open"
+    OBSERVE_ONLY = "observe-only"
+
+
+class Decisions(NamedTuple):
+    mode: Mode = Mode.AUTOMATIC
+    resets: int = 0
+    fault: dict[str, Any] | None = None
+    fault_until: float = 0  # Unix time.
+
+
+_NONE = Decisions()
+
+
+class SteeringReader:
+    def __init__(self) -> None:
+        self._decisions: dict[str, Decisions] | None = None
+        self._first_read: Future[None] = Future()
+        self._patient_until = 0.0
+        self._changed = threading.Event()
+        self._closed = False
+        self._complained = False
+        if apps.is_installed("outbound"):
+            pubsub().subscribe(TOPIC, lambda _: self._changed.set(), on_gap=self._changed.set)
+            self._patient_until = time.monotonic() + FIRST_READ_WITHIN
+            start_thread("steering", self._run)
+
+    def of(self, upstream: str) -> Decisions:
+        if self._decisions is None and (patience := self._patient_until - time.monotonic()) > 0:
+            waiting.wait(self._first_read, patience)  # A forced-open circuit holds from the first call.
+        return (self._decisions or {}).get(upstream, _NONE)
+
+    def close(self) -> None:
+        self._closed = True
+        self._changed.set()
+
+    def _run(self) -> None:
+        while not self._closed:
+            self._changed.clear()
+            read_at, succeeded = time.monotonic(), self._read()
+            if not self._first_read.done():
+                self._first_read.set_result(None)
+            while not self._changed.wait(READ_EVERY_WITHOUT_REDIS):
+                if not (succeeded and redis_client().up) or time.monotonic() - read_at > READ_EVERY:
+                    break
+
+    def _read(self) -> bool:
+        try:
+            rows = list(apps.get_model("seawall_outbound", "Steering").objects.all())
+        except Exception as error:  # Test runners that forbid the database raise errors of their own.
+            if isinstance(error, DatabaseError) and not self._complained:
+                events.steering_unread(error=type(error).__name__)
+            self._complained = True
+            return False
+        finally:
+            connections.close_all()  # A rare read does not earn a connection for life.
+        self._complained = False
+        before = self._decisions
+        decisions = {row.upstream: decisions_in(row) for row in rows}
+        for upstream, decided in decisions.items():
+            if before is not None and decided.resets != before.get(upstream, _NONE).resets:
+                circuits().reset(upstream)
+        self._decisions = decisions
+        return True
+
+
+def decisions_in(row: Any) -> Decisions:
+    mode = Mode(row.mode) if row.mode in list(Mode) else Mode.AUTOMATIC
+    return Decisions(mode, row.resets, row.fault, row.fault_until.timestamp() if row.fault_until else 0)
+
+
+steering = per_process(SteeringReader)

@@ -1,0 +1,1 @@
+"""The shared parts of admin pages, the REST API and management commands."""

@@ -1,0 +1,65 @@
+"""How much of a history waits in each of its lines, such as queues, with a button to pause each."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.contrib import messages
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+
+from seawall.errors import SeawallError
+from seawall.interfaces.admin.base import PageAdmin
+from seawall.interfaces.formatting import NO_WORKER
+from seawall.processes import presence
+
+
+class Line(NamedTuple):
+    name: str
+    paused_at: datetime | None
+    depths: Mapping[str, str]  # Each count as text, by its state.
+    oldest: str | None
+
+
+class DepthsAdmin(PageAdmin):
+    history: type[Model]  # Whoever may view it may view this page.
+    by: str  # The history's filter that takes a line's name.
+    oldest: str  # The heading of that column.
+
+    def lines(self) -> Sequence[Line]:
+        raise NotImplementedError
+
+    def set_paused(self, name: str, paused: bool, actor: str) -> str:
+        """Returns what to tell the operator."""
+        raise NotImplementedError
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        permission = f"{self.history._meta.app_label}.view_{self.history._meta.model_name}"
+        return self.has_operate_permission(request) or request.user.has_perm(permission)
+
+    def page_view(self, request: HttpRequest) -> HttpResponse:
+        if request.method == "POST":
+            self._switch(request)
+            return HttpResponseRedirect(request.path)
+        lines = self.lines()
+        return self.render(
+            request,
+            "list",
+            str(self.opts.verbose_name_plural).capitalize(),
+            lines=lines,
+            idle=all(depth == "0" for line in lines for depth in line.depths.values()),
+            history=self.history._meta,
+            by=self.by,
+            oldest=self.oldest,
+            no_worker="" if presence.present("worker") else NO_WORKER,
+        )
+
+    def _switch(self, request: HttpRequest) -> None:
+        pause = "pause" in request.POST
+        name = request.POST.get("pause" if pause else "resume", "")
+        try:
+            self.message_user(
+                request, self.set_paused(name, pause, request.user.get_username()), messages.SUCCESS
+            )
+        except SeawallError as error:
+            self.message_user(request, str(error), messages.ERROR)

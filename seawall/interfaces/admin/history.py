@@ -1,0 +1,162 @@
+"""A history's list, each row's timeline, and the actions on both."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any, Generic
+from uuid import UUID
+
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.admin.views.main import ChangeList
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.defaultfilters import pluralize
+from django.urls import reverse
+from django.utils.html import format_html
+
+from seawall.interfaces.admin.base import ReadOnlyAdmin
+from seawall.interfaces.admin.listing import CURSOR, NewestFirstList, selection_in
+from seawall.interfaces.formatting import either, many, plural
+from seawall.interfaces.history.actions import MAX_AT_ONCE, Action, Applied
+from seawall.interfaces.history.selection import BadFilter, Row, Selection
+from seawall.interfaces.history.timeline import Link
+
+_MAX_NAMED = 20
+
+
+def badge(state: str, note: str = "") -> str:
+    return format_html('<span class="seawall-badge {0}">{0}{1}</span>', state, note and f" {note}")
+
+
+class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
+    list_per_page = 50
+    search_fields = ["id"]  # Only so that the box is shown.
+    sortable_by = []  # Any other order would sort the whole history.
+    show_facets = admin.ShowFacets.NEVER
+
+    select: type[Selection[Row]]
+    verbs: Mapping[str, Action[Row]]
+    consequences: Mapping[str, str]  # Of the verbs that ask first.
+
+    def link(self, row: Row) -> Link:
+        raise NotImplementedError
+
+    def timeline_context(self, request: HttpRequest, row: Row) -> dict[str, Any]:
+        """The `entries`, and whatever else the model's timeline.html shows."""
+        raise NotImplementedError
+
+    def warning(self, action: Action[Row], targets: Sequence[Row]) -> str:
+        """What a confirmation should stress about these rows."""
+        return ""
+
+    def answers(self, action: Action[Row], targets: Sequence[Row]) -> dict[str, str]:
+        """A confirmation's buttons, by the value that each posts as `confirmed`."""
+        return {"yes": f"Yes, {action.verb}"}
+
+    def get_changelist(self, request: HttpRequest, **_: Any) -> type[ChangeList]:
+        return NewestFirstList
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        return lookup == CURSOR or lookup in self.select.filter_set.base_filters
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        title = str(self.opts.verbose_name_plural).capitalize()
+        context = {"title": title, "may_operate": self.has_operate_permission(request)}
+        return super().changelist_view(request, context | (extra_context or {}))
+
+    def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse | None:
+        try:
+            self.selected(request)
+        except (BadFilter, ValueError):
+            self.message_user(request, "The selection is not valid, so nothing changed.", messages.ERROR)
+            return None
+        return super().response_action(request, *args, **kwargs)
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        if (row := self.get_object(request, object_id)) is None:
+            said = f"There is no such {self.opts.verbose_name}. It may have been pruned."
+            self.message_user(request, said, messages.WARNING)
+            return self.redirect("changelist")
+        allowed = self.verbs if self.has_operate_permission(request) else {}
+        if request.method == "POST":
+            if (action := allowed.get(request.POST.get("action", ""))) is None:
+                raise PermissionDenied
+            page = self.act(request, action, self.select.of([row.pk]))
+            return page or HttpResponseRedirect(request.get_full_path())
+        verbs = [verb for verb, action in allowed.items() if row.state in action.states]
+        context = self.timeline_context(request, row)
+        return self.render(request, "timeline", self.link(row).text, row=row, verbs=verbs, **context)
+
+    def redirect(self, page: str, *args: Any) -> HttpResponse:
+        name = f"admin:{self.opts.app_label}_{self.opts.model_name}_{page}"
+        return HttpResponseRedirect(reverse(name, args=args, current_app=self.admin_site.name))
+
+    def selected(self, request: HttpRequest) -> Selection[Row]:
+        if request.POST.get("select_across") == "1":
+            return selection_in(request, self.select)
+        return self.select.of([UUID(each) for each in request.POST.getlist(ACTION_CHECKBOX_NAME)])
+
+    def act(
+        self, request: HttpRequest, action: Action[Row], selection: Selection[Row]
+    ) -> HttpResponse | None:
+        """The page that asks first, or None once there is nothing left to ask."""
+        if action.verb in self.consequences and request.POST.get("confirmed") != "yes":
+            return self.ask(request, action, selection)
+        self.apply(request, action, selection)
+        return None
+
+    def ask(
+        self,
+        request: HttpRequest,
+        action: Action[Row],
+        selection: Selection[Row],
+        *,
+        name_each: bool = False,
+    ) -> HttpResponse | None:
+        """With `name_each`, the answer holds for a page of rows, all of which the question shows."""
+        most = self.list_per_page if name_each else MAX_AT_ONCE
+        if not (found := list(islice(action.targets(selection), most + 1))):
+            self._tell(request, action, selection, Applied(skipped=len(selection.ids)))
+            return None
+        targets = found[:most]
+        named = targets if name_each else targets[:_MAX_NAMED]
+        which = f"{'the oldest ' if len(found) > most else ''}{plural(len(targets), action.noun)}"
+        matching = "" if selection.ids else f"These match your selection ({selection}). "
+        return self.confirm(
+            request,
+            f"{action.verb.capitalize()} {which}?",
+            action.verb,
+            matching + self.consequences[action.verb],
+            only=[row.pk for row in targets] if selection.ids or name_each else None,
+            links=list(map(self.link, named)),
+            unnamed=len(targets) - len(named),
+            warning=self.warning(action, targets),
+            danger=action.verb == "cancel",
+            answers=self.answers(action, targets),
+        )
+
+    def apply(self, request: HttpRequest, action: Action[Row], selection: Selection[Row]) -> None:
+        self._tell(request, action, selection, action.apply(selection, request.user.get_username()))
+
+    def _tell(
+        self, request: HttpRequest, action: Action[Row], selection: Selection[Row], applied: Applied
+    ) -> None:
+        if applied.changed:
+            self.message_user(
+                request, f"{plural(applied.changed, action.noun)} {action.done}.", messages.SUCCESS
+            )
+        if applied.next:
+            command = f"seawall {many(action.noun)} {action.verb}"
+            advice = f"More remain. Do this again, or run `{command}`, which takes them all."
+            self.message_user(request, advice, messages.WARNING)
+        if left := applied.skipped:
+            advice = f"{left} left as {pluralize(left, 'it was,they were')}. {action.rule}"
+            self.message_user(request, advice, messages.WARNING)
+        elif not applied.changed:
+            usual = f"Filters without a state take only {either(action.usual_states)} ones."
+            advice = action.rule if "state" in selection.filters else usual
+            self.message_user(request, f"No {action.noun} was {action.done}. {advice}", messages.WARNING)

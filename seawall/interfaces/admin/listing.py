@@ -1,0 +1,81 @@
+"""The list of a history. Django's own would count the table, and reach later pages by skipping rows."""
+
+from collections.abc import Iterable
+from typing import Any
+from uuid import UUID
+
+from django.contrib import admin
+from django.contrib.admin.views.main import SEARCH_VAR, ChangeList
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from seawall.interfaces.history.selection import BadFilter, Row, Selection
+
+CURSOR = "before"
+
+
+def selection_in(request: HttpRequest, select: type[Selection[Row]]) -> Selection[Row]:
+    """All that the address's filters and search match."""
+    given = {name: request.GET.get(name, "") for name in select.filter_set.base_filters}
+    given["search"] = request.GET.get(SEARCH_VAR, given["search"])
+    return select.matching({name: value for name, value in given.items() if value.strip()})
+
+
+class NewestFirstList(ChangeList):
+    model_admin: Any  # A `HistoryAdmin`.
+    problem = ""  # What is wrong with the address.
+    before: UUID | None = None
+
+    def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Any]:
+        select = self.model_admin.select
+        names = list(select.filter_set.base_filters)
+        self.params.pop(CURSOR, None)  # So that a change of filter starts at the newest row.
+        self.filter_params.pop(CURSOR, None)
+        self.filter_specs, self.has_filters, *_ = self.get_filters(request)
+        self.has_active_filters = any(name in self.params for name in names)
+        self.clear_all_filters_qs = self.get_query_string(remove=names)
+        try:
+            self.before = UUID(request.GET[CURSOR]) if CURSOR in request.GET else None
+            self.selection = selection_in(request, select)
+        except (BadFilter, ValueError) as error:
+            not_an_id = f"`before` is not a {self.opts.verbose_name}'s id."
+            self.problem = str(error) if isinstance(error, BadFilter) else not_an_id
+        return self.root_queryset.none()  # Actions read the selection from the request.
+
+    def get_results(self, request: HttpRequest) -> None:
+        rows = [] if self.problem else self.selection.newest(self.list_per_page + 1, self.before)
+        self.result_list = rows[: self.list_per_page]
+        self.result_count = self.full_result_count = len(self.result_list)
+        self.show_admin_actions = bool(rows)
+        self.show_full_result_count = self.can_show_all = self.multi_page = False
+        has_older = len(rows) > self.list_per_page
+        self.older_url = self.get_query_string({CURSOR: self.result_list[-1].id}) if has_older else ""
+        self.newest_url = self.get_query_string() if self.before else ""
+
+
+class Offer(admin.SimpleListFilter):
+    """Only offers the links. Its choices come from the code: Django's own filter would read the table."""
+
+    def words(self) -> Iterable[str]:
+        raise NotImplementedError
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        chosen = [value] if (value := self.value()) else []
+        return [(word, self.label(word)) for word in dict.fromkeys([*self.words(), *chosen])]
+
+    def label(self, word: str) -> str:
+        return word
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return queryset
+
+
+class SinceFilter(Offer):
+    parameter_name = "since"
+    labels = {"1h": "past hour", "1d": "past day", "7d": "past week"}
+
+    def words(self) -> Iterable[str]:
+        return self.labels
+
+    def label(self, word: str) -> str:
+        return self.labels.get(word, f"since {word}")

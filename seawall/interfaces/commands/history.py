@@ -1,0 +1,110 @@
+"""The verbs that list a history's rows, show one, and act on many."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Generic
+from uuid import UUID
+
+from django.core.management.base import CommandError, CommandParser
+
+from seawall.interfaces.commands.verbs import VerbCommand, typed
+from seawall.interfaces.formatting import many, plural
+from seawall.interfaces.history.actions import Action, Progress
+from seawall.interfaces.history.selection import Row, Selection
+
+MAX_LISTED = 10_000
+PROGRESS_EVERY = 1.0
+
+
+class HistoryCommand(VerbCommand, Generic[Row]):
+    requires_system_checks = []
+
+    select: type[Selection[Row]]
+    noun: str
+
+    def add_list(self, method: Callable[..., Any]) -> None:
+        parser = self.verb(method, "list")
+        parser.add_argument("--limit", type=typed(_limit), default=50, help="how many; by default 50")
+        parser.add_argument(
+            "--before", type=typed(self.read_id), metavar="ID", help=f"go on after this {self.noun}"
+        )
+        self._add_filters(parser)
+
+    def add_show(self, method: Callable[..., Any]) -> None:
+        self.verb(method).add_argument("id", type=typed(self.read_id), help=f"the {self.noun}'s id")
+
+    def add_action(self, method: Callable[..., Any]) -> CommandParser:
+        parser = self.verb(method)
+        parser.add_argument("ids", nargs="*", type=typed(self.read_id), metavar="ID", help="or use filters")
+        parser.add_argument("--dry-run", action="store_true", help=f"only count the {many(self.noun)}")
+        self._add_filters(parser)
+        return parser
+
+    def read_id(self, text: str) -> UUID:
+        try:
+            return UUID(text.strip())
+        except ValueError:
+            advice = f"`seawall {many(self.noun)} list` shows them"
+            raise ValueError(f"{text!r:.60} is not a {self.noun}'s id; {advice}") from None
+
+    def listed(self, limit: int, before: UUID | None, **options: Any) -> list[Row]:
+        rows = self.select.matching(self._filters(options)).newest(limit + 1, before)
+        if len(rows) > limit:
+            self.note(f"There are older ones: add --before {rows[limit - 1].pk}")
+        return rows[:limit]
+
+    def one(self, id: UUID) -> Row:
+        if (row := self.select.of([id]).rows.first()) is None:
+            raise CommandError(f"There is no {self.noun} {id}. It may have been pruned.")
+        return row
+
+    def apply(
+        self, action: Action[Row], ids: list[UUID], json: bool, dry_run: bool = False, **options: Any
+    ) -> Any:
+        filters = self._filters(options)
+        if bool(ids) == bool(filters):
+            raise CommandError("Give either ids, or filters such as --state failed.", returncode=2)
+        selection = self.select.of(ids) if ids else self.select.matching(filters)
+        if "state" in filters and filters["state"].strip().lower() not in action.states:
+            raise CommandError(action.rule)
+        if dry_run:
+            count = sum(1 for _ in action.targets(selection))
+            return {"would_change": count} if json else f"{plural(count, self.noun)} would be {action.done}."
+        done = action.apply(selection, self.actor, bounded=False, progress=self.progress(action.done))
+        counts = {"changed": done.changed, "skipped": done.skipped}
+        result = counts if json else f"{plural(done.changed, self.noun)} {action.done}."
+        if done.skipped and not ids:
+            self.note(f"{plural(done.skipped, self.noun)} skipped. {action.rule}")
+        if ids and done.skipped:
+            self.report(result, as_json=json)
+            left = plural(done.skipped, self.noun)
+            raise CommandError(f"{left} not found, or in another state. {action.rule}")
+        return result
+
+    def progress(self, done: str) -> Progress:
+        last = time.monotonic()
+
+        def tell(count: int) -> None:
+            nonlocal last
+            if time.monotonic() - last >= PROGRESS_EVERY:
+                last = time.monotonic()
+                self.note(f"{plural(count, self.noun)} {done} so far")
+
+        return tell
+
+    def _add_filters(self, parser: CommandParser) -> None:
+        group = parser.add_argument_group("filters")
+        for name, each in self.select.filter_set.base_filters.items():
+            words = ", ".join(word for word, _ in each.extra.get("choices", ()))
+            told = each.extra["help_text"] + (f": {words}" if words else "")
+            group.add_argument(f"--{name.replace('_', '-')}", help=told)
+
+    def _filters(self, options: dict[str, Any]) -> dict[str, str]:
+        names = self.select.filter_set.base_filters
+        return {name: options[name] for name in names if options.get(name) is not None}
+
+
+def _limit(text: str) -> int:
+    if not (text.strip().isdecimal() and 1 <= int(text) <= MAX_LISTED):
+        raise ValueError(f"give a number from 1 to {MAX_LISTED}")
+    return int(text)

@@ -1,0 +1,153 @@
+"""Commands to Redis, behind a breaker, so that an outage costs one short timeout and no more."""
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from redis import Redis
+from redis.exceptions import ConnectionError, NoScriptError, ReadOnlyError, RedisError, ResponseError
+from redis.lock import Lock
+
+from seawall.config import config
+from seawall.errors import SeawallError
+from seawall.processes.state import per_process, start_thread
+from seawall.redis.backend import key_prefix, private_backend
+from seawall.telemetry.events import Event
+
+T = TypeVar("T")
+Argument = str | bytes | int | float
+
+PROBE_EVERY = 0.1
+
+lost = Event("redis.lost", "Redis does not answer ({error}); carrying on without it", logging.WARNING)
+recovered = Event("redis.recovered", "Redis answers again")
+refused = Event("redis.refused", "Redis refused a command: {error}", logging.WARNING)
+
+
+class RedisDown(SeawallError):
+    """Redis did not do what was asked, or did it without saying so: a timed-out write can still land."""
+
+
+class Script:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest().encode()
+
+
+class RedisClient:
+    """After one failure every call raises `RedisDown` at once, until a background probe is answered."""
+
+    def __init__(self) -> None:
+        settings = config().redis
+        self.prefix = key_prefix(settings)
+        self._backend = private_backend(settings)
+        self.client: Redis | None = self._backend.client.get_client() if self._backend else None
+        self.up = self.client is not None
+        self.closed = threading.Event()
+        self._lock = threading.Lock()
+        self._idle: list[Any] = []
+        self._next_complaint = 0.0
+
+    def call(self, command: Callable[[Redis], T]) -> T:
+        if self.client is None:
+            raise RedisDown("No django-redis cache is configured.")
+        if not self.up:
+            raise RedisDown("Redis does not answer.")
+        try:
+            return command(self.client)
+        except (RedisError, OSError) as error:
+            if isinstance(error, ResponseError) and not isinstance(error, ReadOnlyError):
+                self._complain(error)  # Out of memory, for one: other commands still work.
+            else:
+                self.report_loss(error)
+            raise RedisDown(f"Redis failed: {error}") from error
+
+    def run(self, script: Script, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> Any:
+        """Run a script. It may run twice if a connection breaks, so it must be safe to repeat."""
+        return self.call(lambda client: self._evaluate(client, script, (len(keys), *keys, *arguments)))
+
+    def lock(self, key: str, lease: float) -> Lock:
+        """A django-redis lock that any thread may renew or release. Use its methods inside `call`."""
+        lock: Lock = self._backend.lock(key, timeout=lease, thread_local=False)
+        return lock
+
+    def report_loss(self, error: Exception) -> None:
+        with self._lock:
+            if not self.up or self.closed.is_set():
+                return
+            self.up = False
+        lost(error=type(error).__name__)
+        start_thread("redis-probe", self._probe)
+
+    def close(self) -> None:
+        self.closed.set()
+        self.up = False
+        if self.client is not None:
+            self._disconnect()
+
+    def _evaluate(self, client: Redis, script: Script, arguments: Sequence[Argument]) -> Any:
+        # Cache hits come this way. The client's bookkeeping and the pool's check of each connection
+        # would cost as much as the trip itself, so connections that have been used are kept aside.
+        try:
+            connection, reused = self._idle.pop(), True
+        except IndexError:
+            connection, reused = client.connection_pool.get_connection(), False
+        try:
+            try:
+                return _ask(connection, (b"EVALSHA", script.sha, *arguments))
+            except NoScriptError:
+                return _ask(connection, (b"EVAL", script.source, *arguments))
+            except ConnectionError:
+                if not reused:
+                    raise
+                return _ask(connection, (b"EVAL", script.source, *arguments))  # It was closed while idle.
+        finally:
+            self._idle.append(connection)  # After an error it has disconnected, and will connect again.
+
+    def _disconnect(self) -> None:
+        assert self.client is not None
+        with suppress(IndexError):
+            while True:
+                self.client.connection_pool.release(self._idle.pop())
+        self.client.connection_pool.disconnect(inuse_connections=False)
+
+    def _probe(self) -> None:
+        assert self.client is not None
+        while not self.closed.is_set():
+            try:
+                # The pool may still point at a server that has died or become a replica.
+                self._disconnect()
+                self.client.delete(f"{self.prefix}probe")  # A write, which a replica refuses.
+            except (RedisError, OSError):
+                self.closed.wait(PROBE_EVERY)
+            else:
+                self.up = True
+                recovered()
+                return
+
+    def _complain(self, error: ResponseError) -> None:
+        if time.monotonic() >= self._next_complaint:
+            self._next_complaint = time.monotonic() + 10
+            refused(error=str(error))
+
+
+def _ask(connection: Any, command: Sequence[Argument]) -> Any:
+    parts = [b"*%d\r\n" % len(command)]
+    for argument in command:
+        raw = argument if isinstance(argument, bytes) else str(argument).encode()
+        parts.append(b"$%d\r\n%b\r\n" % (len(raw), raw))
+    try:
+        connection.send_packed_command([b"".join(parts)], check_health=False)
+        return connection.read_response()
+    except ResponseError:
+        raise
+    except BaseException:  # A signal's exception can come between the two, leaving a reply for the next call.
+        connection.disconnect()
+        raise
+
+
+redis_client = per_process(RedisClient)

@@ -1,0 +1,1 @@
+"""Events, the counters that sum them over all processes, request ids and traces."""
