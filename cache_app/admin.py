@@ -7,7 +7,7 @@ from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from cache_app import operations
-from cache_app.data.names import MAX_KEY_LENGTH, MAX_TAG_LENGTH
+from cache_app.data.keys import MAX_KEY_LENGTH, MAX_TAG_LENGTH
 from cache_app.models import Cache
 from seawall.errors import SeawallError
 from seawall.interfaces.admin import PageAdmin
@@ -41,9 +41,8 @@ class CacheAdmin(PageAdmin):
     def page_view(self, request: HttpRequest) -> HttpResponse:
         action = request.POST.get("action")
         tags = TagsForm(request.POST if action == "invalidate" else None)
-        lookup = KeyForm(
-            request.GET if "key" in request.GET and self.has_operate_permission(request) else None
-        )
+        may_look_up = "key" in request.GET and self.has_operate_permission(request)
+        lookup = KeyForm(request.GET if may_look_up else None)
         if request.method == "POST" and (not tags.is_bound or tags.is_valid()):
             try:
                 return self._act(request, action, tags, lookup)
@@ -73,9 +72,8 @@ class CacheAdmin(PageAdmin):
         else:
             raise BadRequest("There is no such action.")
         if "confirmed" not in request.POST:
-            return self.confirm(
-                request, f"{action.capitalize()} {what}?", action, f"{effect} {_RELOADED}", names
-            )
+            question = f"{action.capitalize()} {what}?"
+            return self.confirm(request, question, action, f"{effect} {_RELOADED}", names)
         operation(request.user.get_username())
         self.message_user(request, f"{done} {what}.", messages.SUCCESS)
         return HttpResponseRedirect(request.path)

@@ -1,5 +1,6 @@
 from django.apps import AppConfig
 
+from cache_app.output import public
 from seawall.http import front
 
 
@@ -11,6 +12,5 @@ class CacheApp(AppConfig):
 
     def ready(self) -> None:
         from cache_app import checks  # noqa: F401
-        from cache_app.output import public
 
         front.register(public.respond)

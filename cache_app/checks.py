@@ -21,7 +21,7 @@ def cached_views_are_sound(**_: Any) -> list[checks.CheckMessage]:
             if not isinstance(layer, OutputCache):
                 continue
             try:
-                # A view may choose its permissions from the request. Then the first request tells.
+                # A view may choose its permissions from the request. It is then checked on its first request.
                 with suppress(AttributeError):
                     public |= layer.policy_for(route.instance()).public
             except ImproperlyConfigured as error:
@@ -33,7 +33,6 @@ def cached_views_are_sound(**_: Any) -> list[checks.CheckMessage]:
         found.append(checks.Error(message, hint="Move it to the top of MIDDLEWARE.", id="seawall_cache.E002"))
     elif public and MIDDLEWARE not in middleware:
         message = "Views with public=True are cached, but not answered in front of Django."
-        found.append(
-            checks.Warning(message, hint=f"Put {MIDDLEWARE} first in MIDDLEWARE.", id="seawall_cache.W001")
-        )
+        hint = f"Put {MIDDLEWARE} first in MIDDLEWARE."
+        found.append(checks.Warning(message, hint=hint, id="seawall_cache.W001"))
     return found

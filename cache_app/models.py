@@ -2,7 +2,7 @@ from seawall.models import AuditRecord
 
 
 class Cache(AuditRecord):
-    """Gives the cache its place in the admin. It has no rows of its own."""
+    """A proxy model that gives the cache a page in the admin. It has no rows of its own."""
 
     class Meta:
         proxy = True

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from cache_app.data.bulk import checked_keys
+from cache_app.data.keys import DELETE, EVERYTHING, INVALIDATE, Change, checked_key, checked_tags
 from cache_app.data.levels import levels
-from cache_app.data.names import DELETE, EVERYTHING, INVALIDATE, Change, checked_key, checked_tags
 from seawall.errors import SeawallError, Unavailable
 from seawall.interfaces import operators
 from seawall.redis import RedisDown
@@ -32,9 +32,8 @@ def stats() -> dict[str, Any]:
         totals = counters().totals()
     counts = {name: totals[f"cache.{name}"] for name in COUNTS}
     hits = counts["memory_hits"] + counts["redis_hits"]
-    return counts | {
-        "hit_ratio": round(hits / (hits + counts["misses"]), 4) if hits + counts["misses"] else None
-    }
+    reads = hits + counts["misses"]
+    return counts | {"hit_ratio": round(hits / reads, 4) if reads else None}
 
 
 def inspect(key: str) -> dict[str, Any]:
@@ -74,11 +73,11 @@ def clear(actor: str) -> dict[str, Any]:
 
 
 def _announce(action: str, changes: list[Change], actor: str) -> None:
-    heard = levels().backplane.announce(changes)
+    sent = levels().backplane.announce(changes)
     # Recorded either way: this process has made the change, and tells Redis later if it lives that long.
     target = ", ".join(change.name for change in changes) or "everything"
-    operators.record(actor, f"cache.{action}", target if heard else f"(Redis did not answer) {target}")
-    if not heard:
+    operators.record(actor, f"cache.{action}", target if sent else f"(Redis did not answer) {target}")
+    if not sent:
         raise CacheUnreachable(CacheUnreachable.public_message)
 
 

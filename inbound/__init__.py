@@ -1,16 +1,12 @@
 """Stops work for callers who have left, and sheds what cannot be served."""
 
-from typing import TYPE_CHECKING
-
 import django
 
 from inbound.deadlines import cancel_on_disconnect, deadline
 from inbound.idempotency.decorator import idempotent
 from inbound.limits.decorator import concurrency_limit
-
-if TYPE_CHECKING:
-    from inbound.server.asgi import AsgiEntry
-    from inbound.server.wsgi import WsgiEntry
+from inbound.server.asgi import AsgiApplication
+from inbound.server.wsgi import WsgiApplication
 
 __all__ = [
     "asgi_application",
@@ -22,17 +18,13 @@ __all__ = [
 ]
 
 
-def asgi_application() -> "AsgiEntry":
+def asgi_application() -> AsgiApplication:
     """Set Django up and return the application for uvicorn, in place of `get_asgi_application()`."""
     django.setup(set_prefix=False)
-    from inbound.server.asgi import AsgiEntry
-
-    return AsgiEntry(with_lifecycle=True)
+    return AsgiApplication(with_lifecycle=True)
 
 
-def wsgi_application() -> "WsgiEntry":
+def wsgi_application() -> WsgiApplication:
     """Set Django up and return the application for gunicorn, in place of `get_wsgi_application()`."""
     django.setup(set_prefix=False)
-    from inbound.server.wsgi import WsgiEntry
-
-    return WsgiEntry(with_lifecycle=True)
+    return WsgiApplication(with_lifecycle=True)

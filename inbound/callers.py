@@ -1,4 +1,4 @@
-"""Tells callers apart, in a way that every request and every process agrees on."""
+"""Identifies the caller of a request in a way that is the same in every process."""
 
 from typing import Any
 
@@ -31,6 +31,6 @@ def identity(value: Any) -> Any:
 
 
 def _is_nameless(value: Any) -> bool:
-    """Its text is its address in memory, which a repeat does not have and another caller may."""
+    """Its `str` is only a memory address, which differs between requests and may be reused."""
     kind = value.__class__
     return kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__

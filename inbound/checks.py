@@ -55,9 +55,8 @@ def _contradictions() -> Iterator[checks.CheckMessage]:
         longest = upstream.total_timeout
         if upstream.relay is not None and (longest is None or longest >= server.deadline):
             message = f"Relayed reads of {name} meet server.deadline before their total_timeout."
-            yield _warning(
-                3, message, "Then no stale answer is served. Lower total_timeout, or raise deadline."
-            )
+            hint = "Then no stale answer is served. Lower total_timeout, or raise deadline."
+            yield _warning(3, message, hint)
     for alias, database in settings.DATABASES.items():
         if pool := database.get("OPTIONS", {}).get("pool"):
             sizes = pool if isinstance(pool, dict) else {}
@@ -71,9 +70,7 @@ def _contradictions() -> Iterator[checks.CheckMessage]:
 
 @checks.register(checks.Tags.urls)
 def views_agree(**_: Any) -> list[checks.CheckMessage]:
-    found = [
-        message for route in routes() for layers in route.layers().values() for message in _of(route, layers)
-    ]
+    found = [it for route in routes() for layers in route.layers().values() for it in _of(route, layers)]
     return list({(message.id, message.obj): message for message in found}.values())
 
 

@@ -1,4 +1,4 @@
-"""Decides when one request is cancelled: by its deadline, by its client leaving, or no longer at all."""
+"""Cancels a request at its deadline or when its client disconnects, unless it has committed a write."""
 
 import math
 import threading
@@ -18,7 +18,7 @@ class Control:
         self.scope = Scope(deadline, parent)
         self.request_id = request_ids.current.get()
         self.safe = method in SAFE_METHODS
-        self._minds_disconnect = self.safe
+        self._cancels_on_disconnect = self.safe
         self._client_left = False
         self.wrote = False
         self._lock = threading.RLock()
@@ -26,17 +26,17 @@ class Control:
     def client_left(self) -> None:
         with self._lock:
             self._client_left = True
-            if self._minds_disconnect and not self.wrote:
+            if self._cancels_on_disconnect and not self.wrote:
                 self.scope.cancel(Reason.ABANDONED)
 
-    def mind_disconnect(self, minds: bool) -> None:
+    def cancel_on_disconnect(self, minds: bool) -> None:
         with self._lock:
-            self._minds_disconnect = minds
+            self._cancels_on_disconnect = minds
             if self._client_left:
                 self.client_left()
             if not minds and self.scope.reason is Reason.ABANDONED:  # It left while the middleware ran.
                 deadline = self.scope.deadline
-                self.scope.reprieve()
+                self.scope.uncancel()
                 self.scope.move_deadline(deadline)
 
     def set_deadline(self, seconds: float | None) -> None:
@@ -44,7 +44,7 @@ class Control:
             if not self.wrote:
                 self.scope.move_deadline(math.inf if seconds is None else time.monotonic() + seconds)
 
-    # What `seawall.sql` reports about an unsafe request's writes.
+    # These two methods implement `seawall.sql.commits.WriteListener` for unsafe requests.
 
     def writing(self) -> None:
         # Cancelling an async view's task cannot stop the thread that is writing for it, which might
@@ -55,8 +55,8 @@ class Control:
         """A client that is told "timed out" tries again, so a stored write must never be reported so."""
         with self._lock:
             self.wrote = True
-            self.scope.reprieve()
+            self.scope.uncancel()
 
 
-# Set by the server entry. Under a stock server only `@deadline` makes one.
+# Seawall's ASGI and WSGI applications set this. Under Django's own, only `@deadline` makes a control.
 current: ContextVar[Control | None] = ContextVar("seawall_control", default=None)

@@ -22,16 +22,16 @@ class Deadline(Layer):
         self.limit = limit
 
     def run(self, call: ViewCall, proceed: Proceed) -> HttpResponseBase:
-        if (entry := control.current.get()) is not None:
-            entry.set_deadline(self.limit)
+        if (active := control.current.get()) is not None:
+            active.set_deadline(self.limit)
             return proceed()
-        # Under a stock server nothing else will answer for the view, or bound its lazy rendering.
+        # Under Django's own handler, this layer must send the 504 and limit lazy rendering itself.
         own = control.Control(call.request.method, self.limit, parent=scopes.current.get())
         with own.scope:
             outcome = run_view(own, lambda: call.render(proceed()))
         if not isinstance(outcome, Reason):
             return outcome
-        from rest_framework.views import set_rollback
+        from rest_framework.views import set_rollback  # It cannot be imported before the apps are loaded.
 
         set_rollback()  # ATOMIC_REQUESTS would take a response for success, and commit half the work.
         return refusals.cancelled(call.request.method, call.request.path, outcome, wrote=own.wrote)
@@ -46,8 +46,8 @@ class CancelOnDisconnect(Layer):
         self.minds = minds
 
     def run(self, call: ViewCall, proceed: Proceed) -> HttpResponseBase:
-        if (entry := control.current.get()) is not None:
-            entry.mind_disconnect(self.minds)
+        if (active := control.current.get()) is not None:
+            active.cancel_on_disconnect(self.minds)
         return proceed()
 
 

@@ -1,11 +1,11 @@
-"""What the entry says when there is no response from a view to send."""
+"""The error responses for requests that were refused, were cancelled or failed outside a view."""
 
 from django.http import HttpResponse
 
 from inbound import events
 from seawall import problems
 from seawall.errors import Reason, Unavailable
-from seawall.limits.thread_budget import OverBudget
+from seawall.internals.django import mark_logged
 
 
 class Refusal(Exception):
@@ -21,10 +21,6 @@ class Refusal(Exception):
         if self.status == 408:
             response["Connection"] = "close"
         return response
-
-
-def busy() -> Refusal:
-    return Refusal(OverBudget.status, OverBudget.code, OverBudget.public_message, OverBudget.retry_after)
 
 
 def too_large(limit: int) -> Refusal:
@@ -44,7 +40,8 @@ def cancelled(method: str, path: str, reason: Reason, *, wrote: bool = False) ->
         events.abandoned(method=method, path=path)
         response = problems.problem(499, "abandoned", "The client left, so the request was stopped.")
         response.reason_phrase = "Client Closed Request"
-        return unlogged(response)
+        mark_logged(response)
+        return response
     events.cancelled(method=method, path=path, reason=reason.value)
     if wrote:  # A 503 or a 504 would invite the client to write again.
         detail = "The request was stopped after it had stored changes. Check them before you send it again."
@@ -53,15 +50,10 @@ def cancelled(method: str, path: str, reason: Reason, *, wrote: bool = False) ->
         response = problems.problem(504, "deadline", "This is taking too long, so it was stopped.")
     else:
         response = problems.problem(503, "cancelled", Unavailable.public_message, retry_after=1)
-    return unlogged(response)
+    mark_logged(response)  # The event has logged it already.
+    return response
 
 
 def failed(method: str, path: str, error: BaseException) -> HttpResponse:
     events.failed(exc_info=error, method=method, path=path)
     return problems.problem(500, "error", "The server failed to answer. Its log has the cause.")
-
-
-def unlogged(response: HttpResponse) -> HttpResponse:
-    """Keep Django from logging as an error what already has its event."""
-    response._has_been_logged = True  # type: ignore[attr-defined]
-    return response

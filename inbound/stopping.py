@@ -1,4 +1,4 @@
-"""Runs a view under its request's control, and answers for it if it is stopped."""
+"""Runs a view under its request's cancellation, and reports the reason if the view was stopped."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from inbound.control import Control
 from seawall.errors import Cancelled, Reason
 from seawall.sql import commits
 
-# These are answers, as true late as early.
+# These exceptions stand for 4xx responses, which remain correct after a cancellation.
 _ANSWERS = (BadRequest, Http404, PermissionDenied, SuspiciousOperation)
 
 
@@ -26,15 +26,15 @@ def run_view(control: Control, view: Callable[[], HttpResponseBase]) -> HttpResp
             raise
         return reason
     reason = control.scope.reason
-    # A view that caught the interruption and reports a failure has been stopped all the same. One that
-    # overran its deadline and has its answer may as well give it.
+    # A view that caught the interruption and returned a 5xx counts as stopped. A view that overran its
+    # deadline but produced a good response may still send it.
     if reason is Reason.ABANDONED or (reason and getattr(response, "status_code", 0) >= 500):
         return reason
     return response
 
 
 def stopped_by(control: Control | None, error: BaseException) -> Reason | None:
-    """Goes by the cancellation's state, since an interrupted library may raise anything."""
+    """Why the request was cancelled, if it was. An interrupted library may raise any exception."""
     if control is not None and control.scope.reason and not isinstance(error, _ANSWERS):
         return control.scope.reason
     if isinstance(error, BaseExceptionGroup):  # From an async view's task group.

@@ -2,7 +2,9 @@ from django.apps import AppConfig
 from django.utils.module_loading import autodiscover_modules
 
 from seawall.config import config
-from seawall.telemetry import events
+from seawall.lifecycle import health
+from seawall.sql import wrapper
+from seawall.telemetry import counters, events
 
 
 class SeawallApp(AppConfig):
@@ -12,9 +14,6 @@ class SeawallApp(AppConfig):
 
     def ready(self) -> None:
         from seawall import checks  # noqa: F401
-        from seawall.lifecycle import health
-        from seawall.sql import wrapper
-        from seawall.telemetry import counters
 
         wrapper.install()
         events.listen(counters.count_event)

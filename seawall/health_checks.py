@@ -1,4 +1,4 @@
-"""The register of health checks, which any app may add to without importing `health`."""
+"""The registry of health checks, which any app may add to without importing `health`."""
 
 import inspect
 import re
@@ -74,5 +74,5 @@ def check(
 
 
 def _origin(target: Any) -> str:
-    """Stays the same when a module is loaded again, which is no clash."""
+    """A name that survives a module reload, so that a reload is not reported as a duplicate."""
     return f"{target.__module__}.{target.__qualname__}" if hasattr(target, "__qualname__") else repr(target)

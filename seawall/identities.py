@@ -33,7 +33,7 @@ def identity_of(user: Any) -> Identity:
 def recognise(authorization: str) -> Identity | None:
     """The caller behind an `Authorization` header, if this process can tell without blocking.
 
-    It is safe on the event loop. None is no refusal: the request must be authenticated the usual way.
+    It is safe on the event loop. None means unknown: authenticate the request in the usual way.
     """
     return _recogniser(authorization) if _recogniser else None
 

@@ -30,7 +30,7 @@ class AuditRecord(models.Model):
 
 
 class Presence(models.Model):
-    """The latest sign of life of one background process."""
+    """The latest heartbeat of one background process."""
 
     role = models.CharField(max_length=150)
     host = models.CharField(max_length=255)
@@ -49,7 +49,7 @@ class ServiceLease(models.Model):
     """Which process runs a singleton service."""
 
     name = models.CharField(max_length=100, primary_key=True)
-    holder = models.UUIDField()  # New for each tenure, so an old one can neither renew nor free this.
+    holder = models.UUIDField()  # New on each acquisition, so an earlier holder cannot renew or free it.
     host = models.CharField(max_length=255)
     pid = models.PositiveIntegerField()
     expires_at = models.DateTimeField()

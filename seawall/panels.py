@@ -1,4 +1,4 @@
-"""The register of what apps have to say on the admin's home page, in `seawall status` and in /metrics."""
+"""The registry of the panels that apps show on the admin's home page, in `seawall status` and /metrics."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ class Level(StrEnum):
 @dataclass(frozen=True)
 class Trouble:
     level: Level
-    key: str  # The same for as long as it lasts, whatever its figures.
+    key: str  # Identifies the problem, and stays the same while its numbers change.
     text: str
     advice: str = ""
     url: str = ""
@@ -71,7 +71,7 @@ class Gauge:
 @dataclass
 class Panel:
     url: str = ""
-    flower: str = ""  # The path of Flower's page about the same.
+    flower: str = ""  # The path of the matching page in Flower.
     troubles: list[Trouble] = field(default_factory=list)
     headlines: dict[str, Figure] = field(default_factory=dict)
     rows: list[dict[str, Figure]] = field(default_factory=list)  # Each has the same columns.
@@ -88,7 +88,7 @@ sources: dict[str, tuple[int, Source]] = {}
 
 
 def register(name: str, source: Source, *, place: int = 100) -> None:
-    """Call this from `AppConfig.ready`. Seawall's own panels have the places 10, 20 and so on."""
+    """Call this from `AppConfig.ready`. Seawall's own panels use the `place` values 10, 20 and so on."""
     sources[name] = place, source
 
 
@@ -107,7 +107,7 @@ def word(text: str, url: str = "", level: Level | None = None, note: str = "") -
 def count(
     value: int | None, url: str = "", level: Level | None = None, note: str = "", *, capped: bool = False
 ) -> Figure:
-    """`level` is what any count but zero means."""
+    """`level` applies only if the count is not zero."""
     text = "-" if value is None else number(value, capped)
     return Figure(value, text, url, level if value else None, note)
 

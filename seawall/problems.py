@@ -37,7 +37,7 @@ def answer(error: Unavailable) -> HttpResponse:
 
 
 def error_behind(response: HttpResponseBase) -> Unavailable | None:
-    """The error that `answer` made this response from. The server entry may do better than to send it."""
+    """The error that `answer` built this response from. `inbound` uses it to decide on a retry."""
     return getattr(response, "_seawall_error", None)
 
 

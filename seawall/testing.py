@@ -9,7 +9,7 @@ from seawall.config.values import DurationLike
 from seawall.errors import Cancelled, SeawallError
 from seawall.services import declarations
 from seawall.services.calls import call
-from seawall.services.channel import Channel, Outlet
+from seawall.services.channel import Channel, Receiver
 from seawall.services.declarations import Service
 from seawall.telemetry import events
 
@@ -66,18 +66,17 @@ def reading(channel: Channel[Any]) -> Iterator[None]:
     reader = next((it for it in declarations.services.values() if it.channel is channel), None)
     if reader is None:
         raise SeawallError("No service reads this channel. Declare one with @service(channel=...).")
-    outlet = Outlet(channel)
-    outlet.open(reader.name)
+    receiver = Receiver(channel)
+    receiver.open(reader.name)
     try:
         yield
-        outlet.close()
-        while items := outlet.take(reader.batch or 1):
-            call(
-                reader.function, items if reader.batch else items[0], timeout=reader.timeout, late_fails=True
-            )
+        receiver.close()
+        while items := receiver.take(reader.batch or 1):
+            argument = items if reader.batch else items[0]
+            call(reader.function, argument, timeout=reader.timeout, late_fails=True)
     finally:
-        outlet.close()
-        outlet.discard()
+        receiver.close()
+        receiver.discard()
 
 
 def _find(service: str | Callable[..., Any]) -> Service:

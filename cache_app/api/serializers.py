@@ -3,7 +3,7 @@ from typing import Any
 from rest_framework import serializers
 
 from cache_app import operations
-from cache_app.data.names import MAX_KEY_LENGTH, MAX_TAG_LENGTH, MAX_TAGS
+from cache_app.data.keys import MAX_KEY_LENGTH, MAX_TAG_LENGTH, MAX_TAGS
 from seawall.interfaces.api.fields import Input, Text, Word
 
 MAX_AT_ONCE = 1000  # That many of the longest keys fit in a body.

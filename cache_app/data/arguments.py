@@ -22,20 +22,20 @@ class _Unstable(Exception):
     pass
 
 
-def spell(arguments: Mapping[str, Any]) -> str:
-    spelled = {}
+def serialize(arguments: Mapping[str, Any]) -> str:
+    serialized = {}
     for name, value in arguments.items():
         try:
-            spelled[name] = _spell(value, 0)
+            serialized[name] = _serialize(value, 0)
         except _Unstable as error:
             raise Uncacheable(
                 f"The argument {name!r} has no stable key: {error}. Pass an id, give the class a "
                 f"__cache_key__() method, or use @cached(ignore=[{name!r}]) if the result is the same anyway."
             ) from None
-    return json.dumps(spelled)
+    return json.dumps(serialized)
 
 
-def _spell(value: Any, depth: int) -> Any:
+def _serialize(value: Any, depth: int) -> Any:
     """JSON in which every list starts with a kind, so that 1, 1.0, True and "1" all differ."""
     kind = value.__class__ if isinstance(value, LazyObject) else type(value)  # `request.user` is lazy.
     if value is None or kind in (bool, int, float, str):
@@ -44,7 +44,7 @@ def _spell(value: Any, depth: int) -> Any:
         raise _Unstable(f"it is nested more than {MAX_DEPTH} deep")
 
     def each(values: Any) -> list[Any]:
-        return [_spell(item, depth + 1) for item in values]
+        return [_serialize(item, depth + 1) for item in values]
 
     name = f"{kind.__module__}.{kind.__qualname__}"
     if isinstance(value, type):

@@ -1,14 +1,15 @@
-"""Carries deletions and invalidations to Redis and to every process, late if need be."""
+"""Sends deletions and invalidations to Redis and to every process, and replays them after an outage."""
 
 import itertools
 import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from cache_app import events
 from cache_app.data import lua
-from cache_app.data.names import EVERYTHING, INVALIDATE, Change, from_wire, to_wire
+from cache_app.data.keys import EVERYTHING, INVALIDATE, Change, from_wire, to_wire
 from seawall.processes.state import start_thread
 from seawall.redis import PubSub, RedisClient, RedisDown
 
@@ -23,30 +24,29 @@ _CLEAR = Change(INVALIDATE, EVERYTHING)
 
 
 class Backplane:
-    def __init__(self, link: RedisClient, news: PubSub, apply: Callable[[Change], None]) -> None:
-        self.link = link
-        self.channel = news.channel
-        self.prefix = f"{link.prefix}{NAMESPACE}".encode()
-        self.missed: dict[Change, int] = {}  # The number tells a change from a later repeat of it.
+    def __init__(self, redis: RedisClient, pubsub: PubSub, apply: Callable[[Change], None]) -> None:
+        self.redis = redis
+        self.channel = pubsub.channel
+        self.prefix = f"{redis.prefix}{NAMESPACE}".encode()
+        self.missed: dict[Change, int] = {}  # The number identifies each repeat of a change.
         self._apply = apply
         self._sender = secrets.token_hex(8).encode()
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._replaying = threading.Lock()
         self._retrying = False
-        news.subscribe(TOPIC, self._hear, on_gap=lambda: apply(_CLEAR))
+        pubsub.subscribe(TOPIC, self._on_message, on_gap=lambda: apply(_CLEAR))
 
     def announce(self, changes: Sequence[Change]) -> bool:
-        """Make the changes everywhere. False if Redis has yet to hear of them."""
+        """Apply the changes in every process. False if Redis is down, in which case they are queued."""
         try:
             self._send(changes)
+            return True
         except RedisDown:
             self.miss(changes)
             return False
-        else:
-            return True
         finally:
-            # Last, or a reader could fetch the old value from Redis again and keep it in memory.
+            # Memory is changed last, or a reader could copy the old value from Redis back into it.
             for change in changes:
                 self._apply(change)
 
@@ -54,7 +54,7 @@ class Backplane:
         return b"\n".join([TOPIC.encode() + b" " + self._sender, *map(_to_wire, changes)])
 
     def miss(self, changes: Sequence[Change]) -> None:
-        if self.link.client is None:
+        if self.redis.client is None:
             return
         with self._lock:
             number = next(self._numbers)
@@ -65,13 +65,13 @@ class Backplane:
                 self.missed.update(dict.fromkeys(changes, number))
             if not self._retrying:
                 self._retrying = True
-                start_thread("cache-replay", self._keep_replaying)
+                start_thread("cache-replay", self._replay_loop)
         if overflows:
             events.missed_too_many()
 
     def replay(self) -> None:
         """Send what Redis has missed, or raise `RedisDown`."""
-        if not self.link.up or not self._replaying.acquire(blocking=False):
+        if not self.redis.up or not self._replaying.acquire(blocking=False):
             raise RedisDown("Redis has yet to hear of some invalidations.")
         try:
             with self._lock:
@@ -84,8 +84,8 @@ class Backplane:
         finally:
             self._replaying.release()
 
-    def _keep_replaying(self) -> None:
-        while not self.link.closed.wait(REPLAY_EVERY):
+    def _replay_loop(self) -> None:
+        while not self.redis.closed.wait(REPLAY_EVERY):
             with suppress(RedisDown):
                 self.replay()
             with self._lock:
@@ -96,11 +96,10 @@ class Backplane:
     def _send(self, changes: Sequence[Change]) -> None:
         for start in range(0, len(changes), BATCH):
             batch = changes[start : start + BATCH]
-            self.link.run(
-                lua.CHANGE, (), (self.prefix, self.channel, self.message(batch), *map(_to_wire, batch))
-            )
+            arguments: Any = (self.prefix, self.channel, self.message(batch), *map(_to_wire, batch))
+            self.redis.run(lua.CHANGE, (), arguments)
 
-    def _hear(self, payload: bytes) -> None:
+    def _on_message(self, payload: bytes) -> None:
         sender, *lines = payload.split(b"\n")
         if sender != self._sender:
             for line in lines:

@@ -1,4 +1,4 @@
-"""Many keys with one trip to read, one loader call, and one trip to store."""
+"""`get_or_set_many`: one round trip to read, one loader call, and one round trip to store."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -7,13 +7,12 @@ from typing import Any
 
 from cache_app.data import transactions
 from cache_app.data.entry import MISSING, Found
+from cache_app.data.io_modes import SYNC, IOMode
+from cache_app.data.keys import checked_key
 from cache_app.data.levels import Levels
-from cache_app.data.load import Load
-from cache_app.data.loading import package, store_at_commit
-from cache_app.data.names import checked_key
+from cache_app.data.load_context import Load
 from cache_app.data.options import Rules
-from cache_app.data.reading import as_seen_here, served
-from cache_app.data.runners import BLOCKING, Runner
+from cache_app.data.writing import make_entry, store_at_commit
 from cache_app.errors import InvalidKey
 from seawall import cancellation
 
@@ -30,14 +29,14 @@ def checked_keys(keys: Iterable[str]) -> list[str]:
 
 
 async def read_many(
-    levels: Levels, keys: list[str], loader: Callable[[list[str]], Any], rules: Rules, runner: Runner
+    levels: Levels, keys: list[str], loader: Callable[[list[str]], Any], rules: Rules, mode: IOMode
 ) -> dict[str, Any]:
-    overlaid = runner is BLOCKING and bool(transactions.overlays())
+    overlaid = mode is SYNC and bool(transactions.overlays())
     values = {key: MISSING if overlaid else levels.memory.hit(key, False) for key in keys}
     wanted = [key for key, value in values.items() if value is MISSING]
     if not wanted:
         return values
-    ticket, seen = await runner.io(levels.look_many, wanted, rules.memory_ttl)
+    snapshot, seen = await mode.io(levels.look_many, wanted, rules.memory_ttl)
     missing = _fill(levels, values, dict(zip(wanted, seen, strict=True)), overlaid, grace=0)
     if not missing:
         return values
@@ -45,25 +44,25 @@ async def read_many(
     levels.count("cache.misses", len(missing))
     levels.count("cache.loads")
     try:
-        loaded = await runner.call(partial(loader, list(missing)))
+        loaded = await mode.call(partial(loader, list(missing)))
     except Exception:
         levels.count("cache.failed_loads")
         if rules.stale_if_error:
-            _, seen = await runner.io(levels.look_many, missing, rules.memory_ttl)
-            if not _fill(
-                levels, values, dict(zip(missing, seen, strict=True)), overlaid, rules.stale_if_error
-            ):
+            _, seen = await mode.io(levels.look_many, missing, rules.memory_ttl)
+            stale = dict(zip(missing, seen, strict=True))
+            if not _fill(levels, values, stale, overlaid, rules.stale_if_error):
                 return values
         raise
     if not isinstance(loaded, Mapping):
         raise TypeError(f"A bulk loader returns a mapping of key to value, not {type(loaded).__name__}.")
-    values.update((key, loaded[key]) for key in missing if key in loaded)
-    packed = await runner.io(_package, levels, rules, {key: loaded[key] for key in missing if key in loaded})
-    if runner is BLOCKING and not transactions.visibility().committed_only:
+    loaded = {key: loaded[key] for key in missing if key in loaded}
+    values.update(loaded)
+    packed = await mode.io(_make_entries, levels, rules, loaded)
+    if mode.sees_uncommitted():
         for key, found in packed.items():
-            store_at_commit(levels, key, found, ticket, rules.memory_ttl)
+            store_at_commit(levels, key, found, snapshot, rules.memory_ttl)
     elif packed:
-        await runner.io(levels.store, packed, ticket, rules.memory_ttl, False)
+        await mode.io(levels.store, packed, snapshot, rules.memory_ttl, False)
     return {key: value for key, value in values.items() if value is not MISSING}
 
 
@@ -73,13 +72,13 @@ def _fill(
     """Puts the usable values in `values`, and returns the other keys."""
     now = time.monotonic()
     for key, committed in seen.items():
-        found = as_seen_here(key, committed) if overlaid else committed
+        found = transactions.with_uncommitted(key, committed) if overlaid else committed
         if found is not None and found.entry.within(grace, now):
-            values[key] = served(levels, found).value
+            values[key] = levels.served(found).value
     return [key for key in seen if values[key] is MISSING]
 
 
-def _package(levels: Levels, rules: Rules, values: Mapping[str, Any]) -> dict[str, Found]:
+def _make_entries(levels: Levels, rules: Rules, values: Mapping[str, Any]) -> dict[str, Found]:
     loads = {key: Load(key, rules.tags, None) for key in values}
-    packed = {key: package(levels, rules, loads[key], value) for key, value in values.items()}
+    packed = {key: make_entry(levels, rules, loads[key], value) for key, value in values.items()}
     return {key: found for key, found in packed.items() if loads[key]._stores}

@@ -1,4 +1,4 @@
-"""The data cache as its users see it."""
+"""The public API of the data cache."""
 
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -9,19 +9,20 @@ from asgiref.sync import sync_to_async
 
 from cache_app.data import bulk, writing
 from cache_app.data.entry import MISSING, Found, Result
+from cache_app.data.io_modes import ASYNC, SYNC
+from cache_app.data.keys import DELETE, EVERYTHING, EXPIRE, INVALIDATE, Change, checked_key, checked_tags
 from cache_app.data.levels import Levels, levels
-from cache_app.data.loading import LoadRequest
-from cache_app.data.names import DELETE, EVERYTHING, EXPIRE, INVALIDATE, Change, checked_key, checked_tags
+from cache_app.data.load_request import LoadRequest
 from cache_app.data.options import Options, StoreOptions, rules_for
-from cache_app.data.reading import as_seen_here, read, served
-from cache_app.data.runners import BLOCKING, LOOPING, has_sync_caller
-from cache_app.data.transactions import any_pending, open_transactions, overlays, pending
+from cache_app.data.read_through import read
+from cache_app.data.transactions import any_pending, open_transactions, overlays, pending, with_uncommitted
+from seawall.internals.asgiref import has_sync_caller
 
 T = TypeVar("T")
 
 
 class DataCache:
-    """Every method has an async twin, named with an `a` in front, that never blocks the event loop."""
+    """Each method has an async version, with an `a` in front, that never blocks the event loop."""
 
     def get_or_set(
         self, key: str, loader: Callable[[], T], *, shared: bool = False, **options: Unpack[Options]
@@ -51,10 +52,8 @@ class DataCache:
     ) -> dict[str, T]:
         """The loader gets the missing keys. A key that it leaves out is left out of the result too."""
         here = levels()
-        work = bulk.read_many(
-            here, bulk.checked_keys(keys), loader, rules_for(options, here.config), BLOCKING
-        )
-        return BLOCKING.run(work)
+        unique, rules = bulk.checked_keys(keys), rules_for(options, here.config)
+        return SYNC.run(bulk.read_many(here, unique, loader, rules, SYNC))
 
     def get(self, key: str, default: Any = None, *, shared: bool = False) -> Any:
         """The fresh value, or `default`."""
@@ -64,14 +63,14 @@ class DataCache:
         here = levels()
         found = here.look(checked_key(key), here.config.memory_ttl, shared)
         if pending:
-            found = as_seen_here(key, found)
+            found = with_uncommitted(key, found)
         if found is not None and time.monotonic() < found.entry.fresh_until:
-            return served(here, found).value
+            return here.served(found).value
         here.count("cache.misses")
         return default
 
     def peek(self, key: str, *, shared: bool = False) -> Result[Any] | None:
-        """The fresh, committed value if this process has it in memory. It never blocks, so it has no twin."""
+        """The fresh, committed value if it is in this process's memory. It never blocks."""
         here = levels.value
         found = here.memory.find(key, shared) if here is not None else None
         return found.result() if found else None
@@ -142,11 +141,11 @@ class DataCache:
         **options: Unpack[StoreOptions],
     ) -> dict[str, T]:
         if await _in_transaction():
-            threaded = LOOPING.for_thread(loader)
+            threaded = ASYNC.for_thread(loader)
             return await sync_to_async(self.get_or_set_many)(keys, threaded, **options)
         here = await _alevels()
         rules = rules_for(options, here.config)
-        return await bulk.read_many(here, bulk.checked_keys(keys), loader, rules, LOOPING)
+        return await bulk.read_many(here, bulk.checked_keys(keys), loader, rules, ASYNC)
 
     async def aget(self, key: str, default: Any = None, *, shared: bool = False) -> Any:
         here = levels.value
@@ -173,7 +172,7 @@ class DataCache:
 data_cache = DataCache()
 
 
-def _order(
+def _load_request(
     here: Levels, key: str, loader: Callable[[], Any], shared: bool, options: Mapping[str, Any]
 ) -> LoadRequest:
     if not callable(loader):
@@ -188,9 +187,9 @@ def _find_or_load(key: str, loader: Callable[[], Any], shared: bool, options: Ma
     overlaid = bool(overlays())
     if not overlaid and (found := here.memory.find(key, shared)):
         return found
-    order = _order(here, key, loader, shared, options)
-    found = None if here.flights.is_cold(key) else order.look()
-    return BLOCKING.run(read(order, as_seen_here(key, found) if overlaid else found, BLOCKING))
+    request = _load_request(here, key, loader, shared, options)
+    found = None if here.flights.is_cold(key) else request.look()
+    return SYNC.run(read(request, with_uncommitted(key, found) if overlaid else found, SYNC))
 
 
 async def _afind_or_load(
@@ -200,13 +199,13 @@ async def _afind_or_load(
     if not (any_pending() and has_sync_caller()) and (found := here.memory.find(key, shared)):
         return found
     if await _in_transaction():
-        return await sync_to_async(_find_or_load)(key, LOOPING.for_thread(loader), shared, options)
-    order = _order(here, key, loader, shared, options)
-    return await read(order, None if here.flights.is_cold(key) else await LOOPING.io(order.look), LOOPING)
+        return await sync_to_async(_find_or_load)(key, ASYNC.for_thread(loader), shared, options)
+    request = _load_request(here, key, loader, shared, options)
+    return await read(request, None if here.flights.is_cold(key) else await ASYNC.io(request.look), ASYNC)
 
 
 async def _alevels() -> Levels:
-    return levels.value or await LOOPING.io(levels)  # The first use in a process connects to Redis.
+    return levels.value or await ASYNC.io(levels)  # The first use in a process connects to Redis.
 
 
 async def _in_transaction() -> bool:
@@ -214,5 +213,5 @@ async def _in_transaction() -> bool:
 
 
 async def _off_the_loop(call: Callable[[], T]) -> T:
-    """On the thread that may hold the caller's transaction, if there is one."""
-    return await (sync_to_async(call)() if has_sync_caller() else LOOPING.io(call))
+    """Run `call` on the thread that may hold the caller's transaction, or else on a pool thread."""
+    return await (sync_to_async(call)() if has_sync_caller() else ASYNC.io(call))

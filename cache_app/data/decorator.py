@@ -9,9 +9,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
-from cache_app.data.arguments import spell
+from cache_app.data.arguments import serialize
 from cache_app.data.cache import data_cache
-from cache_app.data.names import MAX_TAG_LENGTH, checked_tags, fitted_tags
+from cache_app.data.keys import MAX_TAG_LENGTH, checked_tags, fitted_tags
 from cache_app.data.options import Options, rules_for
 from seawall.config.cache import CacheConfig
 
@@ -91,8 +91,8 @@ class Cached(Generic[P, R]):
         return bound.arguments
 
     def _key(self, arguments: dict[str, Any]) -> str:
-        spelled = spell({name: value for name, value in arguments.items() if name not in self._ignore})
-        return f"{self._name}:{hashlib.sha256(spelled.encode()).hexdigest()[:32]}"
+        serialized = serialize({name: value for name, value in arguments.items() if name not in self._ignore})
+        return f"{self._name}:{hashlib.sha256(serialized.encode()).hexdigest()[:32]}"
 
 
 def _fitted(name: str) -> str:

@@ -1,4 +1,4 @@
-"""A cached value with its times, and what a caller learns about one."""
+"""A cache entry with its expiry times, its serialization, and the `Result` that callers get."""
 
 import pickle
 import time
@@ -80,12 +80,12 @@ def encode(value: object) -> bytes:
 
 
 def detached(key: str, found: Found) -> Found:
-    """For a value that is stored later, by when its caller may have changed the object."""
+    """A copy to store at commit, because the caller may have changed the original object by then."""
     return decode(key, found.entry, found.source) or found._replace(value=MISSING)
 
 
 def decode(key: str, entry: CacheEntry | None, source: Source) -> Found | None:
-    """None also for a value whose class has since moved or changed."""
+    """Unpickle the entry. None if there is no entry, or if its value's class has moved or changed."""
     if entry is None:
         return None
     try:

@@ -1,4 +1,4 @@
-"""Passes a loader's error to those who waited for it."""
+"""Copies a loader's error for the threads and processes that waited for the load."""
 
 import json
 import sys
@@ -14,23 +14,21 @@ MAX_TEXT_LENGTH = 1000
 
 
 def copy_of(error: BaseException) -> BaseException:
-    """Threads that raise one exception object would tangle its traceback."""
+    """Each waiter raises its own copy, because threads that raise one object share its traceback."""
     try:
-        twin = _build(type(error), error.args, vars(error))
+        copy = _build(type(error), error.args, vars(error))
     except TypeError:  # A class written in C, such as pydantic's ValidationError.
         return error
-    if type(error).__reduce__ is not BaseException.__reduce__ or str(twin) != str(error):
-        return error  # Some of its state is out of sight.
-    twin.__cause__ = error.__cause__
-    return twin.with_traceback(error.__traceback__)
+    if type(error).__reduce__ is not BaseException.__reduce__ or str(copy) != str(error):
+        return error  # It has state that `args` and `__dict__` do not hold.
+    copy.__cause__ = error.__cause__
+    return copy.with_traceback(error.__traceback__)
 
 
 def describe(error: Exception) -> bytes:
     """The error's class and plain attributes. A pickle would also carry requests and their secrets."""
     kind = type(error)
-    arguments = [
-        value if _is_plain(value) else shorten(str(value), MAX_TEXT_LENGTH) for value in error.args[:10]
-    ]
+    arguments = [arg if _is_plain(arg) else shorten(str(arg), MAX_TEXT_LENGTH) for arg in error.args[:10]]
     attributes = {name: value if _is_plain(value) else None for name, value in vars(error).items()}
     return json.dumps([kind.__module__, kind.__qualname__, arguments, attributes]).encode()
 
@@ -56,8 +54,6 @@ def _build(kind: type[ErrorT], arguments: tuple[Any, ...], attributes: dict[str,
 
 
 def _is_plain(value: object) -> bool:
-    return (
-        value is None
-        or type(value) in (bool, int, float)
-        or (type(value) is str and len(value) <= MAX_TEXT_LENGTH)
-    )
+    if type(value) is str:
+        return len(value) <= MAX_TEXT_LENGTH
+    return value is None or type(value) in (bool, int, float)

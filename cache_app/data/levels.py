@@ -1,4 +1,4 @@
-"""Both levels of one process, read and written together. Nothing here fails when Redis does."""
+"""Reads and writes process memory and Redis together. Nothing here fails when Redis is down."""
 
 import threading
 import time
@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from cache_app.data.backplane import Backplane
 from cache_app.data.entry import CacheEntry, Found, decode
+from cache_app.data.keys import DELETE, Change
 from cache_app.data.local import Memory
-from cache_app.data.locks import LockKeeper
-from cache_app.data.names import DELETE, Change
+from cache_app.data.locks import LockRenewer
 from cache_app.data.shared import Shared
 from cache_app.data.single_flight import Flights
 from seawall.config import config
@@ -18,11 +18,11 @@ from seawall.redis import RedisDown, pubsub, redis_client
 from seawall.telemetry.counters import counters
 
 
-class Ticket:
-    """Taken before a load: proof, on each level, of which changes came earlier."""
+class Snapshot:
+    """The position of each level's change log before a load, so that later changes can be detected."""
 
-    def __init__(self, mark: int, stamp: int | None) -> None:
-        self.mark = mark
+    def __init__(self, version: int, stamp: int | None) -> None:
+        self.version = version
         self.stamp = stamp  # None if Redis could not be asked; the value then stays in this process.
         self.taken_at = time.monotonic()
         self.contested = False  # The load lost its lock for a while, so a later one may have stored.
@@ -36,67 +36,76 @@ class Levels:
         self.flights = Flights()
         self.backplane = Backplane(redis_client(), pubsub(), self._apply)
         self.shared = Shared(self.backplane)
-        self.locks = LockKeeper(self.shared, self.flights, self.config.lock_lease)
+        self.locks = LockRenewer(self.shared, self.flights, self.config.lock_lease)
         self.background = threading.BoundedSemaphore(self.config.background_loads)
-        pubsub().subscribe("cache.released", self.flights.hear_release, on_gap=lambda: None)
+        pubsub().subscribe("cache.released", self.flights.on_release, on_gap=lambda: None)
         counters().include(lambda: {"cache.memory_hits": self.memory.hits})
 
     def look(self, key: str, memory_ttl: float, shared: bool) -> Found | None:
-        """What the cache has for the key beyond a memory hit, fresh or not."""
-        mark = self.memory.mark
+        """The key's entry in Redis, fresh or stale. If Redis is down, whatever memory still has."""
+        version = self.memory.version
         try:
             entry = self.shared.find(key)
         except RedisDown:
             return self.memory.recall(key)
-        return self.adopt(key, entry, mark, memory_ttl, shared)
+        return self.adopt(key, entry, version, memory_ttl, shared)
 
-    def look_many(self, keys: Sequence[str], memory_ttl: float) -> tuple[Ticket, list[Found | None]]:
-        mark = self.memory.mark
+    def look_many(self, keys: Sequence[str], memory_ttl: float) -> tuple[Snapshot, list[Found | None]]:
+        version = self.memory.version
         try:
             stamp, entries = self.shared.find_many(keys)
         except RedisDown:
-            return Ticket(mark, None), [self.memory.recall(key) for key in keys]
-        found = [self.adopt(*pair, mark, memory_ttl, False) for pair in zip(keys, entries, strict=True)]
-        return Ticket(mark, stamp), found
+            return Snapshot(version, None), [self.memory.recall(key) for key in keys]
+        found = [self.adopt(*pair, version, memory_ttl, False) for pair in zip(keys, entries, strict=True)]
+        return Snapshot(version, stamp), found
 
     def adopt(
-        self, key: str, entry: CacheEntry | None, mark: int, memory_ttl: float, shared: bool
+        self, key: str, entry: CacheEntry | None, version: int, memory_ttl: float, shared: bool
     ) -> Found | None:
         """Decode what Redis returned, and make memory agree with it."""
         found = decode(key, entry, "redis")
         if found is None:
             self.memory.forget(key)
         else:
-            self.memory.put(key, found, mark, memory_ttl, shared)
+            self.memory.put(key, found, version, memory_ttl, shared)
         return found
 
-    def ticket(self) -> Ticket:
+    def served(self, found: Found) -> Found:
+        fresh = time.monotonic() < found.entry.fresh_until
+        self.count(f"cache.{found.source}_hits" if fresh else "cache.stale_answers")
+        return found
+
+    def snapshot(self) -> Snapshot:
         return self.look_many((), 0)[0]
 
     def store(
-        self, loaded: Mapping[str, Found], ticket: Ticket, memory_ttl: float, shared: bool, token: bytes = b""
+        self,
+        loaded: Mapping[str, Found],
+        snapshot: Snapshot,
+        memory_ttl: float,
+        shared: bool,
+        token: bytes = b"",
     ) -> bool:
-        """Keep loaded values unless a change has overtaken them. False if one has."""
+        """Store loaded values. False if any was skipped because it changed after the snapshot."""
         current = [True] * len(loaded)
-        if ticket.stamp is not None:
+        if snapshot.stamp is not None:
+            entries = {key: it.entry for key, it in loaded.items()}
             with suppress(RedisDown):
-                current = self.shared.store(
-                    {key: it.entry for key, it in loaded.items()}, ticket.stamp, token, ticket.contested
-                )
+                current = self.shared.store(entries, snapshot.stamp, token, snapshot.contested)
         kept = [
-            usable and self.memory.put(key, found, ticket.mark, memory_ttl, shared)
+            usable and self.memory.put(key, found, snapshot.version, memory_ttl, shared)
             for (key, found), usable in zip(loaded.items(), current, strict=True)
         ]
         return all(kept)
 
     def set(self, key: str, found: Found, memory_ttl: float) -> None:
-        mark, change = self.memory.mark, Change(DELETE, key)
+        version, change = self.memory.version, Change(DELETE, key)
         try:
             stored = self.shared.set(key, found.entry)
         except RedisDown:
             self.backplane.miss([change])
             stored = True
-        self.memory.replace(change, found, mark, memory_ttl if stored else 0)
+        self.memory.replace(change, found, version, memory_ttl if stored else 0)
         self.flights.apply(change)
 
     def _apply(self, change: Change) -> None:

@@ -1,4 +1,4 @@
-"""The level in process memory: bounded in bytes, least recently used first out."""
+"""The cache level in process memory: an LRU cache that is bounded in bytes."""
 
 import sys
 import threading
@@ -14,7 +14,7 @@ from uuid import UUID
 from weakref import WeakValueDictionary
 
 from cache_app.data.entry import MISSING, Found, decode
-from cache_app.data.names import EVERYTHING, EXPIRE, INVALIDATE, Change
+from cache_app.data.keys import EVERYTHING, EXPIRE, INVALIDATE, Change
 from seawall.redis import PubSub
 
 REMEMBERED_CHANGES = 10_000
@@ -70,16 +70,16 @@ def _flat_parts(value: Any) -> list[Any] | None:
 
 
 class Memory:
-    def __init__(self, capacity: int, news: PubSub) -> None:
+    def __init__(self, capacity: int, pubsub: PubSub) -> None:
         self.hits = 0
         self.size = 0
         self._capacity = capacity
-        self._news = news
+        self._pubsub = pubsub
         self._slots: OrderedDict[str, _Slot] = OrderedDict()
         self._tags: WeakValueDictionary[str, _Tag] = WeakValueDictionary()
         self._lock = threading.RLock()
-        # Take `mark` before reading a value from elsewhere; `put` refuses it if a change came between.
-        self.mark = 0
+        # Note `version` before fetching a value. `put` refuses the value if it has changed since.
+        self.version = 0
         self._changed_at: OrderedDict[int, int] = OrderedDict()
         self._forgotten_up_to = 0
 
@@ -100,7 +100,7 @@ class Memory:
         if slot is None:
             return MISSING
         now = monotonic()
-        if now >= slot.serve_until or now >= self._news.current_until:
+        if now >= slot.serve_until or now >= self._pubsub.current_until:
             return MISSING
         for tag in slot.tags:
             if tag.dead:
@@ -125,16 +125,16 @@ class Memory:
         return Found(slot.entry, value, "memory")
 
     def recall(self, key: str) -> Found | None:
-        """Whatever is left of the key, for when Redis cannot be asked. Past its time here it is stale."""
+        """The key's entry, for use while Redis is down. It counts as stale once `memory_ttl` is over."""
         slot = self._slots.get(key)
         if slot is None or any(tag.dead for tag in slot.tags) or monotonic() >= slot.entry.keep_until:
             return None
         return decode(key, slot.entry.expired_at(slot.expires_at), "memory")
 
-    def put(self, key: str, found: Found, mark: int, ttl: float, shared: bool) -> bool:
-        """Keep a value that was read or loaded since `mark`. False if it is already out of date."""
+    def put(self, key: str, found: Found, version: int, ttl: float, shared: bool) -> bool:
+        """Keep a value that was read or loaded since `version`. False if it is already out of date."""
         with self._lock:
-            if self.changed_since(mark, key, found.entry.tags):
+            if self.changed_since(version, key, found.entry.tags):
                 return False
             self.forget(key)
             if ttl > 0:
@@ -146,15 +146,15 @@ class Memory:
                         self.size -= self._slots.popitem(last=False)[1].size
             return True
 
-    def replace(self, change: Change, found: Found, mark: int, ttl: float) -> None:
+    def replace(self, change: Change, found: Found, version: int, ttl: float) -> None:
         """Apply a `set`. If another change raced with it, keep nothing: Redis knows which came last."""
         with self._lock:
-            raced = self.changed_since(mark, change.name, found.entry.tags)
+            raced = self.changed_since(version, change.name, found.entry.tags)
             self.apply(change)
             if not raced:
-                self.put(change.name, found, self.mark, ttl, shared=False)
+                self.put(change.name, found, self.version, ttl, shared=False)
 
-    def hold_off(self, key: str, until: float) -> None:
+    def delay_retry(self, key: str, until: float) -> None:
         with self._lock:
             if slot := self._slots.get(key):
                 slot.entry = slot.entry._replace(retry_at=until)
@@ -169,7 +169,7 @@ class Memory:
             self._remember(change.kind == INVALIDATE, change.name)
             if change == (INVALIDATE, EVERYTHING):
                 self._slots, self.size = OrderedDict(), 0
-                self._forgotten_up_to = self.mark
+                self._forgotten_up_to = self.version
             elif change.kind == INVALIDATE:
                 if tag := self._tags.pop(change.name, None):
                     tag.dead = True
@@ -179,18 +179,18 @@ class Memory:
             else:
                 self.forget(change.name)
 
-    def changed_since(self, mark: int, key: str, tags: Iterable[str]) -> bool:
+    def changed_since(self, version: int, key: str, tags: Iterable[str]) -> bool:
         with self._lock:
-            if mark == self.mark:
+            if version == self.version:
                 return False
             names = [(False, key), *((True, tag) for tag in tags)]
             latest = max(self._changed_at.get(hash(name), 0) for name in names)
-            return mark < max(latest, self._forgotten_up_to)
+            return version < max(latest, self._forgotten_up_to)
 
     def _remember(self, is_tag: bool, name: str) -> None:
-        self.mark += 1
+        self.version += 1
         digest = hash((is_tag, name))  # A collision only makes a value miss this level once.
-        self._changed_at[digest] = self.mark
+        self._changed_at[digest] = self.version
         self._changed_at.move_to_end(digest)
         if len(self._changed_at) > REMEMBERED_CHANGES:
             self._forgotten_up_to = max(self._forgotten_up_to, self._changed_at.popitem(last=False)[1])

@@ -115,7 +115,14 @@ local function release(name, token, channel, outcome)
 end
 """
 
-_ALL = _FIND + _LOG + _WRITE
+
+def _reader(body: str) -> Script:
+    return Script(_FIND + _LOG + body)
+
+
+def _writer(body: str) -> Script:
+    return _reader(_WRITE + body)
+
 
 # ARGV: key
 FIND = Script(_FIND + "return find(ARGV[2])")
@@ -124,34 +131,24 @@ FIND = Script(_FIND + "return find(ARGV[2])")
 INSPECT = Script(_FIND + "return find(ARGV[2], true)")
 
 # ARGV: any number of keys. Returns a stamp, then the entries.
-FIND_MANY = Script(
-    _FIND
-    + _LOG
-    + """
+FIND_MANY = _reader("""
 local reply = {stamp()}
 for i = 2, #ARGV do reply[i] = find(ARGV[i]) end
 return reply
-"""
-)
+""")
 
 # ARGV: key, our token, how long our interest lasts. Returns a stamp, the entry, another holder, an outcome.
-BEGIN = Script(
-    _FIND
-    + _LOG
-    + """
+BEGIN = _reader("""
 local name = ARGV[2]
 local holder = redis.call('GET', prefix .. 'l:' .. name)
 if holder == ARGV[3] then holder = false end
 if holder then redis.call('SET', prefix .. 'w:' .. name, '', 'PX', ARGV[4]) end
 return {stamp(), find(name), holder, redis.call('GET', prefix .. 'o:' .. name)}
-"""
-)
+""")
 
 # ARGV: stamp, nonce, token or '', channel, 1 if the lock lapsed, then key, tags, lifetime and value for
 # each entry. Returns 1 for each that is still current.
-STORE = Script(
-    _ALL
-    + """
+STORE = _writer("""
 local began, nonce, token, current = tonumber(ARGV[2]), ARGV[3], ARGV[4], {}
 for i = 7, #ARGV, 4 do
   local name = ARGV[i]
@@ -166,14 +163,11 @@ for i = 7, #ARGV, 4 do
   current[#current + 1] = usable and 1 or 0
 end
 return current
-"""
-)
+""")
 
 # ARGV: stamp, nonce, channel, message, key, tags, lifetime, value. Returns 1 if it was stored.
 # The stamp keeps a `set` that timed out from landing on top of a later change.
-SET = Script(
-    _ALL
-    + """
+SET = _writer("""
 local began, name = tonumber(ARGV[2]), ARGV[6]
 local usable = not outdated(began, name, ARGV[7])
 if not noted_since(began, 'e:' .. name) then redis.call('DEL', prefix .. 'e:' .. name) end
@@ -181,13 +175,10 @@ if usable then write(name, ARGV[7], ARGV[8], ARGV[9], ARGV[3]) end
 note('e:' .. name)
 redis.call('PUBLISH', ARGV[4], ARGV[5])
 return usable and 1 or 0
-"""
-)
+""")
 
 # ARGV: channel, message, then the changes, each a letter for its kind and a name.
-CHANGE = Script(
-    _ALL
-    + """
+CHANGE = _writer("""
 -- A full Redis refuses a script only if its first write would take memory.
 redis.call('DEL', prefix .. 'nothing')
 for i = 4, #ARGV do
@@ -201,18 +192,14 @@ for i = 4, #ARGV do
   note(key)
 end
 redis.call('PUBLISH', ARGV[2], ARGV[3])
-"""
-)
+""")
 
 # ARGV: key, token, channel, outcome, how long the next load must wait.
-RELEASE = Script(
-    _ALL
-    + """
+RELEASE = _writer("""
 local pause = tonumber(ARGV[6])
 local held = redis.call('GET', prefix .. 'l:' .. ARGV[2]) == ARGV[3]
 release(ARGV[2], ARGV[3], ARGV[4], ARGV[5])
 if held and pause > 0 then
   retime(ARGV[2], function(fresh, refresh) return fresh, refresh, now + pause end)
 end
-"""
-)
+""")

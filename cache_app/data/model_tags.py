@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Model, signals
 
 from cache_app.data.cache import data_cache
-from cache_app.data.names import fitted_tags
+from cache_app.data.keys import fitted_tags
 
 Tag = str | Callable[[Any], Iterable[str] | str | None]
 
@@ -33,9 +33,7 @@ def invalidate_on_change(model: type[Model], *tags: Tag) -> None:
 
     def tags_of(row: Model) -> set[str]:
         made = [tag(row) if callable(tag) else tag.format_map(_Attributes(row)) for tag in tags]
-        return fitted_tags(
-            it for names in made for it in ([names] if isinstance(names, str) else names or ())
-        )
+        return fitted_tags(tag for each in made for tag in ([each] if isinstance(each, str) else each or ()))
 
     def saving(sender: type[Model], instance: Model, using: str, **_: Any) -> None:
         stored = sender._base_manager.using(using).filter(pk=instance.pk) if instance.pk is not None else ()

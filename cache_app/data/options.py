@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
-from cache_app.data.names import checked_tags
+from cache_app.data.keys import checked_tags
 from seawall.config.cache import CacheConfig
 from seawall.config.values import DurationLike, seconds
 
@@ -60,17 +60,12 @@ class Rules(NamedTuple):
         return Lifetime(fresh, fresh * (self.refresh_ahead or 1), fresh + stale, self.sliding or 0)
 
 
+_CONFIGURED = ("ttl", "jitter", "none_ttl", "memory_ttl", "retry_failed_after")
 _MAY_BE_OFF = {"sliding", "refresh_ahead", "soft_timeout", "hard_timeout"}
 
 
 def rules_for(options: Mapping[str, Any], config: CacheConfig) -> Rules:
-    values: dict[str, Any] = {
-        "ttl": config.ttl,
-        "jitter": config.jitter,
-        "none_ttl": config.none_ttl,
-        "memory_ttl": config.memory_ttl,
-        "retry_failed_after": config.retry_failed_after,
-    }
+    values = {name: getattr(config, name) for name in _CONFIGURED}
     for name, value in options.items():
         values[name] = _checked(name, value)
     return Rules(**values)

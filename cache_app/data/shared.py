@@ -1,4 +1,4 @@
-"""The level in Redis. Every method raises `RedisDown`."""
+"""The cache level in Redis. Every method can raise `RedisDown`."""
 
 import secrets
 import struct
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cache_app.data import lua
 from cache_app.data.backplane import Backplane
 from cache_app.data.entry import CacheEntry
-from cache_app.data.names import DELETE, EVERYTHING, Change, from_wire, to_wire
+from cache_app.data.keys import DELETE, EVERYTHING, Change, from_wire, to_wire
 from seawall.redis import Script
 
 _HEAD = struct.Struct(">dI6d")
@@ -18,8 +18,8 @@ _BEFORE_META = 12
 _LIFETIME = struct.Struct(">4d")
 
 
-class Sighting(NamedTuple):
-    """What a would-be loader finds."""
+class LockAttempt(NamedTuple):
+    """The state of a key and its lock, as read by a process that is about to load it."""
 
     stamp: int
     entry: CacheEntry | None
@@ -43,13 +43,10 @@ class Shared:
         stamp, *replies = self._run(lua.FIND_MANY, *map(to_wire, keys))
         return stamp, [_entry(asked_at, reply) for reply in replies]
 
-    def stamp(self) -> int:
-        return self.find_many(())[0]
-
-    def begin(self, key: str, token: bytes, interest: float) -> Sighting:
+    def begin(self, key: str, token: bytes, interest: float) -> LockAttempt:
         asked_at = monotonic()
         stamp, reply, holder, outcome = self._run(lua.BEGIN, to_wire(key), token, int(interest * 1000))
-        return Sighting(stamp, _entry(asked_at, reply), holder, outcome)
+        return LockAttempt(stamp, _entry(asked_at, reply), holder, outcome)
 
     def store(
         self, entries: Mapping[str, CacheEntry], stamp: int, token: bytes, contested: bool
@@ -62,7 +59,8 @@ class Shared:
 
     def set(self, key: str, entry: CacheEntry) -> bool:
         message = self.backplane.message([Change(DELETE, key)])
-        arguments = (self.stamp(), secrets.token_hex(8), self.backplane.channel, message, *_parts(key, entry))
+        stamp, _ = self.find_many(())
+        arguments = (stamp, secrets.token_hex(8), self.backplane.channel, message, *_parts(key, entry))
         return bool(self._run(lua.SET, *arguments))
 
     def release(self, key: str, token: bytes, outcome: bytes = b"", pause: float = 0) -> None:
@@ -72,7 +70,7 @@ class Shared:
         backplane = self.backplane
         if backplane.missed:
             backplane.replay()  # Until then Redis still holds what this process has invalidated.
-        return backplane.link.run(script, (), (backplane.prefix, *arguments))
+        return backplane.redis.run(script, (), (backplane.prefix, *arguments))
 
 
 def _parts(key: str, entry: CacheEntry) -> tuple[bytes, ...]:
@@ -83,22 +81,15 @@ def _parts(key: str, entry: CacheEntry) -> tuple[bytes, ...]:
 
 
 def _entry(asked_at: float, reply: bytes | None) -> CacheEntry | None:
-    """Times count from the question, so a slow answer can age an entry but never make it fresh again."""
+    """Times are relative to the request, so a slow reply can age an entry but never make it fresher."""
     if reply is None:
         return None
     now, meta_size, stored, fresh, refresh, retry, keep, sliding = _HEAD.unpack_from(reply)
     value_at = _BEFORE_META + meta_size
     shift = asked_at - now / 1000
-    return CacheEntry(
-        reply[value_at:],
-        _tags(reply[_HEAD.size : value_at]),
-        stored / 1000 + shift,
-        fresh / 1000 + shift,
-        refresh / 1000 + shift,
-        retry / 1000 + shift,
-        keep / 1000 + shift,
-        sliding / 1000,
-    )
+    times = (stored / 1000 + shift, fresh / 1000 + shift, refresh / 1000 + shift, retry / 1000 + shift)
+    tags = _tags(reply[_HEAD.size : value_at])
+    return CacheEntry(reply[value_at:], tags, *times, keep / 1000 + shift, sliding / 1000)
 
 
 @lru_cache(maxsize=128)

@@ -4,24 +4,27 @@ import threading
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 from cache_app.data.entry import Found
-from cache_app.data.names import EVERYTHING, INVALIDATE, Change, from_wire
-from cache_app.data.runners import Needs
+from cache_app.data.io_modes import LoopAffinity
+from cache_app.data.keys import EVERYTHING, INVALIDATE, Change, from_wire
 from seawall.cancellation.scopes import Scope
 from seawall.errors import Reason
 
-if TYPE_CHECKING:
-    from cache_app.data.locks import ClusterLock
+
+class FlightLock(Protocol):
+    held: bool
+
+    def wake(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Loaded:
     found: Found
-    mark: int  # Of process memory, from before the value was read or loaded.
+    version: int  # Of process memory, from before the value was read or loaded.
     shares: bool = True
-    # If a change overtook the load, the moment that the load began: it is good only for earlier callers.
+    # If the key changed during the load, the time at which the load began. Later callers must not use it.
     outdated_from: float | None = None
 
 
@@ -38,23 +41,23 @@ Outcome: TypeAlias = Loaded | Failed | None
 class Flight:
     """One load and its waiters."""
 
-    def __init__(self, key: str, tags: frozenset[str], cold: bool, needs: Needs | None) -> None:
+    def __init__(self, key: str, tags: frozenset[str], cold: bool, affinity: LoopAffinity | None) -> None:
         self.key = key
-        self.needs = needs
+        self.affinity = affinity
         self.tags = tags
-        self.cold = cold  # The cache held nothing, so newcomers need not look there.
+        self.cold = cold  # The cache had no entry, so callers who join need not read Redis.
         self.scope = Scope()  # The load's own cancellation, not that of the caller who began it.
         self.outcome: Future[Outcome] = Future()
-        self.own: Outcome = None  # What the leader got, even after the others gave up on it.
+        self.own: Outcome = None  # The leader's outcome, even if the waiters timed out first.
         self.waiters = 0
-        self.unattended = False  # A refresh goes on with nobody waiting.
-        self.lock: ClusterLock | None = None
+        self.background = False  # A refresh goes on with nobody waiting.
+        self.lock: FlightLock | None = None
         self.superseded = False
         self.released: Future[None] = Future()  # Done when another process lets go of the key's lock.
 
     @property
-    def deserted(self) -> bool:
-        return not (self.waiters or self.unattended)
+    def abandoned(self) -> bool:
+        return not (self.waiters or self.background)
 
     def settle(self, outcome: Outcome) -> None:
         with suppress(InvalidStateError):  # A timeout settled it first.
@@ -70,28 +73,30 @@ class Flights:
         flight = self._by_key.get(key)
         return flight is not None and flight.cold
 
-    def join(self, key: str, tags: frozenset[str], cold: bool, needs: Needs | None) -> tuple[Flight, bool]:
+    def join(
+        self, key: str, tags: frozenset[str], cold: bool, affinity: LoopAffinity | None
+    ) -> tuple[Flight, bool]:
         """The key's flight, with one more waiter, and whether it is new and so this caller's to lead."""
         with self._lock:
             flight = self._by_key.get(key)
             new = flight is None
             if flight is None:
-                flight = self._by_key[key] = Flight(key, tags, cold, needs)
+                flight = self._by_key[key] = Flight(key, tags, cold, affinity)
             flight.waiters += 1
             return flight, new
 
     def leave(self, flight: Flight) -> None:
         with self._lock:
             flight.waiters -= 1
-        if flight.deserted and not flight.outcome.done():
+        if flight.abandoned and not flight.outcome.done():
             if (lock := flight.lock) is not None and lock.held:
-                lock.poke()  # Other processes may be waiting, which only Redis can tell.
+                lock.wake()  # Other processes may be waiting, which only Redis can tell.
             else:
-                self.cancel_if_deserted(flight)
+                self.cancel_if_abandoned(flight)
 
-    def cancel_if_deserted(self, flight: Flight) -> None:
+    def cancel_if_abandoned(self, flight: Flight) -> None:
         with self._lock:
-            if not flight.deserted:
+            if not flight.abandoned:
                 return
             self._remove(flight)
         flight.scope.cancel(Reason.ABANDONED)
@@ -107,7 +112,7 @@ class Flights:
             self._remove(flight)
         flight.superseded = True
         if flight.lock is not None:
-            flight.lock.poke()
+            flight.lock.wake()
 
     def apply(self, change: Change) -> None:
         with self._lock:
@@ -119,7 +124,7 @@ class Flights:
         for flight in touched:
             self.supersede(flight)
 
-    def hear_release(self, payload: bytes) -> None:
+    def on_release(self, payload: bytes) -> None:
         if flight := self._by_key.get(from_wire(payload)):
             with suppress(InvalidStateError):
                 flight.released.set_result(None)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from django.db import connections
 
-from cache_app.data.entry import CacheEntry
-from cache_app.data.names import EVERYTHING, INVALIDATE, Change
+from cache_app.data.entry import CacheEntry, Found, decode
+from cache_app.data.keys import EVERYTHING, INVALIDATE, Change
+from seawall.internals.django import commit_hooks
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,12 @@ class Overlay:
             self.hooks, self._seen = hooks, 0
             self._keys: dict[str, tuple[int, CacheEntry | None]] = {}
             self._tags: dict[str, int] = {}
-        for place, (_, hook, _) in enumerate(hooks[self._seen :], self._seen):
+        for index, (_, hook, _) in enumerate(hooks[self._seen :], self._seen):
             for change in hook.changes if isinstance(hook, _Hook) else ():
                 if change.kind == INVALIDATE:
-                    self._tags[change.name] = place
+                    self._tags[change.name] = index
                 else:
-                    self._keys[change.name] = place, hook.entry
+                    self._keys[change.name] = index, hook.entry
         self._seen = len(hooks)
 
     def hides(self, key: str, entry: CacheEntry) -> bool:
@@ -48,8 +49,8 @@ class Overlay:
         return key in self._keys or self._invalidated(entry, after=-1)
 
     def own(self, key: str) -> CacheEntry | None:
-        place, entry = self._keys.get(key, (0, None))
-        return None if entry is None or self._invalidated(entry, after=place) else entry
+        index, entry = self._keys.get(key, (0, None))
+        return None if entry is None or self._invalidated(entry, after=index) else entry
 
     def _invalidated(self, entry: CacheEntry, after: int) -> bool:
         return any(self._tags.get(tag, -1) > after for tag in (EVERYTHING, *entry.tags))
@@ -78,11 +79,11 @@ def any_pending() -> bool:
 
 
 def overlays() -> list[Overlay]:
-    """Those of the calling thread's transactions."""
+    """The overlays of the calling thread's open transactions."""
     if not any_pending():
         return []
     with _lock:
-        mine = [(pending[it], it.run_on_commit) for it in open_transactions() if it in pending]
+        mine = [(pending[it], commit_hooks(it)) for it in open_transactions() if it in pending]
     for overlay, hooks in mine:
         overlay.catch_up(hooks)
     return [overlay for overlay, _ in mine]
@@ -102,13 +103,13 @@ def at_commit(
 
 
 def commits_together() -> bool:
-    """Whether one commit, at most, decides the fate of everything that this thread can see."""
+    """Whether all the uncommitted data that this thread can see belongs to at most one transaction."""
     transactions = open_transactions()
     return len(transactions) <= 1 and all(connection.in_atomic_block for connection in transactions)
 
 
 class Visibility(NamedTuple):
-    committed_only: bool  # What this thread reads, any other would read too.
+    committed_only: bool  # This thread sees nothing that other threads cannot see.
     latest: bool  # It reads no snapshot that may be older than an invalidation.
 
 
@@ -131,5 +132,15 @@ def _visibility(connection: Any) -> Visibility:
     except connection.Database.Error:
         return Visibility(False, False)
     latest = isolation == "read committed"
-    holds_back = any(isinstance(hook, _Hook) for _, hook, _ in connection.run_on_commit)
+    holds_back = any(isinstance(hook, _Hook) for _, hook, _ in commit_hooks(connection))
     return Visibility(unwritten and latest and not holds_back, latest)
+
+
+def with_uncommitted(key: str, committed: Found | None) -> Found | None:
+    """Lays the caller's uncommitted cache writes over what everybody else sees."""
+    for overlay in overlays():
+        if own := decode(key, overlay.own(key), "memory"):
+            return own
+        if committed and overlay.hides(key, committed.entry):
+            committed = None
+    return committed

@@ -1,15 +1,17 @@
-"""`set`, `delete`, `expire` and `invalidate`."""
+"""Turns values into entries, and applies writes and invalidations now or when the transaction commits."""
 
+import random
 from collections.abc import Sequence
 from functools import partial
 
+from cache_app import events
 from cache_app.data import transactions
-from cache_app.data.entry import detached
-from cache_app.data.levels import Levels
-from cache_app.data.load import Load
-from cache_app.data.loading import package
-from cache_app.data.names import DELETE, Change
+from cache_app.data.entry import CacheEntry, Found, detached, encode
+from cache_app.data.keys import DELETE, Change, checked_tags
+from cache_app.data.levels import Levels, Snapshot
+from cache_app.data.load_context import Load
 from cache_app.data.options import Rules
+from seawall.config.values import seconds
 
 
 def change(levels: Levels, changes: Sequence[Change]) -> None:
@@ -19,13 +21,35 @@ def change(levels: Levels, changes: Sequence[Change]) -> None:
 
 def write(levels: Levels, key: str, value: object, rules: Rules) -> None:
     load = Load(key, rules.tags, None)
-    found = package(levels, rules, load, value)
+    found = make_entry(levels, rules, load, value)
     deletion = [Change(DELETE, key)]
-    # A value that is not stored still ends the old one. One that rests on several transactions is not
-    # stored, because one of them may commit and another roll back.
+    # A value that is not stored still deletes the old one. A value that depends on several transactions is
+    # not stored, because one of them may commit and another roll back.
     if load._stores and transactions.commits_together():
         if transactions.open_transactions():
             found = detached(key, found)
         transactions.at_commit(partial(levels.set, key, found, rules.memory_ttl), deletion, found.entry)
     else:
         change(levels, deletion)
+
+
+def make_entry(levels: Levels, rules: Rules, load: Load, value: object) -> Found:
+    life = rules.lifetime(None if load.ttl is None else seconds(load.ttl), value is None, random.random())
+    if not load._serves_stale:
+        life = life._replace(keep=life.fresh)
+    payload = encode(value) if load._shares else b""
+    if load._stores and len(payload) > levels.config.max_value_size:
+        events.oversize(kind=events.kind_of(load.key), size=len(payload))
+        load.skip_store()
+    if life.keep <= 0:
+        load.skip_store()
+    if load._drops_stale and load.stale and not load._stores:
+        change(levels, [Change(DELETE, load.key)])
+    return Found(CacheEntry.new(payload, checked_tags(load.tags), life), value, "load")
+
+
+def store_at_commit(levels: Levels, key: str, found: Found, snapshot: Snapshot, memory_ttl: float) -> None:
+    """For a value that may come from uncommitted data: its transaction sees it now, others at commit."""
+    sound = transactions.visibility().latest and transactions.commits_together()
+    store = partial(levels.store, {key: detached(key, found)} if sound else {}, snapshot, memory_ttl, False)
+    transactions.at_commit(store, [Change(DELETE, key)], found.entry)

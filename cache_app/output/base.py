@@ -18,7 +18,7 @@ class _BasePolicy(OutputCache):
         super().__init__(None, dict(policy))
 
     def policy_for(self, view: Any) -> OutputPolicy:
-        """Nobody chose `public` for this very view, so a guard turns it off and is no error."""
+        """The view did not ask for `public` itself, so a permission check turns it off without an error."""
         return self.policy.model_copy(update={"public": False}) if guard_of(view) else self.policy
 
 
@@ -30,10 +30,8 @@ def with_base_policy(patterns: Iterable[Any]) -> list[Any]:
 
 def _covered(pattern: Any, layer: _BasePolicy) -> Any:
     if isinstance(pattern, URLResolver):
-        inner = [_covered(it, layer) for it in pattern.url_patterns]
-        return URLResolver(
-            pattern.pattern, inner, pattern.default_kwargs, pattern.app_name, pattern.namespace
-        )
+        urls = [_covered(it, layer) for it in pattern.url_patterns]
+        return URLResolver(pattern.pattern, urls, pattern.default_kwargs, pattern.app_name, pattern.namespace)
     own = Route("", pattern.callback).layers().values()
     if any(isinstance(it, OutputCache) for layers in own for it in layers):
         return pattern

@@ -1,4 +1,4 @@
-"""Whether a request says who is asking."""
+"""Finds the credentials of a request, so that one user's page is never served to another."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -38,7 +38,7 @@ credential_headers = per_process(CredentialHeaders)
 
 
 def identity(call: ViewCall) -> list[Any] | None:
-    """What tells this caller from all others: empty if it is anonymous, None if nothing does for sure."""
+    """The values that identify the caller: empty if it is anonymous, None if nothing is reliable."""
     request = call.http_request
     headers = [[name, request.headers[name]] for name in sorted(credential_headers().among(request.headers))]
     user: Any = getattr(call.request, "user", None)
@@ -46,7 +46,7 @@ def identity(call: ViewCall) -> list[Any] | None:
     # Two tokens of one user may allow different things.
     token = None if auth is None else str(getattr(auth, "pk", None) or auth)
     if getattr(user, "is_authenticated", False):
-        # Without an id even the headers tell nothing: they may be an app's key, which all its users send.
+        # Without a user id the headers are not enough: they may hold a key that many users share.
         pk = getattr(user, "pk", None)
         return None if pk is None else [user.__class__.__name__, str(pk), token, headers]
     if auth is not None:

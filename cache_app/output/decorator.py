@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack, overload
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponseBase
 
-from cache_app.output.serving import Tagger, Visit
+from cache_app.output.serving import CachedRequest, Tagger
 from seawall.config import config
 from seawall.config.cache import OutputPolicy
 from seawall.config.validation import validate
@@ -52,7 +52,7 @@ class OutputCache(Layer):
     def run(self, call: ViewCall, proceed: Proceed) -> HttpResponseBase:
         if call.request.method not in ("GET", "HEAD"):
             return proceed()
-        return Visit(call, proceed, self.policy_for(call.view), self._tagger).answer()
+        return CachedRequest(call, proceed, self.policy_for(call.view), self._tagger).answer()
 
     def policy_for(self, view: Any) -> OutputPolicy:
         policy = self.policy
@@ -65,8 +65,8 @@ class OutputCache(Layer):
 
 
 def guard_of(view: Any) -> str | None:
-    """The name of something on a class view that may turn an anonymous reader away."""
-    from django.contrib.auth.mixins import AccessMixin
+    """The name of a mixin, permission or throttle of a class view that may refuse an anonymous request."""
+    from django.contrib.auth.mixins import AccessMixin  # These two need the apps to be loaded.
     from rest_framework import permissions
 
     if isinstance(view, AccessMixin):

@@ -1,4 +1,4 @@
-"""Watches what a view takes from its request. Response headers cannot tell that a page is personal."""
+"""Records what a view reads from its request, since response headers may not show that a page is personal."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,9 +7,10 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponseBase
 from django.http.request import HttpHeaders
-from django.utils.functional import empty
 
-# An input is the name of a key of `request.META`, or this and the name of a cookie.
+from seawall.internals.django import used_csp_nonce, used_messages
+
+# An input is either a key of `request.META`, or this prefix followed by a cookie's name.
 COOKIE = "cookie:"
 EVERY_HEADER = "*"
 
@@ -105,19 +106,14 @@ def observing(request: HttpRequest) -> Iterator[Observed]:
             session.accessed |= accessed_before
 
 
-def personal_sign(request: HttpRequest, response: HttpResponseBase) -> str | None:
-    """What shows that the response was made for this caller alone, if anything does."""
+def why_personal(request: HttpRequest, response: HttpResponseBase) -> str | None:
+    """The reason why the response is specific to this caller, or None if there is none."""
     if response.cookies or "Set-Cookie" in response:
         return "cookie"
     if "CSRF_COOKIE_NEEDS_UPDATE" in request.META:
         return "csrf-token"
     if getattr(getattr(request, "session", None), "modified", False):
         return "session"
-    messages = getattr(request, "_messages", None)
-    if getattr(messages, "added_new", False) or getattr(messages, "_loaded_data", None):
+    if used_messages(request):
         return "messages"
-    # Django's nonce is lazy, and django-csp sets the same attribute only when its own is used.
-    nonce = getattr(request, "_csp_nonce", None)
-    if nonce is not None and getattr(nonce, "_wrapped", nonce) is not empty:
-        return "csp-nonce"
-    return None
+    return "csp-nonce" if used_csp_nonce(request) else None

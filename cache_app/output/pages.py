@@ -27,8 +27,8 @@ class Page(NamedTuple):
     headers: tuple[tuple[str, str], ...]
     body: bytes
     tags: frozenset[str]
-    inputs: tuple[str, ...]  # What else it depends on, besides what is in its key.
-    made_for: str  # A digest of the values that those had.
+    inputs: tuple[str, ...]  # The headers and cookies that it depends on, beyond those in its key.
+    made_for: str  # A digest of the values of `inputs` in the request that produced it.
     marks: dict[str, Any]  # What decorators such as `xframe_options_exempt` left for middleware.
 
     def response(self) -> HttpResponse:
@@ -44,7 +44,7 @@ def marks_on(response: HttpResponse) -> dict[str, Any]:
 
 
 def digest(*parts: Any) -> str:
-    """Keys hold no URL, header or token in the clear."""
+    """Hash the parts, so that no key holds a URL, a header or a token in plain text."""
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:40]
 
 
@@ -53,13 +53,8 @@ def page_key(call: ViewCall, policy: OutputPolicy, identity: list[Any], depth: i
     query: Any = request.META.get("QUERY_STRING", "")
     if policy.vary_by_query is not None:
         query = [request.GET.getlist(name) for name in policy.vary_by_query]
-    negotiated = None
-    if call.is_drf:
-        negotiated = [
-            call.request.accepted_media_type,
-            call.request.accepted_renderer.format,
-            call.request.version,
-        ]
+    drf = call.request
+    negotiated = [drf.accepted_media_type, drf.accepted_renderer.format, drf.version] if call.is_drf else None
     return PREFIX + digest(
         [call.name, request.scheme, request.get_host(), request.path, policy.vary_by_query, query],
         [request.headers.get(name) for name in policy.vary_by_header],

@@ -13,33 +13,34 @@ from cache_app.data import transactions
 from cache_app.data.entry import CacheEntry, Found, Result
 from cache_app.data.levels import levels
 from cache_app.output.credentials import credential_headers
-from cache_app.output.observing import COOKIE, personal_sign
+from cache_app.output.observing import COOKIE, why_personal
 from cache_app.output.pages import Page, has_body, vary_inputs, why_unstorable
 from seawall.config.cache import OutputPolicy
 from seawall.http.front import FrontResponse, Head
 
 MAX_URL_LENGTH = 4000
 
+_BODY_HEADERS = (b"content-length", b"content-type")
 _PER_ANSWER = frozenset({"age", "cache-status", "content-length", "date"})
 
 
-class _Nominee(NamedTuple):
+class _Candidate(NamedTuple):
     page: Page
     stored_at: float
     fresh_until: float
-    mark: int
+    version: int
     policy: OutputPolicy
 
 
-class _Final:
-    """One finished response."""
+class _PublicResponse:
+    """A response as it was after all middleware had run, ready to be sent again."""
 
     def __init__(
-        self, response: HttpResponse, nominee: _Nominee, inputs: tuple[str, ...], values: str
+        self, response: HttpResponse, candidate: _Candidate, inputs: tuple[str, ...], values: str
     ) -> None:
         self.inputs = inputs
         self.values = values
-        self._stored_at, self._fresh_until = nominee.stored_at, nominee.fresh_until
+        self._stored_at, self._fresh_until = candidate.stored_at, candidate.fresh_until
         self._status = response.status_code
         self._body = response.content
         self._etag = response.get("ETag", "").removeprefix("W/")
@@ -60,11 +61,7 @@ class _Final:
             headers = [*self._headers, (b"Content-Length", b"%d" % len(self._body)), *own]
             latest = self._latest = age, FrontResponse(self._status, headers, self._body)
         if self._status == 200 and self._unchanged(head):
-            kept = [
-                pair
-                for pair in latest[1].headers
-                if pair[0].lower() not in (b"content-length", b"content-type")
-            ]
+            kept = [pair for pair in latest[1].headers if pair[0].lower() not in _BODY_HEADERS]
             return FrontResponse(304, kept, b"")
         return latest[1]
 
@@ -82,58 +79,56 @@ def respond(head: Head) -> FrontResponse | None:
     if here is None or head.method not in ("GET", "HEAD"):
         return None
     key = _key(head)
-    final: _Final | None = here.memory.peek(key)
-    if final is None or not _is_anonymous(head):
+    cached: _PublicResponse | None = here.memory.peek(key)
+    if cached is None or not _is_anonymous(head):
         return None
     if has_body(head.headers.get("content-length"), head.headers.get("transfer-encoding")):
         return None
-    if final.inputs and (values := _values(head, final.inputs)) != final.values:
-        key = f"{key}\n{values}"  # The first variant to be kept tells which inputs matter.
-        final = here.memory.peek(key)
-        if final is None or _values(head, final.inputs) != final.values:
+    if cached.inputs and (values := _values(head, cached.inputs)) != cached.values:
+        key = f"{key}\n{values}"  # The first cached variant lists the inputs to vary by.
+        cached = here.memory.peek(key)
+        if cached is None or _values(head, cached.inputs) != cached.values:
             return None
-    return final.answer(head) if here.memory.hit(key, True) is final else None
+    return cached.answer(head) if here.memory.hit(key, True) is cached else None
 
 
-def nominate(request: Any, page: Page, result: Result[Any], mark: int, policy: OutputPolicy) -> None:
+def propose(request: Any, page: Page, result: Result[Any], version: int, policy: OutputPolicy) -> None:
     """Ask the middleware to keep this request's response, once the others have finished with it."""
     if transactions.overlays() or (not result.hit and not transactions.visibility().committed_only):
         return
     now = time.monotonic()
-    request._seawall_public = _Nominee(page, now - result.age, now + result.ttl, mark, policy)
+    request._seawall_public = _Candidate(page, now - result.age, now + result.ttl, version, policy)
 
 
 def keep(
     request: HttpRequest, response: HttpResponseBase, meta: dict[str, Any], cookies_read: set[str]
 ) -> None:
     """`meta` is `request.META` as it was before any middleware could change it."""
-    nominee: _Nominee | None = getattr(request, "_seawall_public", None)
-    if nominee is None or not _is_anonymous(head := _head_of(request, meta)):
+    candidate: _Candidate | None = getattr(request, "_seawall_public", None)
+    if candidate is None or not _is_anonymous(head := _head_of(request, meta)):
         return
-    if why_unstorable(response, nominee.policy, False) or personal_sign(request, response):
+    if why_unstorable(response, candidate.policy, False) or why_personal(request, response):
         return
     assert isinstance(response, HttpResponse)
     # Middleware reads these two cookies for every request. A session never gets this far, and
-    # `personal_sign` tells whether the CSRF token mattered.
-    unimportant = {
-        COOKIE + settings.SESSION_COOKIE_NAME,
-        COOKIE + settings.CSRF_COOKIE_NAME,
-        "REQUEST_METHOD",
-    }
-    wanted = {*nominee.page.inputs, *vary_inputs(response), *cookies_read, *_routing_headers()}
+    # `why_personal` tells whether the CSRF token mattered.
+    cookies = (settings.SESSION_COOKIE_NAME, settings.CSRF_COOKIE_NAME)
+    unimportant = {"REQUEST_METHOD", *(COOKIE + name for name in cookies)}
+    wanted = {*candidate.page.inputs, *vary_inputs(response), *cookies_read, *_routing_headers()}
     inputs = tuple(sorted(wanted - unimportant))
     key = _key(head)
     if len(key) > MAX_URL_LENGTH or not all(name.startswith(("HTTP_", COOKIE)) for name in inputs):
         return
-    final = _Final(response, nominee, inputs, _values(head, inputs))
+    cached = _PublicResponse(response, candidate, inputs, _values(head, inputs))
     here = levels()
     first = here.memory.peek(key)
     if first is not None and (values := _values(head, first.inputs)) != first.values:
         key = f"{key}\n{values}"
-    until = nominee.fresh_until
-    # The payload is there to be weighed: it is the very object that the answer holds.
-    entry = CacheEntry(response.content, nominee.page.tags, nominee.stored_at, until, until, 0, until, 0)
-    here.memory.put(key, Found(entry, final, "memory"), nominee.mark, here.config.memory_ttl, shared=True)
+    until = candidate.fresh_until
+    # The payload only gives the entry its size. It is the response's own body, so it costs no memory.
+    entry = CacheEntry(response.content, candidate.page.tags, candidate.stored_at, until, until, 0, until, 0)
+    found = Found(entry, cached, "memory")
+    here.memory.put(key, found, candidate.version, here.config.memory_ttl, shared=True)
 
 
 def _head_of(request: HttpRequest, meta: dict[str, Any]) -> Head:

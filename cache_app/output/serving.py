@@ -12,32 +12,23 @@ from django.utils.http import http_date, parse_http_date_safe
 
 from cache_app.data.cache import data_cache
 from cache_app.data.entry import Result
+from cache_app.data.keys import fitted_tags
 from cache_app.data.levels import levels
-from cache_app.data.load import current_load
-from cache_app.data.names import fitted_tags
-from cache_app.output import credentials, public
-from cache_app.output.observing import COOKIE, EVERY_HEADER, observing, personal_sign
-from cache_app.output.pages import (
-    PREFIX,
-    Page,
-    digest,
-    has_body,
-    marks_on,
-    page_key,
-    values_of,
-    vary_inputs,
-    why_unstorable,
-)
+from cache_app.data.load_context import current_load
+from cache_app.output import credentials, pages, public
+from cache_app.output.observing import COOKIE, EVERY_HEADER, observing, why_personal
+from cache_app.output.pages import Page
 from seawall.config.cache import OutputPolicy
 from seawall.http.layers import Proceed, ViewCall
 
-# A page that turns out to be for other inputs leads to a further key. Each step adds inputs, so few follow.
+# If a cached page was made for other header or cookie values, a further key is derived from them. Each step
+# adds inputs, so few steps are needed.
 MAX_STEPS = 4
 
 Tagger = Callable[..., Iterable[str]]
 
 
-class Visit:
+class CachedRequest:
     def __init__(self, call: ViewCall, proceed: Proceed, policy: OutputPolicy, tagger: Tagger | None) -> None:
         self.call = call
         self.request = call.http_request
@@ -47,12 +38,12 @@ class Visit:
         self.private = False
         self.computed: HttpResponseBase | None = None
         self.refusal: str | None = None
-        self.holds_another = False
+        self.has_nested = False
 
     def answer(self) -> HttpResponseBase:
-        around: list[Visit] = vars(self.request).setdefault("_seawall_visits", [])
-        for visit in around:
-            visit.holds_another = True
+        around: list[CachedRequest] = vars(self.request).setdefault("_seawall_cached_requests", [])
+        for outer in around:
+            outer.has_nested = True
         around.append(self)
         try:
             return self._answer(depth=len(around))
@@ -61,28 +52,26 @@ class Visit:
 
     def _answer(self, depth: int) -> HttpResponseBase:
         meta = self.request.META
-        if has_body(meta.get("CONTENT_LENGTH"), meta.get("HTTP_TRANSFER_ENCODING")):
+        if pages.has_body(meta.get("CONTENT_LENGTH"), meta.get("HTTP_TRANSFER_ENCODING")):
             return self._unstored(self.proceed(), "fwd=bypass; detail=body")
         identity = credentials.identity(self.call)
         if identity is None or (identity and not self.policy.per_user):
             return self._unstored(self.proceed(), "fwd=bypass; detail=credentials")
         self.private = bool(identity)
-        mark = levels().memory.mark
-        key = page_key(self.call, self.policy, identity, depth)
-        tags = self._tags()
+        version = levels().memory.version
+        key = pages.page_key(self.call, self.policy, identity, depth)
+        tags, ttl = self._tags(), self.policy.ttl
         for _ in range(MAX_STEPS):
-            result = data_cache.fetch(
-                key, self._compute, ttl=self.policy.ttl, tags=tags, jitter=0, shared=True
-            )
+            result = data_cache.fetch(key, self._compute, ttl=ttl, tags=tags, jitter=0, shared=True)
             if (page := result.value) is None:
                 assert self.computed is not None
                 return self._unstored(self.computed, f"fwd=miss; detail={self.refusal}")
-            values = values_of(meta, self.request.COOKIES, page.inputs)
+            values = pages.values_of(meta, self.request.COOKIES, page.inputs)
             if self.computed is not None or values == page.made_for:
                 if self.policy.public and not self.private:
-                    public.nominate(self.request, page, result, mark, self.policy)
+                    public.propose(self.request, page, result, version, self.policy)
                 return self._served(page, result)
-            key = PREFIX + digest(key, values)
+            key = pages.PREFIX + pages.digest(key, values)
         return self._unstored(self.proceed(), "fwd=vary-miss")
 
     def _tags(self) -> set[str]:
@@ -101,17 +90,15 @@ class Visit:
         except BaseException:
             load.keep_private()  # An error can be as personal as a page.
             raise
-        inputs = seen.inputs | vary_inputs(response)
+        inputs = seen.inputs | pages.vary_inputs(response)
         self.refusal = (
-            why_unstorable(response, self.policy, self.private)
-            or personal_sign(self.request, response)
+            pages.why_unstorable(response, self.policy, self.private)
+            or why_personal(self.request, response)
             or (None if load._stores else "view")
-            or (
-                "nested" if self.holds_another else None
-            )  # It would outlive the inner one's lifetime and tags.
+            or ("nested" if self.has_nested else None)  # It would outlive the inner one's lifetime and tags.
             or ("session" if seen.read_session else None)
             or ("vary" if EVERY_HEADER in inputs else None)
-            or self._access_sign(response)
+            or self._why_restricted(response)
         )
         if self.refusal:
             load.keep_private()
@@ -121,18 +108,11 @@ class Visit:
         if self.request.method == "HEAD":
             inputs.add("REQUEST_METHOD")  # The view may have left the body out.
         ordered = tuple(sorted(inputs))
-        made_for = values_of(seen.meta, seen.cookies, ordered)
-        return Page(
-            response.status_code,
-            tuple(response.items()),
-            response.content,
-            frozenset(load.tags),
-            ordered,
-            made_for,
-            marks_on(response),
-        )
+        made_for = pages.values_of(seen.meta, seen.cookies, ordered)
+        headers, tags, marks = tuple(response.items()), frozenset(load.tags), pages.marks_on(response)
+        return Page(response.status_code, headers, response.content, tags, ordered, made_for, marks)
 
-    def _access_sign(self, response: Any) -> str | None:
+    def _why_restricted(self, response: Any) -> str | None:
         if not self.call.is_drf and hasattr(response, "renderer_context"):
             return "inner-drf-view"  # Its permissions would not run on a hit.
         if not self.private and credentials.identity(self.call) != []:
@@ -171,7 +151,7 @@ class Visit:
 
     def _unstored(self, response: HttpResponseBase, status: str) -> HttpResponseBase:
         if self.policy.cache_control and isinstance(response, HttpResponseBase):
-            response.setdefault("Cache-Control", "private")  # What we may not share, a CDN may not either.
+            response.setdefault("Cache-Control", "private")  # A CDN must not share it either.
         return _report(response, status)
 
 

@@ -29,9 +29,8 @@ _CACHE_ADVICE = "can give one user's page to another; use @output_cache"
 def own_code() -> list[Path]:
     """The folders of the apps and the URLs that are neither installed libraries nor Seawall."""
     found = [Path(app.path) for app in apps.get_app_configs()]
-    if getattr(settings, "ROOT_URLCONF", None) and (
-        file := getattr(get_resolver().urlconf_module, "__file__", None)
-    ):
+    urls = get_resolver().urlconf_module if getattr(settings, "ROOT_URLCONF", None) else None
+    if file := getattr(urls, "__file__", None):
         found.append(Path(file).parent)
     seawall = Path(__file__).resolve().parents[2]
     others = [Path(sysconfig.get_path(name)).resolve() for name in ("purelib", "platlib")]
@@ -65,10 +64,8 @@ def _in_file(file: Path, shown: str) -> Iterator[Finding]:
         yield Finding(Kind.UNREADABLE, shown, f"was not audited: {error}")
         return
     imported, lines = dict(_imports(tree)), text.split("\n")
-    calls = sorted(
-        (node for node in ast.walk(tree) if isinstance(node, ast.Call)), key=lambda node: node.lineno
-    )
-    for call in calls:
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    for call in sorted(calls, key=lambda node: node.lineno):
         name, where = _full_name(call.func, imported), f"{shown}:{call.lineno}"
         if any(EXEMPTION in line.lower() for line in lines[call.lineno - 1 : call.end_lineno]):
             continue

@@ -27,9 +27,6 @@ def without_deadline(roots: Sequence[Path]) -> Iterator[Finding]:
             if (kind, route.name, *names) not in seen:  # A router lists each view again with a format suffix.
                 seen.add((kind, route.name, *names))
                 which = "" if names == ["*"] else f"{', '.join(names)} "
-                state = (
-                    "no deadline"
-                    if kind is Kind.DEADLINE_OFF
-                    else f"the default {config().server.deadline:g} s"
-                )
+                default = f"the default {config().server.deadline:g} s"
+                state = "no deadline" if kind is Kind.DEADLINE_OFF else default
                 yield Finding(kind, route.name, f"{which}{route.pattern} has {state}")

@@ -46,7 +46,7 @@ class Idempotent(Layer):
         return Keys(self.using)
 
     def run(self, call: ViewCall, proceed: Proceed) -> HttpResponseBase:
-        if Idempotent in call.inside:  # The request has the key, and would find itself in progress.
+        if Idempotent in call.inside:  # An outer view holds the key, so this one would report a conflict.
             return proceed()
         call.inside.add(Idempotent)
         try:
@@ -70,7 +70,7 @@ class Idempotent(Layer):
             if (earlier := self._keys.find(digest)) is None:
                 with self._keys.exclusively(digest, fingerprint) as earlier:
                     if earlier is None:
-                        response = self._carry_out(call, proceed, digest, fingerprint)
+                        response = self._execute(call, proceed, digest, fingerprint)
         except InProgress:
             return _in_progress()
         if earlier is not None:
@@ -78,12 +78,10 @@ class Idempotent(Layer):
         transaction.on_commit(self._keys.prune, self.using)  # Its failure must not undo ATOMIC_REQUESTS.
         return response
 
-    def _carry_out(self, call: ViewCall, proceed: Proceed, digest: str, fingerprint: str) -> HttpResponseBase:
-        from inbound.models import IdempotencyKey
-
+    def _execute(self, call: ViewCall, proceed: Proceed, digest: str, fingerprint: str) -> HttpResponseBase:
         response = call.render(proceed())
         if response.status_code >= 500 or response.status_code in _NOT_FINAL:
-            transaction.set_rollback(True, self.using)  # The repeat that this invites must find nothing done.
+            transaction.set_rollback(True, self.using)  # The client will retry, so undo the writes.
         if transaction.get_rollback(self.using):
             # In a transaction of the user's own, the writes would be undone without a key too.
             if response.status_code < 400 and not connections[self.using].savepoint_ids:
@@ -94,7 +92,7 @@ class Idempotent(Layer):
             return response
         settings = config().server.idempotency
         body = response.content if isinstance(response, HttpResponse) else None
-        row = IdempotencyKey(
+        self._keys.store(
             digest=digest,
             fingerprint=fingerprint,
             expires_at=timezone.now() + timedelta(seconds=self.keep or settings.keep),
@@ -102,7 +100,6 @@ class Idempotent(Layer):
             headers=[[name, value] for name, value in response.items() if name.lower() != "set-cookie"],
             body=body if body is not None and len(body) <= settings.max_response_size else None,
         )
-        self._keys.store(row)
         return response
 
 

@@ -26,16 +26,15 @@ def digest(*parts: Any) -> str:
 
 
 def fingerprint(call: ViewCall, key: str) -> str:
-    """The key is not stored, so with it in here the row is no help in guessing a secret in the body."""
+    """The key is never stored, so it acts as a salt that protects any secret in the body."""
     request = call.http_request
     return digest(key, request.method, request.get_full_path(), _body(call))
 
 
 def _body(call: ViewCall) -> Any:
     # A client picks a new boundary each time that it sends a form, so a form is known by its parts.
-    if call.http_request.content_type == "multipart/form-data" and (
-        call.is_drf or call.request.method == "POST"
-    ):
+    is_form = call.http_request.content_type == "multipart/form-data"
+    if is_form and (call.is_drf or call.request.method == "POST"):
         files = {name: [_file(file) for file in files] for name, files in call.request.FILES.lists()}
         return [dict(call.request.POST.lists()), files]
     try:

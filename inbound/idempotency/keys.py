@@ -14,7 +14,7 @@ from seawall import cancellation
 from seawall.sql import commits
 
 # Without advisory locks, a row says that a request is in progress, and a crash leaves it for this long.
-CLAIM_LASTS = 10
+CLAIM_DURATION = 10
 PRUNE_EVERY = 60
 PRUNE_BATCH = 1000
 
@@ -24,8 +24,8 @@ class InProgress(Exception):
 
 
 @contextmanager
-def _upkeep() -> Iterator[None]:
-    """Writes that are not the caller's: they are not cut, may fail, and do not lift the deadline."""
+def _housekeeping() -> Iterator[None]:
+    """For Seawall's own writes, which are not cancelled, may fail, and do not lift the deadline."""
     with cancellation.shield(), commits.reporting_to(None), suppress(DatabaseError):
         yield
 
@@ -56,33 +56,33 @@ class Keys:
                     cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [int(digest[:15], 16)])
                     if not cursor.fetchone()[0]:
                         raise InProgress
-                yield self._finished(self.find(digest))
+                yield self._finished(digest)
             return
         claim = self._claim(digest, fingerprint)
         try:
             with transaction.atomic(self._using):
-                # The claim is only a notice. This write, which locks the row, is what keeps others out.
+                # The claim is advisory. The row lock that this write takes is what excludes others.
                 self._rows.filter(pk=digest).update(digest=digest)
-                yield self._finished(self.find(digest))
+                yield self._finished(digest)
         finally:
-            with _upkeep():  # If this fails, the claim runs out by itself.
+            with _housekeeping():  # If this fails, the claim runs out by itself.
                 claim.delete()
 
-    def store(self, row: IdempotencyKey) -> None:
+    def store(self, digest: str, **fields: Any) -> None:
         with cancellation.shield():  # The view has finished, and its work is worth keeping.
-            self._rows.filter(pk=row.pk).delete()
+            self._rows.filter(pk=digest).delete()
             try:
-                row.save(using=self._using, force_insert=True)
+                self._rows.create(digest=digest, **fields)
             except IntegrityError:  # Our snapshot is older than another request's commit.
                 raise InProgress from None
 
     def prune(self) -> None:
-        """Requests clear up after one another, so the table is bounded with no job or schedule."""
+        """Delete expired keys during requests, so that the table stays bounded without a scheduled job."""
         if time.monotonic() < self._prune_at:
             return
         self._prune_at = time.monotonic() + PRUNE_EVERY
         expired = self._rows.filter(expires_at__lte=timezone.now())
-        with _upkeep():
+        with _housekeeping():
             batch = list(expired.values_list("pk", flat=True)[:PRUNE_BATCH])
             if batch and expired.filter(pk__in=batch).delete()[0] == PRUNE_BATCH:
                 self._prune_at = 0
@@ -90,7 +90,7 @@ class Keys:
     def _claim(self, digest: str, fingerprint: str) -> Any:
         """Returns the query that finds this claim for as long as it is unfinished."""
         now = timezone.now()
-        claim = {"fingerprint": fingerprint, "expires_at": now + timedelta(seconds=CLAIM_LASTS)}
+        claim = {"fingerprint": fingerprint, "expires_at": now + timedelta(seconds=CLAIM_DURATION)}
         try:
             with commits.reporting_to(None):  # This is not yet the write that the caller asked for.
                 expired = self._rows.filter(pk=digest, expires_at__lte=now)
@@ -99,11 +99,11 @@ class Keys:
                     if not created and row.status is None:
                         raise InProgress
         except OperationalError:
-            # SQLite has one lock for all writers. If this key's request holds it, that is the answer.
+            # SQLite has one lock for all writers, and the request with this key may be holding it.
             if self._rows.filter(pk=digest, status=None).exists():
                 raise InProgress from None
             raise
         return self._rows.filter(pk=digest, status=None, **claim)
 
-    def _finished(self, row: IdempotencyKey | None) -> IdempotencyKey | None:
-        return row if row is not None and row.status is not None else None
+    def _finished(self, digest: str) -> IdempotencyKey | None:
+        return row if (row := self.find(digest)) is not None and row.status is not None else None

@@ -1,4 +1,4 @@
-"""A limit across processes: one line in Redis, whose first places run and whose next ones wait."""
+"""A concurrency limit across processes: a queue in Redis, whose first `permits` members may run."""
 
 import hashlib
 import secrets
@@ -12,60 +12,60 @@ from seawall.processes.state import per_process, start_thread
 from seawall.redis import RedisDown, Script, pubsub, redis_client
 
 TOPIC = "inbound.limit"
-# A dead process's places are given up after this long.
+# The slots of a process that has died are freed after this many seconds.
 LEASE = 5.0
-# In case the news of a release is lost, or a lease has run out.
+# Waiters also poll, in case a release message is lost or a lease has run out.
 POLL_EVERY = 0.2
 
-# KEYS: the line, by arrival; the leases, by expiry. ARGV: token, action, places, lease, channel, message.
-# Returns the token's position, or -1 if there is no place for it.
+# KEYS: the queue, by arrival; the leases, by expiry. ARGV: token, action, slots, lease, channel, message.
+# Returns the token's position, or -1 if the queue is full.
 _SCRIPT = Script(
     """
-local line, leases, token, action = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
+local queue, leases, token, action = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 if action == 'leave' then
   redis.call('ZREM', leases, token)
-  if redis.call('ZREM', line, token) == 1 and redis.call('EXISTS', line) == 1 then
+  if redis.call('ZREM', queue, token) == 1 and redis.call('EXISTS', queue) == 1 then
     redis.call('PUBLISH', ARGV[5], ARGV[6])
   end
   return -1
 end
-for _, other in ipairs(redis.call('ZRANGE', line, 0, -1)) do
+for _, other in ipairs(redis.call('ZRANGE', queue, 0, -1)) do
   if other ~= token and (tonumber(redis.call('ZSCORE', leases, other)) or 0) < now then
-    redis.call('ZREM', line, other)
+    redis.call('ZREM', queue, other)
     redis.call('ZREM', leases, other)
   end
 end
-if not redis.call('ZSCORE', line, token) then
-  if action == 'wait' and redis.call('ZCARD', line) >= tonumber(ARGV[3]) then return -1 end
-  local last = tonumber(redis.call('ZRANGE', line, -1, -1, 'WITHSCORES')[2]) or 0
-  -- A request that is running already, and whose place Redis has lost, goes to the front.
-  redis.call('ZADD', line, action == 'run' and 0 or last + 1, token)
+if not redis.call('ZSCORE', queue, token) then
+  if action == 'wait' and redis.call('ZCARD', queue) >= tonumber(ARGV[3]) then return -1 end
+  local last = tonumber(redis.call('ZRANGE', queue, -1, -1, 'WITHSCORES')[2]) or 0
+  -- A request that is running already, and whose slot Redis has lost, goes to the front.
+  redis.call('ZADD', queue, action == 'run' and 0 or last + 1, token)
 end
 redis.call('ZADD', leases, now + ARGV[4], token)
-redis.call('PEXPIRE', line, ARGV[4])
+redis.call('PEXPIRE', queue, ARGV[4])
 redis.call('PEXPIRE', leases, ARGV[4])
-return redis.call('ZRANK', line, token)
+return redis.call('ZRANK', queue, token)
 """
 )
 
 
-class Place:
-    """One request's place in a line. Whatever happens after `ask`, call `leave`."""
+class ClusterSlot:
+    """One request's slot in the queue. Whatever happens after `ask`, call `leave`."""
 
     def __init__(self, name: str, permits: int, queue: int) -> None:
-        self.line = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
+        self.limit_id = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
         self.moved: Future[None] = Future()
         self._permits = permits
-        self._places = permits + queue
+        self._slots = permits + queue
         self._token = secrets.token_hex(8)
         self._running = self._left = False
         self._lock = threading.Lock()
 
     def ask(self) -> bool | None:
-        """True if it may run, False if it must wait, None if the line is full. Raises `RedisDown`."""
-        keeper().add(self)
+        """True if it may run, False if it must wait, None if the queue is full. Raises `RedisDown`."""
+        renewer().slots.add(self)
         self.moved = Future()
         position = self._send("wait")
         self._running = 0 <= position < self._permits
@@ -88,52 +88,40 @@ class Place:
                 self._send("run")
 
     def leave(self) -> None:
-        keeper().remove(self)
+        renewer().slots.discard(self)
         with self._lock, suppress(RedisDown):  # The lease runs out by itself.
             self._left = True
             self._send("leave")
 
     def _send(self, action: str) -> int:
-        keys = [f"{redis_client().prefix}limit:1:{self.line}:{part}" for part in ("line", "leases")]
-        arguments = (
-            self._token,
-            action,
-            self._places,
-            int(LEASE * 1000),
-            pubsub().channel,
-            f"{TOPIC} {self.line}",
-        )
+        keys = [f"{redis_client().prefix}limit:1:{self.limit_id}:{part}" for part in ("line", "leases")]
+        message = f"{TOPIC} {self.limit_id}"
+        arguments = (self._token, action, self._slots, int(LEASE * 1000), pubsub().channel, message)
         return int(redis_client().run(_SCRIPT, keys, arguments))
 
 
-class Keeper:
+class LeaseRenewer:
     """Renews the leases of this process's running requests, and wakes its waiting ones."""
 
     def __init__(self) -> None:
-        self._places: set[Place] = set()
+        self.slots: set[ClusterSlot] = set()
         self._closed = threading.Event()
-        pubsub().subscribe(TOPIC, self._hear, on_gap=lambda: None)
+        pubsub().subscribe(TOPIC, self._on_release, on_gap=lambda: None)
         start_thread("limits", self._run)
-
-    def add(self, place: Place) -> None:
-        self._places.add(place)
-
-    def remove(self, place: Place) -> None:
-        self._places.discard(place)
 
     def close(self) -> None:
         self._closed.set()
 
-    def _hear(self, payload: bytes) -> None:
-        for place in self._places.copy():
-            if place.line == payload.decode():
+    def _on_release(self, payload: bytes) -> None:
+        for slot in self.slots.copy():
+            if slot.limit_id == payload.decode():
                 with suppress(InvalidStateError):
-                    place.moved.set_result(None)
+                    slot.moved.set_result(None)
 
     def _run(self) -> None:
         while not self._closed.wait(LEASE / 5):
-            for place in self._places.copy():
-                place.renew()
+            for slot in self.slots.copy():
+                slot.renew()
 
 
-keeper = per_process(Keeper)
+renewer = per_process(LeaseRenewer)

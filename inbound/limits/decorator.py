@@ -10,7 +10,7 @@ from django.http import HttpResponseBase
 
 from inbound import events
 from inbound.callers import caller_of, identity
-from inbound.limits.cluster import Place
+from inbound.limits.cluster import ClusterSlot
 from inbound.limits.local import partitions
 from inbound.limits.streams import release_after
 from seawall import problems
@@ -24,7 +24,7 @@ from seawall.redis import RedisDown
 RETRY_AFTER = 1
 
 Per = Literal["user"] | Callable[[Any], Hashable] | None
-Held = list[Callable[[], None]]  # What gives back each thing taken. An ExitStack costs several times more.
+Held = list[Callable[[], None]]  # Release functions. An ExitStack costs several times more.
 
 
 class LimitOptions(Section):
@@ -49,10 +49,10 @@ class ConcurrencyLimit(Layer):
         self._handler = ""
 
     def __call__(self, view: ViewT) -> ViewT:
-        # Processes know one another's limit by its name, so that holds nothing that differs between them.
+        # Processes share a limit by its name, so the name must be the same in all of them.
         if isinstance(view, partial) and hasattr(view, "__name__"):  # `method_decorator`, for each request.
             self._handler = f".{view.__name__}"
-        elif self._name is None and view.__module__ != "django.utils.decorators":  # Its dummy view.
+        elif self._name is None and view.__module__ != "django.utils.decorators":  # Django's stub.
             self._name = _name_of(view_class(view) or getattr(view, "func", view))
         return super().__call__(view)
 
@@ -86,16 +86,16 @@ class ConcurrencyLimit(Layer):
                 return "threads"
             held.append(partial(thread.give_back, ("limited view", name)))
         if options.cluster:
-            line = f"{name} {options.permits} {identity(key[-1])!r}"
-            place = Place(line, options.permits, options.queue)
-            held.append(place.leave)
+            limit_id = f"{name} {options.permits} {identity(key[-1])!r}"
+            slot = ClusterSlot(limit_id, options.permits, options.queue)
+            held.append(slot.leave)
             try:
-                why = self._take_turn(name, place.ask(), lambda: place.wait(until))
+                why = self._wait_for_permit(name, slot.ask(), lambda: slot.wait(until))
                 if why or options.observe_only:
                     return why
             except RedisDown:
-                place.count_as_running()  # So that Redis hears of it when it is back.
-        # A cluster's limit takes these too, so that they are right whenever it has to fall back on them.
+                slot.count_as_running()  # The renewer registers it once Redis is back.
+        # A cluster limit takes local permits too, so that their count is right if Redis goes down.
         local = partitions()
         permits = local.enter(key, options.permits, options.queue)
         held.append(partial(local.leave, key))
@@ -103,14 +103,12 @@ class ConcurrencyLimit(Layer):
             held.append(permits.release)
             return None
         if (ticket := permits.join()) is None:
-            return self._take_turn(name, None, bool)
+            return self._wait_for_permit(name, None, bool)
         held.append(partial(permits.leave, ticket))
-        left = until - time.monotonic()
-        return self._take_turn(
-            name, ticket.done(), lambda: waiting.wait(ticket, None if left == math.inf else left)
-        )
+        left = None if until == math.inf else until - time.monotonic()
+        return self._wait_for_permit(name, ticket.done(), lambda: waiting.wait(ticket, left))
 
-    def _take_turn(self, name: str, at_once: bool | None, wait: Callable[[], bool]) -> str | None:
+    def _wait_for_permit(self, name: str, at_once: bool | None, wait: Callable[[], bool]) -> str | None:
         """`at_once` is None if the queue is full."""
         if at_once:
             return None

@@ -6,6 +6,8 @@ from typing import Any
 
 from django.core.signals import request_finished
 
+from seawall.internals.django import resource_closers
+
 
 class _Open(threading.local):
     def __init__(self) -> None:
@@ -17,7 +19,7 @@ _open = _Open()
 
 def release_after(response: Any, release: Callable[[], None]) -> None:
     """`release` must be safe to call twice."""
-    response._resource_closers.append(release)
+    resource_closers(response).append(release)
     # Django never closes a response that middleware has replaced, nor, in its own ASGI application, one
     # whose client has left. It does send this signal, on the thread that ran the layers.
     request_finished.connect(_release_the_unclosed)
@@ -27,5 +29,5 @@ def release_after(response: Any, release: Callable[[], None]) -> None:
 def _release_the_unclosed(**_: Any) -> None:
     while _open.streams:
         response, release = _open.streams.pop()
-        if release in response._resource_closers:  # The server entry takes a file's over, to send it later.
+        if release in resource_closers(response):  # A file's closers are removed and called after it is sent.
             release()

@@ -1,1 +1,1 @@
-"""The way from the web server to Django and back."""
+"""The ASGI and WSGI applications that stand between the web server and Django."""

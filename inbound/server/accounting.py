@@ -12,7 +12,7 @@ _NAME = request_ids.HEADER.lower()
 _RAW_NAME = _NAME.encode()
 
 
-class Visit:
+class RequestTracker:
     """The header is added outside the middleware, so that no cache stores one request's id for another."""
 
     __slots__ = ("_head", "_id", "_started", "_token")
@@ -22,7 +22,7 @@ class Visit:
         self._started = time.monotonic()
         self._id = request_ids.adopt(head.headers.get(_NAME))
 
-    def __enter__(self) -> "Visit":
+    def __enter__(self) -> "RequestTracker":
         self._token = request_ids.current.set(self._id)
         return self
 

@@ -6,12 +6,12 @@ from django.conf import settings
 from django.core.exceptions import RequestAborted
 
 from inbound.refusals import Refusal, cancelled
-from inbound.server.accounting import Visit
+from inbound.server.accounting import RequestTracker
 from inbound.server.capacity import capacity
 from inbound.server.downloads import send_stream
 from inbound.server.exchange import Exchange
 from inbound.server.handler import Handler
-from inbound.server.messages import Message, Receive, Send, answer_of, asgi_head, promised
+from inbound.server.messages import Message, Receive, Send, answer_of, asgi_head, response_from
 from inbound.server.streams import Pipe, Stream
 from inbound.server.uploads import receive_body
 from seawall.cancellation import waiting
@@ -22,7 +22,7 @@ from seawall.http.front import FrontResponse, Head
 from seawall.lifecycle import lifespan
 
 
-class AsgiEntry:
+class AsgiApplication:
     def __init__(self, *, with_lifecycle: bool = False) -> None:
         self._with_lifecycle = with_lifecycle
         self._script_name = settings.FORCE_SCRIPT_NAME
@@ -39,8 +39,8 @@ class AsgiEntry:
         head = asgi_head(scope, self._script_name)
         answer = front.respond(head)
         if answer is None:
-            with Visit(head) as visit:
-                answer = await self._through_django(scope, head, visit, receive, send)
+            with RequestTracker(head) as tracker:
+                answer = await self._through_django(scope, head, tracker, receive, send)
             if answer is None:
                 return
         elif not isinstance(answer, FrontResponse):
@@ -49,41 +49,41 @@ class AsgiEntry:
         await send({"type": "http.response.body", "body": b"" if head.method == "HEAD" else answer.body})
 
     async def _through_django(
-        self, scope: Message, head: Head, visit: Visit, receive: Receive, send: Send
+        self, scope: Message, head: Head, tracker: RequestTracker, receive: Receive, send: Send
     ) -> FrontResponse | None:
         """None if there is nothing left to send."""
-        room = capacity()
+        limits = capacity()
         try:
-            room.admit()
+            limits.admit()
             try:
-                body = await receive_body(head, receive, room, scope.get("http_version", ""))
-                outcome = await Exchange(self._handler, room, scope, head, body).respond(receive)
-                visit.answered(outcome.status, outcome.headers)
+                body = await receive_body(head, receive, limits, scope.get("http_version", ""))
+                outcome = await Exchange(self._handler, limits, scope, head, body).respond(receive)
+                tracker.answered(outcome.status, outcome.headers)
                 if isinstance(outcome, Stream) and isinstance(outcome.source, Pipe):
-                    # It still has its thread, so it keeps its place.
-                    await send_stream(head, outcome, receive, send, room.settings.client_timeout)
+                    # The stream still uses its request thread, so it keeps its admission slot.
+                    await send_stream(head, outcome, receive, send, limits.settings.client_timeout)
                     return None
             finally:
-                room.leave()
+                limits.leave()
         except Refusal as refusal:
             outcome = answer_of(refusal.report())
-            visit.answered(outcome.status, outcome.headers)
+            tracker.answered(outcome.status, outcome.headers)
         except Cancelled as error:
             outcome = answer_of(cancelled(head.method, head.path, error.reason))
-            visit.answered(outcome.status, outcome.headers)
+            tracker.answered(outcome.status, outcome.headers)
         except RequestAborted:
             return None
         if isinstance(outcome, FrontResponse):
             return outcome
-        await send_stream(head, outcome, receive, send, room.settings.client_timeout)
+        await send_stream(head, outcome, receive, send, limits.settings.client_timeout)
         return None
 
 
 async def _await_answer(head: Head, future: Future[FrontResponse]) -> FrontResponse:
     if not future.done():
-        with Scope():  # A pipelined request starts in a copy of its forerunner's context.
+        with Scope():  # A pipelined request starts with a copy of the previous request's context.
             await waiting.await_(future, capacity().settings.deadline)
-    return promised(head, future)
+    return response_from(head, future)
 
 
 async def _decline(send: Send) -> None:

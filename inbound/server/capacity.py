@@ -1,4 +1,4 @@
-"""How much one process takes on: its request threads, and the places of requests that may wait for one."""
+"""Admission control: the request threads of a process, and the bounded queue in front of them."""
 
 import threading
 import time
@@ -6,12 +6,13 @@ import time
 from django.http import HttpResponse
 
 from inbound import events, refusals
+from inbound.refusals import Refusal
 from inbound.server.pool import Pool
 from seawall.config import config
 from seawall.errors import Reason
 from seawall.http.front import Head
 from seawall.limits.semaphore import Semaphore
-from seawall.limits.thread_budget import ThreadBudget
+from seawall.limits.thread_budget import OverBudget, ThreadBudget
 from seawall.processes.state import per_process
 
 WARN_EVERY = 10
@@ -23,24 +24,24 @@ class Capacity:
         self.pool = Pool(settings.threads)
         self.budget = ThreadBudget(settings.threads)
         # A WSGI server brings its own threads. These say how many of them may be inside Django.
-        self.turns = Semaphore(settings.threads, queue=settings.queue)
+        self.running = Semaphore(settings.threads, queue=settings.queue)
         self.uploads = threading.Semaphore(max(1, (settings.threads + settings.queue) * 3 // 4))
-        self._places = Semaphore(settings.threads + settings.queue, queue=0)
+        self._slots = Semaphore(settings.threads + settings.queue, queue=0)
         self._next_warning = 0.0
 
     def admit(self) -> None:
-        """Take a place, for the upload, the queue and the view, or raise `Refusal`."""
-        if not self._places.try_acquire():
+        """Take a slot that covers the upload, the queue and the view, or raise `Refusal`."""
+        if not self._slots.try_acquire():
             raise self.overloaded("every thread is busy and server.queue is full")
 
     def leave(self) -> None:
-        self._places.release()
+        self._slots.release()
 
-    def overloaded(self, cause: str) -> refusals.Refusal:
+    def overloaded(self, cause: str) -> Refusal:
         if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + WARN_EVERY
             events.overloaded(cause=cause)
-        return refusals.busy()
+        return Refusal(OverBudget.status, OverBudget.code, OverBudget.public_message, OverBudget.retry_after)
 
     def never_ran(self, head: Head, reason: Reason | None) -> HttpResponse:
         """The answer to a request that was cancelled while it waited for a thread."""

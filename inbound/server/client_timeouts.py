@@ -1,13 +1,13 @@
 """How long to wait for a client that sends or reads slowly."""
 
-SLOWEST_RATE = 1024  # Bytes a second.
+MIN_RATE = 1024  # Bytes a second.
 
 
 class ClientTimeout:
-    """Waiting spends it and progress earns it back, so a trickle runs out as surely as a stall."""
+    """A time budget that waiting uses up and transferred bytes refill, so a trickle times out too."""
 
     def __init__(self, timeout: float) -> None:
-        self._most = self.left = timeout
+        self._max = self.left = timeout
 
     def record(self, waited: float, moved: int) -> None:
-        self.left = min(self._most, self.left - waited + moved / SLOWEST_RATE)
+        self.left = min(self._max, self.left - waited + moved / MIN_RATE)

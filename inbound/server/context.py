@@ -14,7 +14,7 @@ from seawall.telemetry import request_ids
 _thread = threading.local()
 
 
-def fresh_context(entry: control.Control, budget: thread_budget.ThreadBudget) -> Context:
+def fresh_context(active: control.Control, budget: thread_budget.ThreadBudget) -> Context:
     """A context for this thread that holds nothing of any earlier request."""
     if not hasattr(_thread, "base"):
         # Django keeps cache backends in the context. Without these, each request would build its own,
@@ -24,8 +24,8 @@ def fresh_context(entry: control.Control, budget: thread_budget.ThreadBudget) ->
             with suppress(Exception):  # A broken backend fails the requests that use it, not all.
                 _thread.base.run(caches.__getitem__, alias)
     context: Context = _thread.base.copy()
-    context.run(scopes.current.set, entry.scope)
-    context.run(control.current.set, entry)
-    context.run(request_ids.current.set, entry.request_id)
+    context.run(scopes.current.set, active.scope)
+    context.run(control.current.set, active)
+    context.run(request_ids.current.set, active.request_id)
     context.run(thread_budget.current.set, thread_budget.RequestThread(budget))
     return context

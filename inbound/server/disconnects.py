@@ -12,19 +12,19 @@ from typing import Any
 from inbound.server.messages import Receive
 from seawall.processes.state import per_process, start_thread
 
-# Most requests are over by then, and so never pay for being watched.
-LOOK_AFTER = 0.01
+# Most requests finish within this time, and so avoid the cost of being watched.
+WATCH_AFTER = 0.01
 
 _HUNG_UP = select.POLLHUP | select.POLLERR | getattr(select, "POLLRDHUP", 0)
 
 
 class AsgiWatch:
-    """Reads `http.disconnect` itself. Given it, Django would skip the response middleware."""
+    """Reads `http.disconnect` itself, because on that message Django skips the response middleware."""
 
     __slots__ = ("_pending",)
 
     def __init__(self, receive: Receive, left: Callable[[], None]) -> None:
-        self._pending: Any = asyncio.get_running_loop().call_later(LOOK_AFTER, self._listen, receive, left)
+        self._pending: Any = asyncio.get_running_loop().call_later(WATCH_AFTER, self._listen, receive, left)
 
     def stop(self) -> None:
         self._pending.cancel()
@@ -43,12 +43,12 @@ async def until_disconnect(receive: Receive) -> None:
 
 
 class SocketWatch:
-    """WSGI has no word for a disconnect, so one thread looks at the sockets that gunicorn hands over."""
+    """WSGI does not report disconnects, so one thread polls the sockets that gunicorn exposes."""
 
     def __init__(self) -> None:
         self._watched: dict[Callable[[], None], socket.socket] = {}
         self._busy = threading.Event()
-        start_thread("departures", self._run)
+        start_thread("disconnects", self._run)
 
     def add(self, left: Callable[[], None], client: socket.socket) -> None:
         self._watched[left] = client
@@ -60,7 +60,7 @@ class SocketWatch:
 
     def _run(self) -> None:
         while self._busy.wait():
-            time.sleep(LOOK_AFTER)
+            time.sleep(WATCH_AFTER)
             self._busy.clear()
             if watched := self._watched.copy():
                 self._busy.set()
@@ -74,12 +74,12 @@ class SocketWatch:
         for descriptor, happened in poll.poll(0):
             left, client = by_descriptor[descriptor]
             # A request that has ended is no longer listed, and its descriptor may be another's by now.
-            if (happened & _HUNG_UP or _at_its_end(client)) and left in self._watched:
+            if (happened & _HUNG_UP or _at_eof(client)) and left in self._watched:
                 self.remove(left)
                 left()
 
 
-def _at_its_end(client: socket.socket) -> bool:
+def _at_eof(client: socket.socket) -> bool:
     """Only Linux reports a hang-up as such. Elsewhere it looks like something to read."""
     if not hasattr(select, "POLLRDHUP"):
         with suppress(OSError):

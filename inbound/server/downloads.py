@@ -30,14 +30,14 @@ async def send_stream(head: Head, stream: Stream, receive: Receive, send: Send, 
         stream.source.close()
 
 
-async def _send(head: Head, stream: Stream, send: Send, patience: ClientTimeout) -> None:
+async def _send(head: Head, stream: Stream, send: Send, budget: ClientTimeout) -> None:
     """Returning before the last message makes the server close the connection."""
 
     async def offer(size: int, **message: object) -> None:
         started = time.monotonic()
-        async with asyncio.timeout(patience.left):
+        async with asyncio.timeout(budget.left):
             await send(message)
-        patience.record(time.monotonic() - started, size)
+        budget.record(time.monotonic() - started, size)
 
     try:
         await offer(0, type="http.response.start", status=stream.status, headers=stream.headers)

@@ -1,12 +1,10 @@
-"""One ASGI request's trip to a request thread: a single hop, with all of Django on the other side."""
+"""Hands one ASGI request to a request thread, which runs all of Django for it, and awaits the response."""
 
 import asyncio
-import os
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from asgiref.sync import SyncToAsync
 from django.core import signals
 from django.core.handlers.asgi import ASGIRequest
 from django.urls import set_script_prefix
@@ -24,12 +22,14 @@ from seawall.cancellation import scopes, waiting
 from seawall.cancellation.scopes import Watch
 from seawall.errors import Cancelled, Reason
 from seawall.http.front import FrontResponse, Head
+from seawall.internals.asgiref import set_calling_loop
+from seawall.internals.django import set_signal_sender
 from seawall.lifecycle.requests import Request, in_progress
 
-MAX_RUNS = 10  # Of a request that is parked again and again.
+MAX_RUNS = 10  # A request may be parked: it waits without a thread, and then runs again.
 STREAMS = ("response", "streams")  # Their name in the thread budget.
 
-# A future says: wait for this, and run the request again.
+# A future means that the request is parked until the future is done.
 Outcome = FrontResponse | Stream | Future[Any]
 
 
@@ -97,10 +97,7 @@ class Exchange:
     # On the request's thread.
 
     def _work(self) -> None:
-        # What `sync_to_async` would leave here, at several times the cost: with it, async views run on
-        # the server's loop, as they do under Django's own handler.
-        SyncToAsync.threadlocal.main_event_loop = self._loop
-        SyncToAsync.threadlocal.main_event_loop_pid = os.getpid()
+        set_calling_loop(self._loop)  # Async views run on the server's loop, as under Django's own handler.
         try:
             outcome = fresh_context(self._control, self._capacity.budget).run(self._serve)
         except refusals.Refusal as refusal:
@@ -121,7 +118,7 @@ class Exchange:
             set_script_prefix(self._head.script_name)
             signals.request_started.send(sender=sender, scope=self._asgi)
             response = self._handler.get_response(request)
-            response._handler_class = sender
+            set_signal_sender(response, sender)
             return parks_until(request, response) or self._unpack(response)
         finally:
             scopes.current.set(None)  # Cleaning up is never cancelled.
@@ -150,11 +147,9 @@ class Exchange:
             return FrontResponse(status, headers, b"")
         if not response.streaming:
             body = response.content
-            return (
-                FrontResponse(status, headers, body)
-                if len(body) <= CHUNK
-                else Stream(status, headers, Content(body))
-            )
+            if len(body) <= CHUNK:
+                return FrontResponse(status, headers, body)
+            return Stream(status, headers, Content(body))
         if getattr(response, "file_to_stream", None) is not None:
             return Stream(status, headers, File(response))
         self._stream(response, headers)
@@ -162,7 +157,7 @@ class Exchange:
 
     def _stream(self, response: Any, headers: list[tuple[bytes, bytes]]) -> None:
         counted = self._capacity.budget.take(STREAMS)
-        if not counted and self._control.safe:  # A write has happened, and must be told.
+        if not counted and self._control.safe:  # The response to a write is never refused.
             raise self._capacity.overloaded("streaming responses hold three quarters of the threads")
         self._control.set_deadline(None)  # Middleware may have made the stream.
         pipe = Pipe(self._loop, self.scope)

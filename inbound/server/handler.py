@@ -1,13 +1,11 @@
-"""Django's synchronous middleware chain, as both entries run it."""
+"""Django's synchronous middleware chain, as the ASGI and WSGI applications both run it."""
 
-from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial, wraps
 from http import HTTPMethod
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction
-from django.core.handlers.base import BaseHandler
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from inbound import control, refusals
@@ -16,38 +14,35 @@ from seawall import problems
 from seawall.cancellation import scopes
 from seawall.cancellation.interrupts import interruptible
 from seawall.errors import Reason, Unavailable
+from seawall.internals.django import GetResponse, HookedHandler, mark_logged
 from seawall.limits.thread_budget import OverBudget
 from seawall.telemetry import traces
 
 MAY_PARK = "seawall.may_park"  # A key of `request.META`.
 
-Step = Callable[[HttpRequest], HttpResponseBase]
 
-
-class Handler(BaseHandler):
-    _middleware_chain: Step
-
+class Handler(HookedHandler):
     def load_middleware(self, is_async: bool = False) -> None:
         super().load_middleware(is_async)
-        self._middleware_chain = partial(_around_middleware, self._middleware_chain)
+        self.wrap_middleware(_around_middleware)
         if traces.enabled():
-            self._middleware_chain = partial(_in_span, self._middleware_chain)
+            self.wrap_middleware(_in_span)
 
-    def _get_response(self, request: HttpRequest) -> HttpResponseBase:
-        # Answered here, inside the middleware, a stopped view's response still passes through all of it.
-        entry = control.current.get()
-        assert entry is not None
+    def around_view(self, get_response: GetResponse, request: HttpRequest) -> HttpResponseBase:
+        # This runs inside the middleware, so the response for a cancelled view still passes through it.
+        active = control.current.get()
+        assert active is not None
         try:
-            outcome = run_view(entry, partial(super()._get_response, request))  # type: ignore[misc]
+            outcome = run_view(active, partial(get_response, request))
         except BaseException:
             scopes.current.set(None)
             raise
         if isinstance(outcome, Reason):
             return _stopped(request, outcome)
         if outcome.streaming:
-            entry.set_deadline(None)  # The deadline is for the response to start.
-            if entry.scope.reason is Reason.DEADLINE:
-                entry.scope.reprieve()
+            active.set_deadline(None)  # The deadline is for the response to start.
+            if active.scope.reason is Reason.DEADLINE:
+                active.scope.uncancel()
         else:
             scopes.current.set(None)  # What remains, such as saving the session, is not cut short.
         return outcome
@@ -78,7 +73,7 @@ def parks_until(request: HttpRequest, response: HttpResponseBase) -> Future[Any]
     return error.eases if isinstance(error, OverBudget) and request.META.get(MAY_PARK) else None
 
 
-def _around_middleware(chain: Step, request: HttpRequest) -> HttpResponseBase:
+def _around_middleware(chain: GetResponse, request: HttpRequest) -> HttpResponseBase:
     try:
         response = chain(request)
     except BaseException as error:
@@ -86,11 +81,11 @@ def _around_middleware(chain: Step, request: HttpRequest) -> HttpResponseBase:
             raise
         return _stopped(request, reason)
     if isinstance(response, HttpResponse) and parks_until(request, response):
-        refusals.unlogged(response)
+        mark_logged(response)
     return response
 
 
-def _in_span(chain: Step, request: HttpRequest) -> HttpResponseBase:
+def _in_span(chain: GetResponse, request: HttpRequest) -> HttpResponseBase:
     method = str(request.method) if request.method in HTTPMethod.__members__ else "HTTP"
     with traces.span(method, "SERVER", {"http.request.method": method}, parent=request.headers) as span:
         response = chain(request)
@@ -105,5 +100,5 @@ def _in_span(chain: Step, request: HttpRequest) -> HttpResponseBase:
 
 def _stopped(request: HttpRequest, reason: Reason) -> HttpResponse:
     scopes.current.set(None)
-    entry = control.current.get()
-    return refusals.cancelled(request.method or "", request.path, reason, wrote=bool(entry and entry.wrote))
+    active = control.current.get()
+    return refusals.cancelled(request.method or "", request.path, reason, wrote=bool(active and active.wrote))

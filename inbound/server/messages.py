@@ -1,4 +1,4 @@
-"""Between the servers' shapes of a request and a response, and ours."""
+"""Converts between ASGI or WSGI messages and Seawall's request and response types."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
@@ -29,7 +29,7 @@ def asgi_head(scope: Message, forced_script_name: str | None) -> Head:
         name = raw_name.decode("latin-1")
         if name in headers:
             headers[name] += (_COOKIES_JOINED_BY if name == "cookie" else ",") + raw_value.decode("latin-1")
-        elif "_" not in name:  # Django drops these, since they could pass for their twin with hyphens.
+        elif "_" not in name:  # Django drops these, since they could spoof a name with hyphens.
             headers[name] = raw_value.decode("latin-1")
     return Head(
         scope["method"],
@@ -78,14 +78,14 @@ def declared_length(head: Head) -> int:
 
 
 def request_from(make: Callable[..., RequestT], *arguments: Any) -> RequestT:
-    """Raises `Refusal` where Django, which is not yet ready to answer 400, would raise."""
+    """Build the request. Django cannot answer 400 this early, so bad input raises `Refusal`."""
     try:
         request = make(*arguments)
         if request.encoding:  # Django takes any codec for a charset, even "hex", and decodes the query in it.
             b"a".decode(request.encoding, "replace")
     except UnicodeDecodeError:
         raise refusals.malformed("query") from None
-    except (BadRequest, LookupError, TypeError, ValueError):  # By the fault, and by Django's version.
+    except (BadRequest, LookupError, TypeError, ValueError):  # The type depends on Django's version.
         raise refusals.malformed("Content-Type") from None
     return request
 
@@ -98,13 +98,13 @@ def headers_of(response: HttpResponseBase) -> list[tuple[bytes, bytes]]:
 
 
 def answer_of(response: HttpResponse) -> FrontResponse:
-    """For the entry's own responses, which no middleware has given a length."""
+    """Convert a response that skipped the middleware, and so has no Content-Length yet."""
     response["Content-Length"] = len(response.content)
     return FrontResponse(response.status_code, headers_of(response), response.content)
 
 
-def promised(head: Head, future: Future[FrontResponse]) -> FrontResponse:
-    """What came of a responder's future, now that the wait for it is over."""
+def response_from(head: Head, future: Future[FrontResponse]) -> FrontResponse:
+    """The result of a front responder's future, or an error response if it failed or timed out."""
     if not future.done():
         return answer_of(refusals.cancelled(head.method, head.path, Reason.DEADLINE))
     try:

@@ -14,7 +14,7 @@ Work = Callable[[], None]
 
 
 class Pool:
-    """Unlike an executor's, its queue forgets withdrawn work at once, so hung threads pile nothing up.
+    """A thread pool that, unlike an executor, frees withdrawn work at once, so hung threads leak nothing.
 
     The thread that was busy last is used first, so a quiet process keeps few database connections.
     """

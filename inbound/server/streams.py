@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,6 +11,7 @@ from asgiref.sync import async_to_sync, sync_to_async
 
 from seawall.cancellation.scopes import Scope, Watch
 from seawall.errors import Cancelled, Reason
+from seawall.internals.django import original_iterator, resource_closers
 
 CHUNK = 64 * 1024
 
@@ -53,8 +54,8 @@ class File:
     def __init__(self, response: Any) -> None:
         response.block_size = CHUNK
         self._parts: Iterator[bytes] = iter(response)
-        self._closers: list[Callable[[], object]] = response._resource_closers
-        response._resource_closers = []
+        self._closers = resource_closers(response).copy()
+        resource_closers(response).clear()
 
     async def read(self) -> bytes:
         return await asyncio.get_running_loop().run_in_executor(None, next, self._parts, b"")
@@ -80,47 +81,47 @@ class Pipe:
         self._scope = scope
         self._buffer = bytearray()
         self._ended = self._whole = self._closed = False
-        self._room = threading.Condition(threading.Lock())
-        self._news = asyncio.Event()
+        self._writable = threading.Condition(threading.Lock())
+        self._readable = asyncio.Event()
 
     def fill(self, response: Any) -> None:
         """On the request's thread. Raises what the iterator does, and `Cancelled` if the reader has gone."""
         if response.is_async:
-            async_to_sync(self._fill_async)(response.streaming_content, response._iterator)
+            async_to_sync(self._fill_async)(response.streaming_content, original_iterator(response))
         else:
             for part in response:
                 self._write(part)
         self._whole = True
 
     def end(self) -> None:
-        with self._room:
+        with self._writable:
             self._ended = True
         self._wake()
 
     async def read(self) -> bytes:
         while True:
-            self._news.clear()
-            with self._room:
+            self._readable.clear()
+            with self._writable:
                 if part := bytes(self._buffer[:CHUNK]):
                     del self._buffer[:CHUNK]
-                    self._room.notify()
+                    self._writable.notify()
                     return part
                 if self._ended:
                     if not self._whole:
                         raise Broken
                     return b""
-            await self._news.wait()
+            await self._readable.wait()
 
     def close(self) -> None:
-        with self._room:
+        with self._writable:
             self._closed = True
-            self._room.notify()
+            self._writable.notify()
         if not self._ended:
             self._scope.cancel(Reason.ABANDONED)
 
     def _write(self, part: bytes) -> None:
-        with self._room:
-            self._room.wait_for(lambda: self._closed or len(self._buffer) < CHUNK)
+        with self._writable:
+            self._writable.wait_for(lambda: self._closed or len(self._buffer) < CHUNK)
             if self._closed:
                 raise Cancelled(Reason.ABANDONED)
             was_empty = not self._buffer
@@ -144,4 +145,4 @@ class Pipe:
 
     def _wake(self) -> None:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            self._loop.call_soon_threadsafe(self._news.set)
+            self._loop.call_soon_threadsafe(self._readable.set)

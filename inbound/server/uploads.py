@@ -74,11 +74,11 @@ async def receive_body(head: Head, receive: Receive, capacity: Capacity, http_ve
     return body
 
 
-async def _fill(body: Body, receive: Receive, patience: ClientTimeout) -> None:
-    while patience.left > 0:
+async def _fill(body: Body, receive: Receive, budget: ClientTimeout) -> None:
+    while budget.left > 0:
         started = time.monotonic()
         try:
-            async with asyncio.timeout(patience.left):
+            async with asyncio.timeout(budget.left):
                 message = await receive()
         except TimeoutError:
             break
@@ -88,5 +88,5 @@ async def _fill(body: Body, receive: Receive, patience: ClientTimeout) -> None:
         body.add(chunk)
         if not message.get("more_body"):
             return
-        patience.record(time.monotonic() - started, len(chunk))
+        budget.record(time.monotonic() - started, len(chunk))
     raise refusals.too_slow()

@@ -13,18 +13,19 @@ from django.http import HttpRequest, HttpResponseBase
 
 from inbound import refusals
 from inbound.control import Control
-from inbound.server.accounting import Visit
+from inbound.server.accounting import RequestTracker
 from inbound.server.capacity import Capacity, capacity
 from inbound.server.context import fresh_context
 from inbound.server.disconnects import socket_watch
 from inbound.server.handler import Handler
-from inbound.server.messages import Environ, answer_of, promised, raw_uri, request_from, wsgi_head
+from inbound.server.messages import Environ, answer_of, raw_uri, request_from, response_from, wsgi_head
 from inbound.server.streams import CHUNK
 from inbound.server.uploads import Body, announces_body
 from seawall.cancellation import scopes
 from seawall.errors import Cancelled
 from seawall.http import front
 from seawall.http.front import FrontResponse, Head
+from seawall.internals.django import resource_closers
 from seawall.lifecycle import gunicorn
 from seawall.lifecycle.requests import Request, in_progress
 
@@ -39,11 +40,11 @@ class _Handler(Handler, WSGIHandler):
     def get_response(self, request: HttpRequest) -> HttpResponseBase:
         response = super().get_response(request)
         if body := request.META.get(BODY):
-            response._resource_closers.append(body.close)  # type: ignore[attr-defined]
+            resource_closers(response).append(body.close)
         return response
 
 
-class WsgiEntry:
+class WsgiApplication:
     def __init__(self, *, with_lifecycle: bool = False) -> None:
         self._handler = _Handler()
         self._with_lifecycle = with_lifecycle
@@ -56,8 +57,8 @@ class WsgiEntry:
         head = wsgi_head(environ)
         answer = front.respond(head)
         if answer is None:
-            with Visit(head) as visit:
-                start_response = visit.around(start_response)
+            with RequestTracker(head) as tracker:
+                start_response = tracker.around(start_response)
                 try:
                     answer = self._admit(head, environ, start_response)
                 except refusals.Refusal as refusal:
@@ -66,7 +67,7 @@ class WsgiEntry:
                 return answer  # type: ignore[no-any-return]
         elif not isinstance(answer, FrontResponse):
             futures.wait([answer], capacity().settings.deadline)
-            answer = promised(head, answer)
+            answer = response_from(head, answer)
         start_response(
             f"{answer.status} {responses.get(answer.status, 'Unknown')}",
             [(name.decode("latin-1"), value.decode("latin-1")) for name, value in answer.headers],
@@ -75,47 +76,44 @@ class WsgiEntry:
 
     def _admit(self, head: Head, environ: Environ, start_response: StartResponse) -> Any:
         """Threads that the server has beyond `server.threads` and `server.queue` stay free for probes."""
-        room = capacity()
-        room.admit()
+        limits = capacity()
+        limits.admit()
         try:
-            if announces_body(head, room.settings.max_body) and "content-length" not in head.headers:
-                _measure_chunked_body(environ, room.settings.max_body)
+            if announces_body(head, limits.settings.max_body) and "content-length" not in head.headers:
+                _measure_chunked_body(environ, limits.settings.max_body)
             environ["RAW_URI"] = raw_uri(head, environ.get("RAW_URI") or environ.get("REQUEST_URI"))
-            return self._serve(head, room, environ, start_response)
+            return self._serve(head, limits, environ, start_response)
         finally:
-            room.leave()
+            limits.leave()
 
-    def _serve(self, head: Head, room: Capacity, environ: Environ, start_response: StartResponse) -> Any:
-        entry = Control(head.method, room.settings.deadline)
-        context = fresh_context(entry, room.budget)
-        in_progress[entry] = Request(head.method, head.path, entry.scope)
-        stop_watching = partial(_stop_watching, entry)
+    def _serve(self, head: Head, limits: Capacity, environ: Environ, start_response: StartResponse) -> Any:
+        active = Control(head.method, limits.settings.deadline)
+        context = fresh_context(active, limits.budget)
+        in_progress[active] = Request(head.method, head.path, active.scope)
+        stop_watching = partial(_stop_watching, active)
         if (client := environ.get("gunicorn.socket")) is not None:
-            socket_watch().add(entry.client_left, client)
+            socket_watch().add(active.client_left, client)
         response = None
         try:
-            context.run(room.turns.acquire)  # `admit` has made sure of a place in the queue.
+            context.run(limits.running.acquire)  # `admit` has reserved room in this queue.
             try:
                 response = context.run(self._handler, environ, start_response)
             finally:
-                room.turns.release()
+                limits.running.release()
         except Cancelled as error:
-            return answer_of(room.never_ran(head, error.reason))
+            return answer_of(limits.never_ran(head, error.reason))
         finally:
             if not isinstance(response, HttpResponseBase):
                 stop_watching()
-        entry.set_deadline(None)  # Middleware may have made a stream.
-        # The server must recognise its own file wrapper to use sendfile.
-        return (
-            _InContext(response, context, stop_watching)
-            if isinstance(response, HttpResponseBase)
-            else response
-        )
+        active.set_deadline(None)  # Middleware may have made a stream.
+        if isinstance(response, HttpResponseBase):
+            return _InContext(response, context, stop_watching)
+        return response  # The server must recognise its own file wrapper to use sendfile.
 
 
-def _stop_watching(entry: Control) -> None:
-    socket_watch().remove(entry.client_left)
-    in_progress.pop(entry, None)
+def _stop_watching(active: Control) -> None:
+    socket_watch().remove(active.client_left)
+    in_progress.pop(active, None)
 
 
 class _InContext:

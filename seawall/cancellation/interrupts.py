@@ -41,7 +41,7 @@ class _Interrupter:
         cancelled = self._scope is not None and self._scope.reason is not None
         if self.active and cancelled and not self._holds and not self.fired:
             self.fired = True
-            self._task.cancel()  # Here and now: by the loop's next turn the task may be inside a shield.
+            self._task.cancel()  # Not deferred: by the next iteration the task may be shielded.
 
 
 _innermost: ContextVar[_Interrupter | None] = ContextVar("seawall_interrupter", default=None)
@@ -51,7 +51,7 @@ async def interruptible(work: Awaitable[T]) -> T:
     """Await `work`, and raise `Cancelled` from whatever it is awaiting when the cancellation is set."""
     task = asyncio.current_task()
     assert task is not None
-    with held_back():  # The cancellation in force here may not be the one around it.
+    with held_back():  # An outer `interruptible` may follow another scope, so suspend it.
         earlier = task.cancelling()
         token = _innermost.set(interrupter := _Interrupter(task))
         try:

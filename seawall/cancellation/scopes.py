@@ -80,7 +80,7 @@ class Scope:
             if self._watches:
                 self._arm()
 
-    def reprieve(self) -> None:
+    def uncancel(self) -> None:
         """Lift the deadline, and take back any cancellation but a shutdown's."""
         with self._lock:
             self._deadline = math.inf
@@ -101,14 +101,14 @@ class Scope:
     def _arm(self) -> None:
         # Only a blocked wait needs waking, so work that never blocks never pays for a timer.
         if self._deadline != math.inf:
-            self._timer = timers.call_at(self._deadline, self._ring)
+            self._timer = timers.call_at(self._deadline, self._expire)
 
     def _disarm(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
 
-    def _ring(self) -> None:
+    def _expire(self) -> None:
         self.cancel(Reason.DEADLINE, only_if_due=True)  # The deadline may have moved since the timer was set.
 
 

@@ -1,4 +1,4 @@
-"""One thread that rings every alarm of the process."""
+"""One thread that runs all the timers of the process."""
 
 import heapq
 import itertools
@@ -38,7 +38,7 @@ class _Clock:
         self._started = False
 
     def call_at(self, when: float, action: Callable[[], object]) -> Timer:
-        """Run `action` at `when` on the monotonic clock. It must not block: all alarms share a thread."""
+        """Run `action` at `when` on the monotonic clock. It must not block: all timers share a thread."""
         timer = Timer(action)
         with self._changed:
             if len(self._heap) >= self._compact_at:

@@ -32,8 +32,8 @@ def read(path: Path) -> dict[str, Any]:
 
 def _advice(text: str, error: str) -> str:
     """The likely cause of a syntax error. It never quotes the line, which may hold a secret."""
-    place = re.search(r"line (\d+), column (\d+)", error)
-    rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :] if place else ""
+    position = re.search(r"line (\d+), column (\d+)", error)
+    rest = text.split("\n")[int(position[1]) - 1][int(position[2]) - 1 :] if position else ""
     if rest.startswith("```"):
         return " Remove the lines with ```."
     if not rest[:1].isascii():

@@ -56,7 +56,7 @@ def register(responder: Responder) -> None:
 
 
 def respond(head: Head) -> FrontResponse | Future[FrontResponse] | None:
-    """What the first willing responder says. With None, the request goes on to Django."""
+    """The first response that a responder gives. None means that the request goes on to Django."""
     for responder in _responders:
         try:
             answer = responder(head)

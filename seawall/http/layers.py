@@ -16,6 +16,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django.views import View
 
 from seawall.cancellation.interrupts import held_back, interruptible
+from seawall.internals.rest_framework import django_request
 
 ViewT = TypeVar("ViewT", bound=Callable[..., Any])
 
@@ -40,8 +41,7 @@ class ViewCall:
 
     @property
     def http_request(self) -> HttpRequest:
-        request: HttpRequest = getattr(self.request, "_request", self.request)
-        return request
+        return django_request(self.request)
 
     @property
     def is_drf(self) -> bool:
@@ -49,7 +49,7 @@ class ViewCall:
 
     @property
     def inside(self) -> set[Hashable]:
-        """What layers have noted that the request is inside of, for when one handler calls another."""
+        """The keys of the layers that the request has entered, so that a nested view can skip them."""
         noted: set[Hashable] = vars(self.http_request).setdefault("_seawall_inside", set())
         return noted
 
@@ -108,8 +108,8 @@ def layers_of(view: Any) -> Iterator[Layer]:
         yield from getattr(view, "_seawall_class_layers", ())
         return
     seen: list[Layer] = []
-    for link in _chain(getattr(view, "__func__", view)):
-        record = getattr(link, "_seawall_layered", None)
+    for wrapped in _chain(getattr(view, "__func__", view)):
+        record = getattr(wrapped, "_seawall_layered", None)
         seen += [layer for layer in (record.layers if record else ()) if layer not in seen]
     yield from seen
 
@@ -161,7 +161,7 @@ def _rebuild(view: Any, layer: Layer) -> Any:
     """The result of `as_view()` made again from a subclass, unless other decorators have wrapped it."""
     cls = view_class(view)
     actions = [view.actions] if getattr(view, "actions", None) else []
-    options = getattr(view, "initkwargs", None) or getattr(view, "view_initkwargs", {})
+    options = init_kwargs(view)
     if _codes(view) != _codes(cls.as_view(*actions, **options)):
         return None
     names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
@@ -230,12 +230,16 @@ def _describe(handler: Any, view: Any, args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _bound_to(handler: Any) -> Any:
-    bound = (getattr(getattr(link, "func", link), "__self__", None) for link in _chain(handler))
+    bound = (getattr(getattr(wrapped, "func", wrapped), "__self__", None) for wrapped in _chain(handler))
     return next((view for view in bound if isinstance(view, View)), None)
 
 
 def view_class(view: Any) -> Any:
     return getattr(view, "cls", None) or getattr(view, "view_class", None)
+
+
+def init_kwargs(view: Any) -> Any:
+    return getattr(view, "initkwargs", None) or getattr(view, "view_initkwargs", {})
 
 
 def _chain(function: Any) -> Iterator[Any]:
@@ -247,4 +251,4 @@ def _chain(function: Any) -> Iterator[Any]:
 
 
 def _codes(function: Any) -> list[Any]:
-    return [getattr(link, "__code__", link) for link in _chain(function)]
+    return [getattr(wrapped, "__code__", wrapped) for wrapped in _chain(function)]

@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.urls import URLResolver, get_resolver
 
-from seawall.http.layers import Layer, layers_of, view_class
+from seawall.http.layers import Layer, init_kwargs, layers_of, view_class
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,7 @@ class Route:
         cls = view_class(self.callback)
         if cls is None:
             return None
-        view = cls(
-            **getattr(self.callback, "initkwargs", None) or getattr(self.callback, "view_initkwargs", {})
-        )
+        view = cls(**init_kwargs(self.callback))
         view.action = (getattr(self.callback, "actions", None) or {}).get("get")
         return view
 

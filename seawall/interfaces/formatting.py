@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from django.utils.timezone import localtime
+
 LATELY = "in the last 5 minutes"
 NO_WORKER = "No worker is running. Start one with `seawall up` or `celery -A project worker`."
 
@@ -21,8 +23,6 @@ def shorten(text: str, max_length: int) -> str:
 
 def timestamp(moment: datetime) -> str:
     """In the current time zone, which it names."""
-    from django.utils.timezone import localtime  # At the top, it would slow `import seawall`.
-
     return f"{localtime(moment):%Y-%m-%d %H:%M:%S %Z}"
 
 
@@ -35,7 +35,7 @@ def span(seconds: float) -> str:
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
     parts = [(days, "d"), (hours, "h"), (minutes, "min"), (rest, "s")]
-    first = next(place for place, (amount, _) in enumerate(parts) if amount)
+    first = next(index for index, (amount, _) in enumerate(parts) if amount)
     return " ".join(f"{amount} {unit}" for amount, unit in parts[first : first + 2] if amount)
 
 

@@ -1,4 +1,4 @@
-"""A process from warm-up to exit. `inbound`'s entries have it built in; wrap any other with one of these."""
+"""Warm-up and graceful shutdown. `inbound`'s applications include both; wrap any other with these."""
 
 from seawall.lifecycle.wrappers import asgi, wsgi
 

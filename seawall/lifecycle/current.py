@@ -18,10 +18,8 @@ def start(services: Iterable[Service], *, has_port: bool) -> Lifecycle:
     global lifecycle
     with _lock:
         if lifecycle is None or lifecycle.stopped.done():
-            chosen = {service.name for service in services}
-            mine = [
-                it for it in declarations.services.values() if it.name in chosen or it.channel is not None
-            ]
+            names = {service.name for service in services}
+            mine = [it for it in declarations.services.values() if it.name in names or it.channel is not None]
             new = Lifecycle(mine, has_port=has_port)
             new.signals.chain()  # First: a service may die at once.
             new.start()

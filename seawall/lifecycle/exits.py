@@ -1,20 +1,18 @@
-"""Python joins the threads of executors before it exits, and async code runs on such threads."""
+"""Ways to exit despite hung executor threads, which run async code and which Python joins at exit."""
 
-import atexit
-import concurrent.futures.thread  # noqa: F401  # Registers that join now, so later hooks run before it.
 import os
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from seawall.internals.cpython import register_before_join
+
 
 def before_joining(action: Callable[[], object]) -> None:
     """Run `action` as Python begins to exit, or now if it has begun. `atexit` comes only after the join."""
-    register = getattr(threading, "_register_atexit", atexit.register)
     try:
-        register(action)
+        register_before_join(action)
     except RuntimeError:
         action()
 

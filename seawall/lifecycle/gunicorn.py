@@ -1,4 +1,4 @@
-"""The lifecycle under a WSGI server, which has no events for it. gunicorn's own hooks stand in."""
+"""The lifecycle under a WSGI server. WSGI has no lifespan events, so gunicorn's hooks are used."""
 
 import os
 import signal
@@ -8,17 +8,18 @@ from functools import cache
 from typing import Any
 
 from seawall.config import config
+from seawall.internals.gunicorn import current_worker
 from seawall.lifecycle import current, events, exits
-from seawall.lifecycle.signals import NUDGE, nudge
+from seawall.lifecycle.signals import WAKE_SIGNAL, wake_main_thread
 from seawall.processes.state import start_thread
 
-BOOTS_WITHIN = 60
-LOOK_EVERY = 0.005
+BOOT_TIMEOUT = 60
+POLL_EVERY = 0.005
 
 
 def application_loaded() -> None:
     """Start in a gunicorn worker, or in each that is forked from here. Others wait for a request."""
-    if worker := _worker():
+    if worker := current_worker():
         _start(worker)
     elif "gunicorn.arbiter" in sys.modules:
         _follow_forks(os.getpid())
@@ -26,18 +27,11 @@ def application_loaded() -> None:
 
 def begin_request() -> None:
     if current.lifecycle is None:
-        if worker := _worker():
+        if worker := current_worker():
             _start(worker)  # With --preload, a request may come first.
         else:
             current.start_web()
             _finish_at_exit()
-
-
-def _worker() -> Any:
-    """The gunicorn worker that this process is, once it has set up its signals."""
-    base = sys.modules.get("gunicorn.workers.base")
-    owner = getattr(signal.getsignal(signal.SIGABRT), "__self__", None)
-    return owner if base and isinstance(owner, base.Worker) and owner.pid == os.getpid() else None
 
 
 def _start(worker: Any) -> None:
@@ -55,10 +49,10 @@ def _finish_with(worker: Any) -> None:
         theirs(server, worker)
 
     worker.cfg.set("worker_exit", worker_exit)
-    _warn_of_misfits(worker.cfg)
+    _warn_of_conflicts(worker.cfg)
 
 
-def _warn_of_misfits(options: Any) -> None:
+def _warn_of_conflicts(options: Any) -> None:
     server = config().server
     if options.graceful_timeout < server.shutdown_timeout:
         events.misfit(
@@ -90,19 +84,19 @@ def _follow_forks(master: int) -> None:
 
     def forked() -> None:
         if os.getppid() == master:
-            signal.signal(NUDGE, nudged)
+            signal.signal(WAKE_SIGNAL, woken)
             start_thread("boot", await_boot)
 
     def await_boot() -> None:
-        give_up_at = time.monotonic() + BOOTS_WITHIN  # Not every child of the master is a worker.
+        give_up_at = time.monotonic() + BOOT_TIMEOUT  # Not every child of the master is a worker.
         while time.monotonic() < give_up_at:
-            if (worker := _worker()) and worker.booted:
+            if (worker := current_worker()) and worker.booted:
                 _start(worker)
-                nudge(until=lambda: signal.getsignal(NUDGE) is not nudged)
+                wake_main_thread(until=lambda: signal.getsignal(WAKE_SIGNAL) is not woken)
                 return
-            time.sleep(LOOK_EVERY)
+            time.sleep(POLL_EVERY)
 
-    def nudged(*_: object) -> None:
+    def woken(*_: object) -> None:
         if current.lifecycle is not None:
             current.lifecycle.signals.chain()
 

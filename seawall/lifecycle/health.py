@@ -17,17 +17,17 @@ def declare() -> None:
     check("warm_up", tags=["startup", "ready"], instant=True)(warmed_up)
     check("draining", instant=True)(not_draining)
     # Services that run elsewhere are looked up in the database.
-    check("services", critical=False, instant=config().services.in_web)(services_are_well)
+    check("services", critical=False, instant=config().services.in_web)(services_are_healthy)
 
 
 def note_probe() -> None:
     """A process that is probed over HTTP is a server, so it ought to have a lifecycle."""
-    if not hasattr(mail, "outbox"):  # Django's test runners make it, and nothing starts in tests.
+    if not hasattr(mail, "outbox"):  # Only tests have an outbox, and they start no lifecycle.
         _serving().set()
 
 
 def warmed_up() -> None:
-    if current.lifecycle is not None and (why := current.lifecycle.host.cold):
+    if current.lifecycle is not None and (why := current.lifecycle.host.not_ready):
         raise CheckFailed(why)
 
 
@@ -36,7 +36,7 @@ def not_draining() -> None:
         raise CheckFailed("This process is shutting down.")
 
 
-def services_are_well() -> None:
+def services_are_healthy() -> None:
     troubles = _never_started() if current.lifecycle is None else current.lifecycle.host.troubles()
     if not config().services.in_web:
         elsewhere = [service.name for service in declarations.services.values() if service.channel is None]

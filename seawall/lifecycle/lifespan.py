@@ -1,12 +1,11 @@
 """The lifecycle under an ASGI server."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from seawall.lifecycle import current, events
 
-Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 
@@ -37,7 +36,7 @@ def begin_request(send: Send) -> Send:
 def _closing(send: Send) -> Send:
     """The server will close idle connections, perhaps just as a client uses one. So none is left idle."""
 
-    async def send_and_close(message: Message) -> None:
+    async def send_and_close(message: Any) -> None:
         if message["type"] == "http.response.start":
             headers = [header for header in message.get("headers", ()) if header[0].lower() != b"connection"]
             message = {**message, "headers": [*headers, (b"connection", b"close")]}

@@ -1,4 +1,4 @@
-"""One process's way from start to exit."""
+"""Starts a process's services, and runs its graceful shutdown."""
 
 import os
 import signal
@@ -13,23 +13,23 @@ from seawall.cancellation import timers
 from seawall.config import config
 from seawall.errors import Reason
 from seawall.lifecycle import events, exits, requests
+from seawall.lifecycle.deadlines import ShutdownDeadlines, shutdown_deadlines
 from seawall.lifecycle.signals import Signals
-from seawall.lifecycle.timetable import Timetable, timetable
 from seawall.processes.state import start_thread
 from seawall.services import declarations
 from seawall.services.declarations import Service
 from seawall.services.host import Host
 from seawall.telemetry import counters
 
-LOOK_EVERY = 0.02
-LAST_WORDS_WITHIN = 0.2
-EXITS_WITHIN = 1.0
+POLL_EVERY = 0.02
+FINAL_LOG_TIMEOUT = 0.2
+EXIT_TIMEOUT = 1.0
 
 
 class Lifecycle:
     def __init__(self, services: Iterable[Service], *, has_port: bool) -> None:
         self.host = Host(declarations.warm_ups, services, self._service_died)
-        self.signals = Signals(self._signalled, self._hurry)
+        self.signals = Signals(self._signalled, self._force_exit)
         self.draining = False
         self.stopped: Future[None] = Future()
         self._settings = config().server
@@ -38,7 +38,7 @@ class Lifecycle:
         self._served = threading.Event()  # The server has finished with its requests.
         # Why to stop, and the signal for the server. Unlike an event, these are safe in a signal handler.
         self._causes: SimpleQueue[tuple[str, int | None]] = SimpleQueue()
-        self._hurries: SimpleQueue[int] = SimpleQueue()
+        self._forced_exits: SimpleQueue[int] = SimpleQueue()
 
     def start(self) -> None:
         start_thread("shutdown", self._shut_down)
@@ -61,12 +61,12 @@ class Lifecycle:
         self.draining = True
         self._causes.put((cause, number))
 
-    def _hurry(self, number: int) -> None:
-        self._hurries.put(number)
+    def _force_exit(self, number: int) -> None:
+        self._forced_exits.put(number)
 
-    def _await_hurry(self) -> None:
-        number = self._hurries.get()
-        timers.call_at(time.monotonic() + LAST_WORDS_WITHIN, partial(os._exit, 128 + number))
+    def _await_forced_exit(self) -> None:
+        number = self._forced_exits.get()
+        timers.call_at(time.monotonic() + FINAL_LOG_TIMEOUT, partial(os._exit, 128 + number))
         events.hurried()
         exits.at_once(128 + number)
 
@@ -75,10 +75,10 @@ class Lifecycle:
         began = time.monotonic()
         # Ctrl+C comes from a person, with no balancer to wait for.
         delay = self._settings.drain_delay if self._has_port and number == signal.SIGTERM else 0
-        times = timetable(began, delay, self._settings.shutdown_timeout)
+        times = shutdown_deadlines(began, delay, self._settings.shutdown_timeout)
         if number is not None:
-            timers.call_at(times.exit, partial(os._exit, 1))  # Holds even if the log blocks this thread.
-            start_thread("hurry", self._await_hurry)
+            timers.call_at(times.exit, partial(os._exit, 1))  # Fires even if logging blocks this thread.
+            start_thread("forced-exit", self._await_forced_exit)
         events.stopping(cause=cause)
         if delay:
             events.draining(delay=round(times.close_port - began, 2))
@@ -88,7 +88,7 @@ class Lifecycle:
         self._finish_requests(times)
         overran = self.host.stop(by=times.give_up)
         while not self._is_idle() and time.monotonic() < times.give_up:
-            time.sleep(LOOK_EVERY)
+            time.sleep(POLL_EVERY)
         if not self._is_idle():
             overran += requests.names(requests.snapshot()) or ["the server's open connections"]
         if overran:
@@ -96,7 +96,7 @@ class Lifecycle:
         else:
             events.stopped(seconds=time.monotonic() - began)
         counters.send_the_rest()  # uvicorn ends itself with a signal, which skips atexit.
-        # A server knows only one way to exit, and waits for ever for its requests.
+        # The server cannot exit with a failure status, and would wait for its requests for ever.
         if self._failed or (overran and number is not None):
             exits.at_once(1)
         if overran:  # The server is exiting by itself, perhaps with a status that asks for a reload.
@@ -105,7 +105,7 @@ class Lifecycle:
         if number is not None:
             self._name_lingering_threads(times)
 
-    def _finish_requests(self, times: Timetable) -> None:
+    def _finish_requests(self, times: ShutdownDeadlines) -> None:
         while not self._is_idle() and (now := time.monotonic()) < times.stop_services:
             if now >= times.cancel_requests:  # Each time round: a server may still be starting queued ones.
                 late = [it for it in requests.snapshot() if it.scope and it.scope.reason is None]
@@ -114,22 +114,20 @@ class Lifecycle:
                 for request in late:
                     assert request.scope is not None
                     request.scope.cancel(Reason.SHUTDOWN)
-            time.sleep(LOOK_EVERY)
+            time.sleep(POLL_EVERY)
 
     def _is_idle(self) -> bool:
-        # A request whose client has left may outlive the server's interest in it.
+        # A request may still be running after its client has left and the server has stopped tracking it.
         return not requests.in_progress and (self._served.is_set() or not self.signals.chained)
 
-    def _name_lingering_threads(self, times: Timetable) -> None:
-        """The process has normally gone before this wakes. Python waits for threads that are no daemons."""
+    def _name_lingering_threads(self, times: ShutdownDeadlines) -> None:
+        """Report the non-daemon threads that keep the process alive. Normally it has exited by then."""
         time.sleep(max(0, (times.give_up + times.exit) / 2 - time.monotonic()))
         main = threading.main_thread()
-        held_by = [
-            f"the thread {it.name}" for it in threading.enumerate() if not it.daemon and it is not main
-        ]
-        events.overran(what=", ".join(held_by) or "the server to exit")
+        alive = [f"the thread {it.name}" for it in threading.enumerate() if not it.daemon and it is not main]
+        events.overran(what=", ".join(alive) or "the server to exit")
         exits.at_once(1)
 
 
 def _limit_the_exit() -> None:
-    timers.call_at(time.monotonic() + EXITS_WITHIN, partial(os._exit, 1))
+    timers.call_at(time.monotonic() + EXIT_TIMEOUT, partial(os._exit, 1))

@@ -18,7 +18,7 @@ class Request(NamedTuple):
     identity: object = None  # Shared by entries that are parts of one request.
 
 
-# By any key that the entry likes. Each change is one operation on a dict, so there is no lock.
+# The key is any unique object. Each change is one operation on a dict, so no lock is needed.
 in_progress: dict[object, Request] = {}
 os.register_at_fork(after_in_child=in_progress.clear)
 

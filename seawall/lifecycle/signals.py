@@ -1,4 +1,4 @@
-"""Stands between the stop signals and the server's handlers, so that the server hears of one late."""
+"""Intercepts the stop signals, so that the server's own handlers run only after the drain delay."""
 
 import math
 import multiprocessing
@@ -16,19 +16,19 @@ SAME_SIGNAL_WITHIN = 0.1
 # systemd and a terminal signal uvicorn's workers directly. Their parent adds a SIGTERM when it next looks.
 PARENT_FOLLOWS_WITHIN = 2.0
 # Ignored by default, and among the few that a gunicorn worker does not reset as it boots.
-NUDGE = signal.SIGURG
-MAX_NUDGES = 10
-NUDGE_EVERY = 0.01
+WAKE_SIGNAL = signal.SIGURG
+MAX_WAKES = 10
+WAKE_EVERY = 0.01
 
 
-def nudge(until: Callable[[], bool]) -> None:
-    """Have the main thread run its handler for `NUDGE`.
+def wake_main_thread(until: Callable[[], bool]) -> None:
+    """Have the main thread run its handler for `WAKE_SIGNAL`.
 
     A signal that arrives just before a blocking call does not interrupt it, so one may not be enough.
     """
-    for _ in range(MAX_NUDGES):
-        signal.pthread_kill(threading.main_thread().ident or 0, NUDGE)
-        time.sleep(NUDGE_EVERY)
+    for _ in range(MAX_WAKES):
+        signal.pthread_kill(threading.main_thread().ident or 0, WAKE_SIGNAL)
+        time.sleep(WAKE_EVERY)
         if until():
             return
 
@@ -62,15 +62,15 @@ class Signals:
             if callable(theirs := signal.getsignal(number)):
                 self._theirs[number] = theirs
                 signal.signal(number, self._handle)
-        signal.signal(NUDGE, self._nudged)
+        signal.signal(WAKE_SIGNAL, self._woken)
 
     def pass_on(self, number: int) -> None:
         """Have the server's handler run, on the main thread as it expects."""
         if number in self._theirs:
             self._to_pass_on = number
-            nudge(until=lambda: self._to_pass_on is None)
+            wake_main_thread(until=lambda: self._to_pass_on is None)
 
-    def _nudged(self, _: int, frame: FrameType | None) -> None:
+    def _woken(self, _: int, frame: FrameType | None) -> None:
         number, self._to_pass_on = self._to_pass_on, None
         if number is not None:
             self._theirs[number](number, frame)

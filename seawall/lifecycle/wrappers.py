@@ -1,4 +1,4 @@
-"""The lifecycle around an application that is not one of `inbound`'s entries."""
+"""Adds the lifecycle to an ASGI or WSGI application that does not come from `inbound`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

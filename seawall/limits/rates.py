@@ -48,11 +48,8 @@ class Rate:
 
     def opens_at(self, log: Log, now: float) -> float:
         """When there is next room for one event."""
-        return next(
-            moment
-            for moment in [now, *(until for until, _ in log if until > now)]
-            if self.room(log, moment) > 0
-        )
+        moments = [now, *(until for until, _ in log if until > now)]
+        return next(moment for moment in moments if self.room(log, moment) > 0)
 
     def added(self, log: Log, now: float, events: int = 1) -> Log:
         """The log with more events. Rounding their end up keeps the log short, and the limit safe."""

@@ -67,14 +67,14 @@ class RequestThread:
                 self.budget.give_back(what)
 
 
-# The server entry sets this for each request. Workers and commands have no budget.
+# `inbound`'s applications set this for each request. Workers and commands have no budget.
 current: ContextVar[RequestThread | None] = ContextVar("seawall_thread_budget", default=None)
 _cause: ContextVar[tuple[str, str] | None] = ContextVar("seawall_thread_budget_cause", default=None)
 
 
 @contextmanager
 def because_of(kind: str, name: str) -> Iterator[None]:
-    """Count whatever the block waits for against `name` too. While it waits for nothing, it holds nothing."""
+    """Also count each `hold` inside the block against `name`. The block itself holds nothing."""
     token = _cause.set((kind, name))
     try:
         yield

@@ -1,4 +1,4 @@
-"""Seawall's own way to Redis: quick to give up, and quick to notice that Redis is back."""
+"""Seawall's Redis client, with short timeouts, a circuit breaker and pub/sub."""
 
 from seawall.redis.client import RedisClient, RedisDown, Script, redis_client
 from seawall.redis.subscriptions import PubSub, pubsub

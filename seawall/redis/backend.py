@@ -9,6 +9,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from seawall.config.redis import RedisConfig
+from seawall.internals.django_redis import unshare_pools
 
 MAX_CONNECTIONS = 2048
 
@@ -24,7 +25,7 @@ def private_backend(config: RedisConfig) -> Any:
         return None
     params: Any = settings.CACHES[config.alias]
     options: dict[str, Any] = dict(params.get("OPTIONS", {}))
-    impatient = {
+    fail_fast = {
         "socket_timeout": config.timeout,
         "socket_connect_timeout": config.timeout,
         "retry": Retry(NoBackoff(), 0),
@@ -32,18 +33,17 @@ def private_backend(config: RedisConfig) -> Any:
     pool = options.get("CONNECTION_POOL_KWARGS", {})
     options["CONNECTION_POOL_KWARGS"] = {
         **{name: value for name, value in pool.items() if not name.startswith("retry")},
-        **impatient,
+        **fail_fast,
         "max_connections": MAX_CONNECTIONS,
         "decode_responses": False,
         "health_check_interval": 0,
         "protocol": 2,
     }
     if "SENTINELS" in options:
-        options["SENTINEL_KWARGS"] = {**(options.get("SENTINEL_KWARGS") or {}), **impatient}
+        options["SENTINEL_KWARGS"] = {**(options.get("SENTINEL_KWARGS") or {}), **fail_fast}
     options["IGNORE_EXCEPTIONS"] = False
     backend = RedisCache(params["LOCATION"], {"OPTIONS": options, "KEY_FUNCTION": _unchanged})
-    # django-redis shares pools by URL alone, which would hand us the project's pool and its timeouts.
-    backend.client.connection_factory._pools = {}  # type: ignore[attr-defined]
+    unshare_pools(backend)  # Otherwise it would get the project's pool, with the project's timeouts.
     return backend
 
 

@@ -50,7 +50,7 @@ class RedisClient:
         self.closed = threading.Event()
         self._lock = threading.Lock()
         self._idle: list[Any] = []
-        self._next_complaint = 0.0
+        self._next_log_at = 0.0
 
     def call(self, command: Callable[[Redis], T]) -> T:
         if self.client is None:
@@ -61,7 +61,7 @@ class RedisClient:
             return command(self.client)
         except (RedisError, OSError) as error:
             if isinstance(error, ResponseError) and not isinstance(error, ReadOnlyError):
-                self._complain(error)  # Out of memory, for one: other commands still work.
+                self._log_refusal(error)  # Out of memory, for one: other commands still work.
             else:
                 self.report_loss(error)
             raise RedisDown(f"Redis failed: {error}") from error
@@ -98,13 +98,13 @@ class RedisClient:
             connection, reused = client.connection_pool.get_connection(), False
         try:
             try:
-                return _ask(connection, (b"EVALSHA", script.sha, *arguments))
+                return _execute(connection, (b"EVALSHA", script.sha, *arguments))
             except NoScriptError:
-                return _ask(connection, (b"EVAL", script.source, *arguments))
+                return _execute(connection, (b"EVAL", script.source, *arguments))
             except ConnectionError:
                 if not reused:
                     raise
-                return _ask(connection, (b"EVAL", script.source, *arguments))  # It was closed while idle.
+                return _execute(connection, (b"EVAL", script.source, *arguments))  # It was closed while idle.
         finally:
             self._idle.append(connection)  # After an error it has disconnected, and will connect again.
 
@@ -129,13 +129,13 @@ class RedisClient:
                 recovered()
                 return
 
-    def _complain(self, error: ResponseError) -> None:
-        if time.monotonic() >= self._next_complaint:
-            self._next_complaint = time.monotonic() + 10
+    def _log_refusal(self, error: ResponseError) -> None:
+        if time.monotonic() >= self._next_log_at:
+            self._next_log_at = time.monotonic() + 10
             refused(error=str(error))
 
 
-def _ask(connection: Any, command: Sequence[Argument]) -> Any:
+def _execute(connection: Any, command: Sequence[Argument]) -> Any:
     parts = [b"*%d\r\n" % len(command)]
     for argument in command:
         raw = argument if isinstance(argument, bytes) else str(argument).encode()

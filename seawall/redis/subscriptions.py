@@ -1,8 +1,8 @@
-"""News from other processes, over one pub/sub connection, and how far it can be trusted.
+"""Messages from other processes over one pub/sub connection, with a bound on how late they can be.
 
 Pub/sub drops what is published while a subscriber reconnects, and is silent about a frozen server. So
 the subscription is pinged. Redis answers in order: when a ping comes back, everything published before
-it was sent has been heard.
+it was sent has been received.
 """
 
 import logging
@@ -33,14 +33,14 @@ class PubSub:
     """A message is a topic, a space and a payload, published on `channel`."""
 
     def __init__(self) -> None:
-        self._link = redis_client()
+        self._redis = redis_client()
         self._settings = config().redis
-        client = self._link.client
+        client = self._redis.client
         # Channels, unlike keys, are shared by all the databases of a server.
         database = client.connection_pool.connection_kwargs.get("db", 0) if client else 0
-        self.channel = f"{self._link.prefix}news:{database}"
-        # Until this moment, nothing published more than `news_within` ago can still be unheard. It is
-        # infinite while Redis does not answer, when there is no news to wait for.
+        self.channel = f"{self._redis.prefix}news:{database}"
+        # Until this time, every message published more than `news_within` ago has been received. It is
+        # infinite while Redis is down, because no messages can be waiting then.
         self.current_until = 0.0 if client else math.inf
         self._subscribers: dict[bytes, _Subscriber] = {}
         self._tried = threading.Event()
@@ -48,29 +48,29 @@ class PubSub:
         if client is None:
             self._tried.set()
         else:
-            start_thread("news", self._run)
+            start_thread("pubsub", self._run)
 
     def subscribe(self, topic: str, on_message: Callable[[bytes], None], on_gap: Callable[[], None]) -> None:
-        """`on_gap` says that messages may have been missed. Both run on the news thread: be brief.
+        """`on_gap` means that messages may have been missed. Both run on the pub/sub thread, so be quick.
 
         The first call in a process waits for the connection, for one Redis timeout at most.
         """
         self._subscribers[topic.encode()] = _Subscriber(on_message, on_gap)
-        if self._link.up:
+        if self._redis.up:
             self._tried.wait(self._settings.timeout * 1.2)
 
     def publish(self, topic: str, payload: bytes) -> None:
         """Tell every process, this one included. Raises `RedisDown`."""
-        self._link.call(lambda client: client.publish(self.channel, topic.encode() + b" " + payload))
+        self._redis.call(lambda client: client.publish(self.channel, topic.encode() + b" " + payload))
 
     def close(self) -> None:
         self._closed.set()
 
     def _run(self) -> None:
-        while not (self._closed.is_set() or self._link.closed.is_set()):
+        while not (self._closed.is_set() or self._redis.closed.is_set()):
             with suppress(RedisDown):
-                self._listen(self._link.call(lambda client: client.connection_pool.get_connection()))
-            self.current_until = 0.0 if self._link.up else math.inf
+                self._listen(self._redis.call(lambda client: client.connection_pool.get_connection()))
+            self.current_until = 0.0 if self._redis.up else math.inf
             self._tried.set()
             self._closed.wait(PROBE_EVERY / 2)
 
@@ -82,25 +82,25 @@ class PubSub:
             for subscriber in list(self._subscribers.values()):
                 self._deliver(subscriber.on_gap)
             while not self._closed.is_set():
-                self._beat(connection)
+                self._ping(connection)
         except TimeoutError as error:
-            self._link.report_loss(error)
+            self._redis.report_loss(error)
         except (RedisError, OSError):
-            pass  # Only this connection may be gone. The next attempt to connect tells.
+            pass  # Only this connection may have failed. The next attempt to connect will show.
         finally:
             connection.disconnect()
-            assert self._link.client is not None
-            self._link.client.connection_pool.release(connection)
+            assert self._redis.client is not None
+            self._redis.client.connection_pool.release(connection)
 
-    def _beat(self, connection: Any) -> None:
+    def _ping(self, connection: Any) -> None:
         sent = time.monotonic()
         connection.send_command("PING")
         while self._read(connection) != b"pong":
             pass
         self.current_until = sent + self._settings.news_within
         self._tried.set()
-        next_beat = sent + self._settings.news_within / 3
-        while (wait := next_beat - time.monotonic()) > 0 and connection.can_read(wait):
+        next_ping = sent + self._settings.news_within / 3
+        while (wait := next_ping - time.monotonic()) > 0 and connection.can_read(wait):
             self._read(connection)
 
     def _read(self, connection: Any) -> bytes:
@@ -115,7 +115,7 @@ class PubSub:
         try:
             receive(*payload)
         except Exception:
-            logger.exception("Could not act on news from another process")
+            logger.exception("Could not handle a message from another process")
 
 
 pubsub = per_process(PubSub)

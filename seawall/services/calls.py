@@ -16,7 +16,7 @@ from seawall.errors import Cancelled, Reason
 from seawall.interfaces.formatting import shorten
 
 MAX_SUMMARY_LENGTH = 200
-SQL_WITHIN = 2.0
+SQL_TIMEOUT = 2.0
 
 
 def call(
@@ -34,7 +34,7 @@ def call(
 def attempt(
     function: Callable[..., Any], *arguments: Any, timeout: float | None = None, late_fails: bool = False
 ) -> BaseException | None:
-    """What the call raised. Even `sys.exit()` is only a failure: it would end the thread without a word."""
+    """Return what the call raised. That includes `sys.exit()`, which would end the thread silently."""
     try:
         call(function, *arguments, timeout=timeout, late_fails=late_fails)
     except BaseException as error:
@@ -50,7 +50,7 @@ def summary(error: BaseException) -> str:
 
 
 @contextmanager
-def bounded_sql(seconds: float = SQL_WITHIN) -> Iterator[None]:
+def bounded_sql(seconds: float = SQL_TIMEOUT) -> Iterator[None]:
     """Turns a locked table or a silent connection into a database error."""
     try:
         with cancellation.after(seconds):
@@ -60,11 +60,11 @@ def bounded_sql(seconds: float = SQL_WITHIN) -> Iterator[None]:
         raise OperationalError(f"no answer within {seconds:g} s") from None
 
 
-def drop_connections(*, keep_sound: bool = False) -> None:
-    """End this thread's database connections. `keep_sound` spares those that a request would keep."""
+def drop_connections(*, keep_healthy: bool = False) -> None:
+    """End this thread's database connections. `keep_healthy` spares those that a request would keep."""
     for connection in connections.all(initialized_only=True):
         with suppress(Exception):
-            if keep_sound and not connection.in_atomic_block:
+            if keep_healthy and not connection.in_atomic_block:
                 connection.close_if_unusable_or_obsolete()
                 continue
             connection.close()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from seawall.cancellation import waiting
@@ -64,15 +65,15 @@ class Channel(Generic[T]):
 
     def put(self, item: T, timeout: DurationLike | None = 10) -> None:
         """Add the item, waiting for room. Raises `ChannelFull` after `timeout`, or `Cancelled`."""
-        for change, patience in self._waits_to_put(item, timeout):
+        for change, left in self._waits_to_put(item, timeout):
             with thread_budget.hold("channel", self._reader or ""):
-                waiting.wait(change, patience)
+                waiting.wait(change, left)
 
     async def aput(self, item: T, timeout: DurationLike | None = 10) -> None:
         """`put` for async code."""
-        for change, patience in self._waits_to_put(item, timeout):
+        for change, left in self._waits_to_put(item, timeout):
             with thread_budget.hold("channel", self._reader or ""):
-                await waiting.await_(change, patience)
+                await waiting.await_(change, left)
 
     def _waits_to_put(
         self, item: T, timeout: DurationLike | None
@@ -112,41 +113,38 @@ class Channel(Generic[T]):
             change.set_result(None)
 
 
-class Outlet(Generic[T]):
-    """The reader's end of a channel. It is apart from `Channel`, whose users only put."""
+@dataclass(frozen=True)
+class Receiver(Generic[T]):
+    """The receiving end of a channel. It is a separate class because users of `Channel` only send."""
 
-    def __init__(self, channel: Channel[T]) -> None:
-        self._channel = channel
+    channel: Channel[T]
 
     def open(self, reader: str) -> None:
-        channel = self._channel
-        with channel._lock:
-            channel._reader, channel._open = reader, True
+        with self.channel._lock:
+            self.channel._reader, self.channel._open = reader, True
 
     def close(self) -> None:
         """Refuse new items. Those that are in can still be taken."""
-        channel = self._channel
-        with channel._lock:
-            channel._open = False
-        channel._wake()
+        with self.channel._lock:
+            self.channel._open = False
+        self.channel._wake()
 
-    def take(self, most: int) -> list[T]:
+    def take(self, max_items: int) -> list[T]:
         """Wait for the oldest items. There are none only once the channel is closed and empty."""
-        channel = self._channel
         while True:
-            with channel._next_change() as change:
-                with channel._lock:
-                    items = [channel._items.popleft() for _ in range(min(most, channel.waiting))]
-                    if items or not channel._open:
+            with self.channel._next_change() as change:
+                with self.channel._lock:
+                    count = min(max_items, self.channel.waiting)
+                    items = [self.channel._items.popleft() for _ in range(count)]
+                    if items or not self.channel._open:
                         break
                 waiting.wait(change)
-        channel._wake()
+        self.channel._wake()
         return items
 
     def discard(self) -> int:
         """Drop what is left, and say how much that was."""
-        channel = self._channel
-        with channel._lock:
-            count = channel.waiting
-            channel._items.clear()
+        with self.channel._lock:
+            count = self.channel.waiting
+            self.channel._items.clear()
         return count

@@ -151,6 +151,6 @@ def _check_call(name: str, function: Callable[..., Any], arguments: int) -> None
 
 
 def _origin(function: object) -> str:
-    """Stays the same when a module is loaded again, which is no clash."""
+    """A name that survives a module reload, so that a reload is not reported as a duplicate."""
     named: Any = function.func if isinstance(function, partial) else function  # Arguments may be secrets.
     return f"{named.__module__}.{named.__qualname__}" if hasattr(named, "__qualname__") else repr(named)

@@ -1,4 +1,4 @@
-"""How a process that has no port tells the others which services are well in it."""
+"""A `seawall services` process has no port to probe, so it records its healthy services in the database."""
 
 import threading
 import time
@@ -14,12 +14,12 @@ from seawall.services.calls import bounded_sql, drop_connections, summary
 from seawall.services.host import Host
 
 PROCESS = "services"  # The role of the process itself, for its container's probe.
-LOOK_EVERY = 0.25
-LAST_WORD_WITHIN = 0.5
+POLL_EVERY = 0.25
+WITHDRAW_TIMEOUT = 0.5
 
 
 def missing(names: Iterable[str]) -> list[str]:
-    """Those that no `seawall services` process reports as running well."""
+    """The names that no `seawall services` process reports as healthy."""
     return [name for name in names if not presence.present(_role(name))]
 
 
@@ -33,11 +33,11 @@ class Heartbeat:
         self._announced: set[str] = set()
         self._failing = False
         self._over = threading.Event()
-        self._thread = start_thread("roll-call", self._run)
+        self._thread = start_thread("heartbeat", self._run)
 
     def end(self) -> None:
         self._over.set()
-        self._thread.join(LAST_WORD_WITHIN)
+        self._thread.join(WITHDRAW_TIMEOUT)
 
     def _run(self) -> None:
         due = 0.0
@@ -46,14 +46,14 @@ class Heartbeat:
             if (roles != self._announced and not self._failing) or time.monotonic() >= due:
                 due = time.monotonic() + presence.ANNOUNCE_EVERY
                 self._try_to_announce(roles)
-            self._over.wait(LOOK_EVERY)
+            self._over.wait(POLL_EVERY)
         with suppress(Error):
             self._announce(set())
         drop_connections()
 
     def _roles(self) -> set[str]:
         well = {_role(it.service.name) for it in self._host.runners if it.active and not it.trouble()}
-        return well if self._host.cold or self._host.troubles() else well | {PROCESS}
+        return well if self._host.not_ready or self._host.troubles() else well | {PROCESS}
 
     def _try_to_announce(self, roles: set[str]) -> None:
         try:

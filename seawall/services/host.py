@@ -15,7 +15,7 @@ from seawall.limits.backoff import backoff
 from seawall.processes.state import start_thread
 from seawall.services import events
 from seawall.services.calls import attempt, drop_connections, summary
-from seawall.services.channel import Outlet
+from seawall.services.channel import Receiver
 from seawall.services.declarations import Service, WarmUp
 from seawall.services.runner import ServiceRunner
 
@@ -31,7 +31,7 @@ class Host:
     ) -> None:
         self.runners = [ServiceRunner(service, on_death) for service in services]
         self._warm_ups = list(warm_ups)
-        self.cold: str | None = "Warm-up has not begun." if self._warm_ups else None
+        self.not_ready: str | None = "Warm-up has not begun." if self._warm_ups else None
         self._warming = Scope()
         self._warmer: threading.Thread | None = None
         self._at = ""
@@ -41,7 +41,7 @@ class Host:
         """Returns at once: a process is live while it warms up."""
         for runner in self.runners:
             if runner.service.channel is not None:
-                Outlet(runner.service.channel).open(runner.service.name)
+                Receiver(runner.service.channel).open(runner.service.name)
         if self._warm_ups:
             self._warmer = start_thread("warm-up", self._warm_up)
         else:
@@ -56,14 +56,14 @@ class Host:
             self._warming.cancel(Reason.SHUTDOWN)
         for runner in reversed(self.runners):
             if runner.service.channel is not None:
-                Outlet(runner.service.channel).close()
+                Receiver(runner.service.channel).close()
                 runner.ended_by(_share(DRAIN, by))
             runner.cancel()
             runner.ended_by(_share(0.5, by))  # One that hangs must leave time for those before it.
         overran = [f"the service {it.service.name}" for it in reversed(self.runners) if not it.ended_by(by)]
         for runner in self.runners:
             channel = runner.service.channel
-            if channel is not None and (lost := Outlet(channel).discard() + runner.in_hand):
+            if channel is not None and (lost := Receiver(channel).discard() + runner.in_flight):
                 events.items_lost(service=runner.service.name, count=lost)
         if self._warmer is not None:
             self._warmer.join(max(0, by - time.monotonic()))
@@ -75,7 +75,7 @@ class Host:
         with self._warming, suppress(Cancelled):
             for warm_up in self._warm_ups:
                 self._at = warm_up.name
-                self.cold = f"{warm_up.name} is running."
+                self.not_ready = f"{warm_up.name} is running."
                 self._pass(warm_up)
             self._start_services()
 
@@ -90,14 +90,10 @@ class Host:
             if not warm_up.required:
                 events.warm_up_failed(error, name=warm_up.name, error=summary(error), then="Going on.")
                 return
-            self.cold = f"{warm_up.name} failed, and is being tried again: {summary(error)}."
+            self.not_ready = f"{warm_up.name} failed, and is being tried again: {summary(error)}."
             pause = backoff(failures, FIRST_PAUSE, MAX_PAUSE, random.random())
-            events.warm_up_failed(
-                error if failures == 1 else None,
-                name=warm_up.name,
-                error=summary(error),
-                then=f"Trying again in {pause:.1f} s.",
-            )
+            traceback, then = error if failures == 1 else None, f"Trying again in {pause:.1f} s."
+            events.warm_up_failed(traceback, name=warm_up.name, error=summary(error), then=then)
             cancellation.sleep(pause)
 
     def _try(self, warm_up: WarmUp) -> BaseException | None:
@@ -114,7 +110,7 @@ class Host:
         if not futures.wait([outcome], warm_up.timeout + UNWINDING).done:
             if not warm_up.required:
                 return Cancelled(Reason.DEADLINE)
-            self.cold = f"{warm_up.name} is stuck in a call that its timeout cannot stop."
+            self.not_ready = f"{warm_up.name} is stuck in a call that its timeout cannot stop."
             events.warm_up_stuck(name=warm_up.name)
         return outcome.result()
 
@@ -123,7 +119,7 @@ class Host:
             self._warming.check()
             for runner in self.runners:
                 runner.start()
-            self.cold = None
+            self.not_ready = None
 
 
 def _share(share: float, by: float) -> float:

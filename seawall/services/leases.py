@@ -22,25 +22,25 @@ from seawall.cancellation.scopes import Scope
 from seawall.errors import Reason
 from seawall.processes.state import start_thread
 from seawall.services import events
-from seawall.services.calls import SQL_WITHIN, bounded_sql, drop_connections, summary
+from seawall.services.calls import SQL_TIMEOUT, bounded_sql, drop_connections, summary
 
 if TYPE_CHECKING:
     from seawall.models import ServiceLease
 
 # Shares of the lease.
 ASK_EVERY = 0.2
-TRUSTED = 0.8  # The rest is for a cancelled copy to unwind before another may start.
+TRUSTED = 0.8  # The rest lets a cancelled service unwind before another process may start it.
 
 
-class Tenure(Scope):
-    """The cancellation of a singleton's copy, set when its lease can no longer be trusted.
+class LeaseScope(Scope):
+    """The cancellation scope of a singleton service. It is cancelled when its lease may have expired.
 
     That moment is not the scope's deadline, or every timeout in the service would be cut to it.
     """
 
     def __init__(self, name: str, trusted_until: float) -> None:
         super().__init__(parent=scopes.current.get())
-        self.over = threading.Event()  # The copy has ended.
+        self.over = threading.Event()  # Set once the service has ended in this process.
         self._name = name
         self._lapsed = False
         self._reported = threading.Lock()
@@ -49,14 +49,14 @@ class Tenure(Scope):
 
     @property
     def lapsed(self) -> bool:
-        """Once anyone has seen it so, no late renewal takes it back."""
+        """Whether the lease may have expired. Once this has been true, a late renewal cannot undo it."""
         if time.monotonic() >= self._trusted_until:
             self._lapsed = True
         return self._lapsed
 
     @property
     def reason(self) -> Reason | None:
-        # Asks the clock: a process that was frozen may get here before its alarm rings.
+        # Reads the clock, because a process that was suspended may get here before its timer fires.
         return super().reason or (Reason.REQUESTED if self.lapsed else None)
 
     def extend(self, trusted_until: float) -> None:
@@ -88,13 +88,13 @@ class Lease:
     def held(self) -> Iterator[None]:
         """Wait for the lease. The block is cancelled if it is lost."""
         holder = uuid.uuid4()
-        with Tenure(self._name, self._wait(holder)) as tenure:
+        with LeaseScope(self._name, self._wait(holder)) as scope:
             try:
                 events.lease_taken(service=self._name)
-                start_thread(f"lease-{self._name}", partial(self._keep, holder, tenure))
+                start_thread(f"lease-{self._name}", partial(self._keep, holder, scope))
                 yield
             finally:
-                tenure.end()
+                scope.end()
                 with cancellation.shield(), suppress(Error), bounded_sql():  # Failing that, it runs out.
                     self._row().filter(holder=holder).delete()
                 drop_connections()
@@ -119,7 +119,7 @@ class Lease:
             cancellation.sleep(self._length * ASK_EVERY)
 
     def _is_free(self) -> bool:
-        """Standing by writes nothing."""
+        """Checked first, so that a process on standby makes no writes."""
         with bounded_sql():
             return not self._row().filter(expires_at__gt=Now()).exists()
 
@@ -135,18 +135,18 @@ class Lease:
                 return False
         return True
 
-    def _keep(self, holder: uuid.UUID, tenure: Tenure) -> None:
-        """Renews until the copy has ended: one that is slow to stop at a shutdown is still the only one."""
+    def _keep(self, holder: uuid.UUID, scope: LeaseScope) -> None:
+        """Renew until the service has ended, so that a slow shutdown never overlaps with another process."""
         every, asked_at = self._length * ASK_EVERY, time.monotonic()
-        while not tenure.over.wait(asked_at + every - time.monotonic()) and not tenure.lapsed:
+        while not scope.over.wait(asked_at + every - time.monotonic()) and not scope.lapsed:
             asked_at = time.monotonic()
             try:
-                with bounded_sql(max(every, SQL_WITHIN)):
+                with bounded_sql(max(every, SQL_TIMEOUT)):
                     renewed = self._row().filter(holder=holder).update(expires_at=self._end())
                 if renewed:
-                    tenure.extend(asked_at + self._length * TRUSTED)
+                    scope.extend(asked_at + self._length * TRUSTED)
                 else:
-                    tenure.lose("is no longer this process's")
+                    scope.lose("is no longer this process's")
             except Error:
                 drop_connections()
         drop_connections()

@@ -1,4 +1,4 @@
-"""One service's thread."""
+"""Runs one service on its own thread, and tracks its health."""
 
 import math
 import random
@@ -16,7 +16,7 @@ from seawall.limits.backoff import backoff
 from seawall.processes.state import start_thread
 from seawall.services import events
 from seawall.services.calls import attempt, drop_connections, summary
-from seawall.services.channel import Channel, Outlet
+from seawall.services.channel import Channel, Receiver
 from seawall.services.declarations import Service
 from seawall.services.leases import Lease
 
@@ -29,7 +29,7 @@ class ServiceRunner:
     def __init__(self, service: Service, on_death: Callable[[str], None]) -> None:
         self.service = service
         self.active = False  # False while a singleton stands by.
-        self.in_hand = 0  # Items that have left the channel and are not yet dealt with.
+        self.in_flight = 0  # Items that have left the channel and are not yet dealt with.
         self._on_death = on_death
         self._scope = Scope()
         self._lease = Lease(service.name, config().services.lease) if service.singleton else None
@@ -37,8 +37,8 @@ class ServiceRunner:
         self._begun = threading.Event()
         self._deaths = 0
         self._last_error: str | None = None
-        self._owed_since: float | None = None  # From when a good tick has been awaited.
-        self._shaky_until = 0.0
+        self._pending_since: float | None = None  # Since when a successful tick has been due.
+        self._unhealthy_until = 0.0
 
     def start(self) -> None:
         self._thread = start_thread(f"service-{self.service.name}", self._run)
@@ -55,14 +55,14 @@ class ServiceRunner:
 
     def trouble(self) -> str | None:
         """What a health check should say about it."""
-        now, owed_since = time.monotonic(), self._owed_since
+        now, pending_since = time.monotonic(), self._pending_since
         if self._lease is not None and self._lease.trouble:
             return f"cannot reach its lease ({self._lease.trouble})"
-        if now < self._shaky_until:
+        if now < self._unhealthy_until:
             return f"{'is restarting' if self.service.restart else 'has died'} ({self._last_error})"
-        if owed_since is not None and now - owed_since > self.service.stalled_after:
+        if pending_since is not None and now - pending_since > self.service.stalled_after:
             cause = f" ({self._last_error})" if self._last_error else ""
-            return f"is stalled: no tick has succeeded for {now - owed_since:.0f} s{cause}"
+            return f"is stalled: no tick has succeeded for {now - pending_since:.0f} s{cause}"
         return None
 
     def _run(self) -> None:
@@ -84,7 +84,7 @@ class ServiceRunner:
                 try:
                     death = self._work()
                 finally:
-                    self.active, self._owed_since = False, None
+                    self.active, self._pending_since = False, None
                     drop_connections()
             if death is None:
                 if self._lease is None or cancellation.cancelled():
@@ -118,32 +118,32 @@ class ServiceRunner:
         return None
 
     def _repeat(self, every: float) -> None:
-        self._owed_since = time.monotonic()
+        self._pending_since = time.monotonic()
         while True:
             started = time.monotonic()
             if self._tick():
-                self._owed_since = time.monotonic()
+                self._pending_since = time.monotonic()
             drop_connections()
             cancellation.sleep(max(0, started + every - time.monotonic()))  # Missed ticks are not made up.
 
     def _read(self, channel: Channel[Any]) -> None:
-        outlet = Outlet(channel)
+        receiver = Receiver(channel)
         failing_since: float | None = None  # The first failure since the last success.
-        while items := outlet.take(self.service.batch or 1):
-            self.in_hand = len(items)
-            self._owed_since = self._owed_since or time.monotonic()
-            drop_connections(keep_sound=True)  # One may have grown old during the wait.
+        while items := receiver.take(self.service.batch or 1):
+            self.in_flight = len(items)
+            self._pending_since = self._pending_since or time.monotonic()
+            drop_connections(keep_healthy=True)  # One may have grown old during the wait.
             if good := self._tick(items if self.service.batch else items[0]):
-                self._owed_since = failing_since = None
-            self.in_hand = 0
-            drop_connections(keep_sound=good)
+                self._pending_since = failing_since = None
+            self.in_flight = 0
+            drop_connections(keep_healthy=good)
             if good:
                 continue
             failing_since = failing_since or time.monotonic()
             if time.monotonic() - failing_since > self.service.stalled_after:
-                self._owed_since = failing_since
-            elif not channel.waiting:  # One bad item, and then a quiet hour, is no stall.
-                self._owed_since = None
+                self._pending_since = failing_since
+            elif not channel.waiting:  # One failed item followed by an empty channel is not a stall.
+                self._pending_since = None
 
     def _tick(self, *arguments: Any) -> bool:
         started = time.monotonic()
@@ -162,13 +162,13 @@ class ServiceRunner:
         self._last_error = summary(death)
         self._deaths += 1
         pause = backoff(self._deaths, FIRST_PAUSE, MAX_PAUSE, random.random())
-        self._shaky_until = time.monotonic() + pause + STEADY_AFTER
+        self._unhealthy_until = time.monotonic() + pause + STEADY_AFTER
         then = f"It starts again in {pause:.1f} s."
         events.died(death, service=self.service.name, error=self._last_error, then=then)
         cancellation.sleep(pause)
 
     def _die(self, death: BaseException) -> None:
         self._last_error = summary(death)
-        self._shaky_until = math.inf
+        self._unhealthy_until = math.inf
         events.died(death, service=self.service.name, error=self._last_error, then="This process stops.")
         self._on_death(self.service.name)

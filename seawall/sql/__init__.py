@@ -1,1 +1,1 @@
-"""What the apps need of the database: SQL that obeys the cancellation, its clock, and patient writes."""
+"""Database helpers: cancellable SQL, batch writes, the database's clock, and retries on disconnect."""

@@ -22,12 +22,11 @@ def insert(rows: Sequence[Model]) -> set[object]:
     A field may hold `Now()`. No other expression is understood, and no signal is sent.
     """
     connection, options = connections[DEFAULT_DB_ALIAS], rows[0]._meta
+    all_fields = options.concrete_fields
     # Rows share a statement if they agree on which fields are empty, and on which hold `Now()`.
     alike: dict[tuple[tuple[Any, ...], tuple[Any, ...]], list[list[Any]]] = {}
     for row in rows:
-        given = {
-            it: value for it in options.concrete_fields if (value := getattr(row, it.attname)) is not None
-        }
+        given = {it: value for it in all_fields if (value := getattr(row, it.attname)) is not None}
         timed = tuple(field for field, value in given.items() if isinstance(value, Now))
         for field in timed:
             del given[field]
@@ -41,9 +40,8 @@ def insert(rows: Sequence[Model]) -> set[object]:
             for new, parameters in _tables(fields, values):
                 # Without a WHERE, SQLite takes ON for the start of a join's condition.
                 source = f"SELECT {selected} FROM ({new}) AS new WHERE TRUE"
-                cursor.execute(
-                    f"INSERT INTO {options.db_table} ({columns}) {source} ON CONFLICT DO NOTHING", parameters
-                )
+                sql = f"INSERT INTO {options.db_table} ({columns}) {source} ON CONFLICT DO NOTHING"
+                cursor.execute(sql, parameters)
                 stored += cursor.rowcount
     if stored == len(rows):
         return {row.pk for row in rows}
@@ -94,14 +92,14 @@ def _tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[tuple[str,
 
 @cache
 def _from_json(fields: tuple[Any, ...]) -> str:
-    def column(place: int, field: Any) -> str:
+    def column(index: int, field: Any) -> str:
         if isinstance(field, JSONField):
-            return f"NULLIF(item -> {place}, 'null')"
+            return f"NULLIF(item -> {index}, 'null')"
         # A cast to varchar(n) would cut a longer value short, where an assignment refuses it.
         kind = "text" if isinstance(field, CharField) else field.cast_db_type(connections[DEFAULT_DB_ALIAS])
-        return f"(item ->> {place})::{kind}"
+        return f"(item ->> {index})::{kind}"
 
-    return ", ".join(f"{column(place, field)} AS column{place + 1}" for place, field in enumerate(fields))
+    return ", ".join(f"{column(index, field)} AS column{index + 1}" for index, field in enumerate(fields))
 
 
 def _as_text(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Keeps a commit's hooks from being cancelled, and tells whoever asked that a write was committed."""
+"""Shields `on_commit` hooks from cancellation, and tells a listener when a write has been committed."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, Protocol
 
 from seawall import cancellation
+from seawall.internals.django import commit_hooks, in_test_transaction
 
 
 class WriteListener(Protocol):
@@ -44,9 +45,9 @@ class _FirstHook:
 
 def note_statement(connection: Any, wrote_for: WriteListener | None) -> None:
     """Call this for each statement inside an atomic block."""
-    if connection.atomic_blocks and getattr(connection.atomic_blocks[0], "_from_testcase", False):
+    if in_test_transaction(connection):
         return  # A test's transaction never commits, and the test may be counting its hooks.
-    hooks = connection.run_on_commit
+    hooks = commit_hooks(connection)
     if not (hooks and isinstance(hooks[0][1], _FirstHook)):
         hooks.insert(0, (set(), _FirstHook(), False))
     first = hooks[0][1]

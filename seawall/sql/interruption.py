@@ -1,4 +1,4 @@
-"""Stops one running statement from another thread, and never the statement after it."""
+"""Cancels one running statement from another thread, and never the statement after it."""
 
 import os
 import socket
@@ -17,7 +17,7 @@ T = TypeVar("T")
 # A cancel that arrives before its statement has begun is lost, so it is sent until the statement ends.
 FIRST_RESEND, LAST_RESEND = 0.01, 0.5
 # A server that has not reacted by then is frozen or out of reach, and its connection is dropped.
-PATIENCE = 2.0
+CANCEL_TIMEOUT = 2.0
 
 
 class Interruption:
@@ -45,10 +45,10 @@ class Interruption:
                     self._running = False
 
     def _begin(self) -> None:
-        start_thread("sql-cancel", self._insist)  # PostgreSQL's cancel opens a connection, which blocks.
+        start_thread("sql-cancel", self._send_cancels)  # PostgreSQL's cancel blocks while it connects.
 
-    def _insist(self) -> None:
-        give_up_at, pause = time.monotonic() + PATIENCE, FIRST_RESEND
+    def _send_cancels(self) -> None:
+        give_up_at, pause = time.monotonic() + CANCEL_TIMEOUT, FIRST_RESEND
         while True:
             with self._lock:
                 if not self._running:

@@ -26,7 +26,7 @@ class ExpiredLeases:
         expired = running.filter(lease_until__lt=Now()).order_by("lease_until")
         seen, self._seen = self._seen, set()
         if expired.exists():
-            # Only a sighting under the lock counts: while SQLite's is held elsewhere, no heartbeat can land.
+            # Read under the lock: while another writer holds SQLite's lock, no heartbeat can be written.
             with bounded_transaction():
                 locked = expired.select_for_update(skip_locked=True)
                 self._seen = set(locked.values_list("pk", "lease_until")[:BATCH])

@@ -1,4 +1,4 @@
-"""What a statement is for, judged by its text."""
+"""Classifies SQL statements by their text."""
 
 import re
 
@@ -26,7 +26,7 @@ def ends_work(sql: object) -> bool:
 
 
 def may_write(sql: object) -> bool:
-    """In doubt it does. A function that writes from inside a SELECT is not seen."""
+    """True when in doubt. A function that writes from inside a SELECT is not detected."""
     if not isinstance(sql, str):
         return True
     return _CHANGE.search(sql) is not None if _WITH.match(sql) else _READ.match(sql) is None
@@ -37,7 +37,7 @@ def returns_rows(sql: object) -> bool:
 
 
 def takes_write_lock(sql: object) -> bool:
-    """Whether SQLite needs its write lock for it. In doubt it does not, so that no read has to queue."""
+    """Whether SQLite needs its write lock for it. False when in doubt, so that no read queues."""
     if not isinstance(sql, str):
         return False
     if _WITH.match(sql):

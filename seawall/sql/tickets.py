@@ -22,7 +22,7 @@ _READ_SIZE = 4096 * _SLOT.size
 
 
 class Ticket:
-    """A process's place among those that want to write. It is written down only if it has to wait."""
+    """A process's position in the queue of writers. It is written to the file only if it must wait."""
 
     def __init__(self, database: str) -> None:
         self._database = database

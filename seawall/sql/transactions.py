@@ -52,6 +52,5 @@ def read_committed() -> AbstractContextManager[None]:
         with database.cursor() as cursor:
             cursor.execute("SHOW default_transaction_isolation")
             _default_levels[database.connection] = cursor.fetchone()[0]
-    return (
-        nullcontext() if _default_levels[database.connection] == "read committed" else bounded_transaction()
-    )
+    level = _default_levels[database.connection]
+    return nullcontext() if level == "read committed" else bounded_transaction()

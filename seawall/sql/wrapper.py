@@ -1,4 +1,4 @@
-"""The execute wrapper, and the cursor that carries it over to fetches."""
+"""Django's execute wrapper that makes SQL cancellable, and a cursor that does the same for fetches."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,7 +13,7 @@ from seawall.cancellation.scopes import Scope, current
 from seawall.errors import Cancelled
 from seawall.sql import commits, statements
 from seawall.sql.interruption import Interruption
-from seawall.sql.turnstile import Turnstile
+from seawall.sql.write_queue import WriteQueue
 
 _INTERRUPTIBLE = frozenset({"postgresql", "sqlite"})
 
@@ -30,7 +30,7 @@ def _guard(connection: Any, **_: Any) -> None:
         # At the front, because `connection.execute_wrapper()` removes whichever is last.
         connection.execute_wrappers.insert(0, guard := Guard())
     if connection.vendor == "sqlite" and connection.connection is not None:
-        guard.turnstile = Turnstile(connection.connection)
+        guard.write_queue = WriteQueue(connection.connection)
 
 
 class Guard:
@@ -38,12 +38,13 @@ class Guard:
 
     def __init__(self) -> None:
         self._cursors: WeakSet[_LazyCursor] = WeakSet()
-        self.turnstile: Turnstile | None = None
+        self.write_queue: WriteQueue | None = None
 
     def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
-        if self.turnstile is not None and self.turnstile.applies_to(sql):
-            # Outside the interruption, which could otherwise hit the turnstile's own statements.
-            return self.turnstile.run(partial(self._execute, execute, sql, params, many, context), sql, many)
+        if self.write_queue is not None and self.write_queue.applies_to(sql):
+            # The queue runs outside the interruption, which could otherwise cancel its own statements.
+            statement = partial(self._execute, execute, sql, params, many, context)
+            return self.write_queue.run(statement, sql, many)
         return self._execute(execute, sql, params, many, context)
 
     def _execute(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
@@ -139,9 +140,6 @@ class _LazyCursor:
     def _fetch(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
         if self._stopped_by is not None:
             self._stopped_by.check()
-        scope = current.get()
-        return (
-            fetch(*arguments)
-            if scope is None
-            else self._guard.run(self._connection, scope, fetch, *arguments)
-        )
+        if (scope := current.get()) is None:
+            return fetch(*arguments)
+        return self._guard.run(self._connection, scope, fetch, *arguments)

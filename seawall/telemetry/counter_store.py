@@ -1,4 +1,4 @@
-"""Where the counts of all processes meet in Redis: running totals, and the recent past in steps."""
+"""Stores the counts of all processes in Redis, as running totals and as recent time buckets."""
 
 import json
 from collections import Counter
@@ -54,9 +54,9 @@ end
 class Store:
     """Every method raises `RedisDown`."""
 
-    def __init__(self, link: RedisClient) -> None:
-        self._link = link
-        self._key = f"{link.prefix}counters:2"
+    def __init__(self, redis: RedisClient) -> None:
+        self._redis = redis
+        self._key = f"{redis.prefix}counters:2"
 
     def add(self, sender: str, number: int, at: float, counts: Mapping[str, int]) -> None:
         steps = [self._step(span, span.starts(at)[-1]) for span in SPANS]
@@ -64,10 +64,10 @@ class Store:
         # A site may have hundreds of jobs, and no chart tells them apart.
         named = [(name, series.without(name, "job"), str(count)) for name, count in counts.items()]
         batch = json.dumps([number, MAX_SERIES, [span.step * (span.steps + 1) for span in SPANS], named])
-        self._link.call(lambda client: client.eval(_ADD, len(keys), *keys, batch))
+        self._redis.call(lambda client: client.eval(_ADD, len(keys), *keys, batch))
 
     def totals(self) -> Counter[str]:
-        return _decoded(self._link.call(lambda client: client.hgetall(self._key)))
+        return _decoded(self._redis.call(lambda client: client.hgetall(self._key)))
 
     def history(self, span: Span, now: float) -> dict[int, series.Counts]:
         def read(client: Redis) -> list[Any]:
@@ -76,7 +76,7 @@ class Store:
                 pipeline.hgetall(self._step(span, start))
             return pipeline.execute()
 
-        steps = (series.Counts(_decoded(stored)) for stored in self._link.call(read))
+        steps = (series.Counts(_decoded(stored)) for stored in self._redis.call(read))
         return dict(zip(span.starts(now), steps, strict=True))
 
     def _step(self, span: Span, start: int) -> str:

@@ -18,8 +18,8 @@ from seawall.telemetry.counter_store import MINUTES, Span, Store
 from seawall.telemetry.events import Event
 
 SEND_EVERY = 1.0
-MAX_BATCHES = 360  # That wait for Redis, one for each step of the finest span. Later counts join the last.
-MAX_LABEL_SETS = 500  # Of one event in one process. Further ones are all counted as "other".
+MAX_BATCHES = 360  # The most batches that wait while Redis is down. Later counts join the last one.
+MAX_LABEL_SETS = 500  # For each event and process. Further label sets are counted as "other".
 MERGED = "counters.merged"  # Counts what was counted as "other", by event.
 
 

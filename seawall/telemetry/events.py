@@ -29,9 +29,8 @@ class Event:
         logger = _logger(self.name)
         if logger.isEnabledFor(self.level):
             text = one_line(self.message.format(**fields))
-            logger.log(
-                self.level, "%s", text, exc_info=exc_info, extra={"event": self.name, "fields": fields}
-            )
+            extra = {"event": self.name, "fields": fields}
+            logger.log(self.level, "%s", text, exc_info=exc_info, extra=extra)
         for listener in _listeners:
             listener(self, fields)
 

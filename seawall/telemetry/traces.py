@@ -41,7 +41,7 @@ def request_id_in(text: str) -> str:
 
 @contextmanager
 def resumed(text: str, name: str, own_id: str, attributes: Mapping[str, str | int]) -> Iterator[None]:
-    """Go on from what `saved` returned. Work that no request caused goes by `own_id`."""
+    """Restore the context that `saved` returned. If it has no request id, `own_id` is used."""
     found = _read(text)
     token = request_ids.current.set(found.get(request_ids.HEADER) or own_id)
     try:

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cache_app import Uncacheable, cached, data_cache
-from cache_app.data.arguments import spell
+from cache_app.data.arguments import serialize
 
 calls = []
 
@@ -161,18 +161,19 @@ plain = st.recursive(
 
 @given(plain, plain)
 def test_keys_are_equal_exactly_when_arguments_are(one, other):
-    assert (spell({"x": one}) == spell({"x": other})) == (one == other)
+    assert (serialize({"x": one}) == serialize({"x": other})) == (one == other)
 
 
 def test_keys_are_the_same_in_every_process():
     code = (
-        "from cache_app.data.arguments import spell; print(spell({'x': [{'b', 'a', 'c'}, {'z': 1, 'y': 2}]}))"
+        "from cache_app.data.arguments import serialize\n"
+        "print(serialize({'x': [{'b', 'a', 'c'}, {'z': 1, 'y': 2}]}))"
     )
     env = os.environ | {"PYTHONHASHSEED": "7"}
     printed = subprocess.run(
         [sys.executable, "-c", code], env=env, capture_output=True, text=True, check=True
     )
-    assert printed.stdout.strip() == spell({"x": [{"c", "b", "a"}, {"y": 2, "z": 1}]})
+    assert printed.stdout.strip() == serialize({"x": [{"c", "b", "a"}, {"y": 2, "z": 1}]})
 
 
 def test_functions_whose_long_names_start_alike_share_no_results():

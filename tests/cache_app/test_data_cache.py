@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cache_app import InvalidKey, RecursiveLoad, Uncacheable, current_load, data_cache
+from cache_app.data.keys import from_wire, to_wire
 from cache_app.data.levels import levels
-from cache_app.data.names import from_wire, to_wire
 from cache_app.data.options import rules_for
 from seawall.config.cache import CacheConfig
 from seawall.testing import recording

@@ -83,7 +83,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from(["e:a", "t:s", "t:", "log"]))
     def evict(self, name):
-        levels().backplane.link.client.delete(f"seawall:cache:1:{name}")
+        levels().backplane.redis.client.delete(f"seawall:cache:1:{name}")
         for unsure in (self.unsure, *(block[2] for block in self.blocks)):
             unsure.update(KEYS)
 

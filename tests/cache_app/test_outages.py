@@ -54,7 +54,7 @@ def test_changes_that_redis_missed_are_replayed_without_further_calls(own_redis,
         assert peer.ask("from cache_app import data_cache; data_cache.get('k')") is None
 
 
-def test_memory_is_emptied_when_news_may_have_been_missed(redis):
+def test_memory_is_emptied_when_messages_may_have_been_missed(redis):
     data_cache.set("k", "old")
     eventually(lambda: data_cache.fetch("k", int).source == "memory")
     redis.delete("seawall:cache:1:e:k")

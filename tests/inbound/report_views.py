@@ -27,7 +27,7 @@ from seawall.telemetry.counters import counters
 
 cluster.LEASE = 2
 if os.environ.get("CRASH"):
-    keys.CLAIM_LASTS = 1
+    keys.CLAIM_DURATION = 1
 
 steps = Counter()
 gates = defaultdict(threading.Event)

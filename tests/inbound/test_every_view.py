@@ -21,7 +21,7 @@ from inbound.limits.local import partitions
 from inbound.server.capacity import capacity
 from seawall import Cancelled, cancellation
 from seawall.cancellation import scopes
-from tests.inbound.entries import APPLICATIONS, call
+from tests.inbound.applications import APPLICATIONS, call
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.urls(__name__)]
@@ -204,7 +204,7 @@ def test_a_stored_write_is_no_timeout_even_if_the_view_stops_itself(server):
     assert (reply.status, b'"unfinished"' in reply.body) == (500, True)
 
 
-def test_the_upkeep_of_a_key_does_not_count_as_the_views_write(server):
+def test_the_housekeeping_of_a_key_does_not_count_as_the_views_write(server):
     assert call(server, "POST", "/swallowing", idempotency_key="k").status == 504
     assert not Group.objects.exists()
 

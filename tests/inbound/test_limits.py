@@ -16,7 +16,7 @@ from rest_framework.views import APIView
 
 from cache_app import data_cache, output_cache
 from inbound import concurrency_limit, deadline, idempotent
-from inbound.limits.cluster import keeper
+from inbound.limits.cluster import renewer
 from inbound.limits.local import partitions
 from seawall import cancellation
 from seawall.errors import ConfigError
@@ -40,7 +40,7 @@ class Crowd:
 
     def waiting(self):
         in_line = [
-            place for place in keeper()._places.copy() if not place._running and place.moved._done_callbacks
+            slot for slot in renewer().slots.copy() if not slot._running and slot.moved._done_callbacks
         ]
         return len(in_line) + sum(it.waiting for it in list(partitions()._permits.values()))
 

@@ -109,7 +109,7 @@ def test_a_waiter_who_leaves_gives_up_its_place_in_a_limit(web):
     )
 
 
-def test_many_departures_leak_no_thread_or_descriptor(web):
+def test_many_disconnects_leak_no_thread_or_descriptor(web):
     def usage():
         processes = [psutil.Process(web.process.pid), *web.process.children()]
         return sum(it.num_threads() for it in processes), sum(it.num_fds() for it in processes)

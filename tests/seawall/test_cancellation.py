@@ -106,7 +106,7 @@ def test_permits_go_to_those_who_came_first_and_none_is_lost(steps):
             tickets += [ticket] if ticket else []
         elif tickets:
             permits.leave(tickets.pop(step % len(tickets)))
-        assert [ticket.done() for ticket in tickets] == [place < 2 for place in range(len(tickets))]
+        assert [ticket.done() for ticket in tickets] == [index < 2 for index in range(len(tickets))]
         assert permits.running + permits.waiting == len(tickets)
 
 

@@ -91,11 +91,11 @@ def test_rows_whose_commit_was_in_doubt_are_found_to_be_stored(peer):
     assert peer.ask("together(named(*'ab'), lose_answer=True)") == [[True, True], [2, 1, 1], "ab"]
 
 
-@pytest.mark.parametrize(("place", "left"), [(0, "bc"), (1, "ac")])
-def test_a_cancelled_thread_takes_only_its_own_row_with_it(peer, place, left):
-    told, _, stored = peer.ask(f"together(named(*'abc'), cancel={place})")
+@pytest.mark.parametrize(("index", "left"), [(0, "bc"), (1, "ac")])
+def test_a_cancelled_thread_takes_only_its_own_row_with_it(peer, index, left):
+    told, _, stored = peer.ask(f"together(named(*'abc'), cancel={index})")
 
-    assert (told.pop(place), told, stored) == ("Cancelled", [True, True], left)
+    assert (told.pop(index), told, stored) == ("Cancelled", [True, True], left)
 
 
 def test_a_row_in_a_transaction_joins_no_group_and_is_rolled_back(peer):

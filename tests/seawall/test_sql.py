@@ -181,7 +181,7 @@ def test_other_engines_stop_between_statements(database):
 def test_a_frozen_server_loses_its_connection_and_the_caller_is_freed(redis_server):
     with PostgresServer() as server, Peer(redis_server.url, database_url=server.url, apps=APPS) as peer:
         peer.ask(f"{SETUP}\ncount_to(1)")
-        peer.ask("from seawall.sql import interruption; interruption.PATIENCE = 0.3")
+        peer.ask("from seawall.sql import interruption; interruption.CANCEL_TIMEOUT = 0.3")
         server.freeze()
         assert peer.ask("within(0.05, lambda: count_to(1))") == "cancelled"
         server.thaw()

@@ -149,8 +149,8 @@ def test_a_forked_child_does_not_queue_behind_its_parents_threads(rival, process
     peer = process()
     peer.ask(
         f"""
-        from seawall.sql import turnstile
-        with turnstile._queue_for({str(file.resolve())!r}).turn(0):
+        from seawall.sql import write_queue
+        with write_queue._queue_for({str(file.resolve())!r}).turn(0):
             if not (child := os.fork()):
                 try:
                     with cancellation.after(10):

@@ -21,14 +21,14 @@ from seawall import (
 from seawall.errors import ConfigError
 from seawall.limits import thread_budget
 from seawall.models import AuditRecord
-from seawall.services.channel import Outlet
+from seawall.services.channel import Receiver
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def full():
     channel = Channel(capacity=1)
-    Outlet(channel).open("reader")
+    Receiver(channel).open("reader")
     channel.put("first")
     return channel
 
@@ -36,10 +36,10 @@ def full():
 @given(st.integers(1, 4), st.lists(st.integers(0, 3)))
 def test_a_channel_is_a_bounded_queue(capacity, steps):
     channel, model = Channel(capacity), []
-    Outlet(channel).open("reader")
+    Receiver(channel).open("reader")
     for item, take in enumerate(steps):
         if take and model:
-            assert Outlet(channel).take(take) == model[:take]
+            assert Receiver(channel).take(take) == model[:take]
             del model[:take]
         else:
             assert channel.try_put(item) == (len(model) < capacity)
@@ -78,9 +78,9 @@ def test_a_wait_for_room_ends_with_its_timeout_the_cancellation_or_the_reader(fu
         asyncio.run(full.aput("late"))
     waiter = clients.submit(full.put, "late", timeout=None)
     eventually(lambda: full._waiters)
-    Outlet(full).close()
+    Receiver(full).close()
     assert isinstance(waiter.exception(10), ChannelClosed)
-    assert (Outlet(full).take(5), Outlet(full).take(5)) == (["first"], [])
+    assert (Receiver(full).take(5), Receiver(full).take(5)) == (["first"], [])
 
 
 def test_waiting_requests_hold_only_their_share_of_the_threads(full, clients):
@@ -93,7 +93,7 @@ def test_waiting_requests_hold_only_their_share_of_the_threads(full, clients):
     requests = [clients.submit(copy_context().run, request, item) for item in range(4)]
     (refused,) = eventually(lambda: [it for it in requests if it.done()])
     assert isinstance(refused.exception(), thread_budget.OverBudget)
-    assert len([Outlet(full).take(1) for _ in range(4)]) == 4
+    assert len([Receiver(full).take(1) for _ in range(4)]) == 4
     assert sum(it.exception(10) is None for it in requests) == 3
 
 
@@ -130,7 +130,7 @@ def test_a_stop_empties_the_channel_uncancelled_and_a_bad_batch_costs_only_itsel
     for text in ["bad", "worse", "a", "b", "c"]:
         channel.put(text)
     go.set()
-    eventually(lambda: process.cold is None)
+    eventually(lambda: process.not_ready is None)
     assert process.stop(by=time.monotonic() + 20) == []
     assert sorted(AuditRecord.objects.values_list("target", flat=True)) == ["a+b", "c"]
     assert "A tick of reader failed: ValueError: a bad one" in caplog.text

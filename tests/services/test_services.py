@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from seawall import Cancelled, Channel, cancellation, service, warm_up
 from seawall.errors import ConfigError
-from seawall.lifecycle.timetable import timetable
+from seawall.lifecycle.deadlines import shutdown_deadlines
 from seawall.models import AuditRecord
 from seawall.services import declarations, host, runner
 from seawall.testing import recording
@@ -49,10 +49,10 @@ def test_warm_ups_run_in_order_until_they_pass_and_before_any_service(run, short
     service(name="tick", every=60)(lambda: story.append("tick"))
     process = run()
     eventually(lambda: caplog.text.count("Trying again") >= 2)
-    assert process.cold.endswith("flaky failed, and is being tried again: OSError: no route.")
+    assert process.not_ready.endswith("flaky failed, and is being tried again: OSError: no route.")
     assert story == []
     mended.set()
-    eventually(lambda: story == ["flaky", "optional", "tick"] and process.cold is None)
+    eventually(lambda: story == ["flaky", "optional", "tick"] and process.not_ready is None)
     assert "optional failed: it ran out of time. Going on." in caplog.text
 
 
@@ -62,10 +62,10 @@ def test_a_stuck_warm_up_is_left_behind_if_it_is_optional_and_named_if_not(run, 
     warm_up(timeout="100ms", required=False)(lambda: never.wait(30))
     warm_up(timeout="100ms")(lambda: release.wait(30))
     process = run()
-    eventually(lambda: "is stuck in a call" in process.cold)
+    eventually(lambda: "is stuck in a call" in process.not_ready)
     assert "it ran out of time. Going on." in caplog.text
     release.set()
-    eventually(lambda: process.cold is None)
+    eventually(lambda: process.not_ready is None)
     never.set()
 
 
@@ -273,7 +273,7 @@ def test_every_is_any_spelling_of_a_duration(every):
 
 @given(st.floats(0, 1000), st.floats(0.1, 1000))
 def test_every_step_of_a_shutdown_has_time_inside_the_one_timeout(drain_delay, timeout):
-    times = timetable(0, drain_delay, timeout)
+    times = shutdown_deadlines(0, drain_delay, timeout)
     assert 0 <= times.close_port < times.cancel_requests < times.stop_services < times.give_up < times.exit
     assert times.close_port <= drain_delay
     assert times.exit == pytest.approx(timeout)

@@ -9,7 +9,7 @@ import pytest
 import requests
 from gunicorn.config import Config
 
-from seawall.lifecycle.gunicorn import _warn_of_misfits
+from seawall.lifecycle.gunicorn import _warn_of_conflicts
 from tests.services.conftest import get, probe
 from tests.support.servers import CHECKOUT
 from tests.support.waiting import eventually
@@ -167,5 +167,5 @@ def test_a_drain_delay_on_a_unix_socket_of_gunicorn_is_warned_of(settings, caplo
     settings.SEAWALL = {"server": {"drain_delay": delay}}
     options = Config()
     options.set("bind", bind)
-    _warn_of_misfits(options)
+    _warn_of_conflicts(options)
     assert ("removes its Unix socket" in caplog.text) == warns

@@ -15,7 +15,7 @@ from django.utils import timezone
 from project.launcher import roles
 from seawall import Channel, cancellation, service
 from seawall.health_checks import CheckFailed
-from seawall.lifecycle.health import services_are_well
+from seawall.lifecycle.health import services_are_healthy
 from seawall.models import ServiceLease
 from seawall.processes import presence
 from seawall.services.heartbeat import Heartbeat
@@ -89,12 +89,12 @@ def test_web_processes_hear_whether_services_are_well_elsewhere(run, settings, t
 
     def complaint():
         try:
-            return services_are_well()
+            return services_are_healthy()
         except CheckFailed as error:
             return str(error)
 
     assert complaint() == "tick is stalled, or no `seawall services` runs it."
-    roll_call = Heartbeat(run())
+    heartbeat = Heartbeat(run())
     try:
         eventually(lambda: not complaint() and presence.present("services", here=True))
         call_command("health", "--process", "services")
@@ -106,7 +106,7 @@ def test_web_processes_hear_whether_services_are_well_elsewhere(run, settings, t
         broken.clear()
         eventually(lambda: not complaint())
     finally:
-        roll_call.end()
+        heartbeat.end()
     eventually(complaint)
 
 

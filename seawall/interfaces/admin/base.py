@@ -70,7 +70,7 @@ class ReadOnlyAdmin(ModelAdmin):
 
 
 class PageAdmin(ReadOnlyAdmin):
-    """Pages about something that is no table. Looking takes the model's `view`, and posting `operate`."""
+    """An admin page with no table behind it. GET needs the `view` permission, and POST `operate`."""
 
     def page_view(self, request: HttpRequest) -> HttpResponse:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""How much of a history waits in each of its lines, such as queues, with a button to pause each."""
+"""Row counts by state for each queue or upstream, with a button to pause each."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -23,8 +23,8 @@ class Line(NamedTuple):
 
 class DepthsAdmin(PageAdmin):
     history: type[Model]  # Whoever may view it may view this page.
-    by: str  # The history's filter that takes a line's name.
-    oldest: str  # The heading of that column.
+    by: str  # The list filter that takes the name of a queue or upstream.
+    oldest: str  # The heading of the column that shows the oldest row's age.
 
     def lines(self) -> Sequence[Line]:
         raise NotImplementedError
@@ -58,8 +58,7 @@ class DepthsAdmin(PageAdmin):
         pause = "pause" in request.POST
         name = request.POST.get("pause" if pause else "resume", "")
         try:
-            self.message_user(
-                request, self.set_paused(name, pause, request.user.get_username()), messages.SUCCESS
-            )
+            message = self.set_paused(name, pause, request.user.get_username())
+            self.message_user(request, message, messages.SUCCESS)
         except SeawallError as error:
             self.message_user(request, str(error), messages.ERROR)

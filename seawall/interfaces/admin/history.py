@@ -1,4 +1,4 @@
-"""A history's list, each row's timeline, and the actions on both."""
+"""The admin of jobs and deliveries: their list, each row's timeline, and the actions on both."""
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -36,7 +36,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
 
     select: type[Selection[Row]]
     verbs: Mapping[str, Action[Row]]
-    consequences: Mapping[str, str]  # Of the verbs that ask first.
+    consequences: Mapping[str, str]  # The warning of each verb that needs confirmation.
 
     def link(self, row: Row) -> Link:
         raise NotImplementedError
@@ -103,7 +103,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
     def act(
         self, request: HttpRequest, action: Action[Row], selection: Selection[Row]
     ) -> HttpResponse | None:
-        """The page that asks first, or None once there is nothing left to ask."""
+        """Return the confirmation page if one is needed. Otherwise apply the action and return None."""
         if action.verb in self.consequences and request.POST.get("confirmed") != "yes":
             return self.ask(request, action, selection)
         self.apply(request, action, selection)
@@ -117,7 +117,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         *,
         name_each: bool = False,
     ) -> HttpResponse | None:
-        """With `name_each`, the answer holds for a page of rows, all of which the question shows."""
+        """The confirmation page. With `name_each` it covers one page of rows, and lists them all."""
         most = self.list_per_page if name_each else MAX_AT_ONCE
         if not (found := list(islice(action.targets(selection), most + 1))):
             self._tell(request, action, selection, Applied(skipped=len(selection.ids)))
@@ -146,9 +146,8 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         self, request: HttpRequest, action: Action[Row], selection: Selection[Row], applied: Applied
     ) -> None:
         if applied.changed:
-            self.message_user(
-                request, f"{plural(applied.changed, action.noun)} {action.done}.", messages.SUCCESS
-            )
+            done = f"{plural(applied.changed, action.noun)} {action.done}."
+            self.message_user(request, done, messages.SUCCESS)
         if applied.next:
             command = f"seawall {many(action.noun)} {action.verb}"
             advice = f"More remain. Do this again, or run `{command}`, which takes them all."

@@ -1,4 +1,4 @@
-"""The list of a history. Django's own would count the table, and reach later pages by skipping rows."""
+"""A change list with cursor pagination. Django's own would count the table and page with OFFSET."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,7 +15,7 @@ CURSOR = "before"
 
 
 def selection_in(request: HttpRequest, select: type[Selection[Row]]) -> Selection[Row]:
-    """All that the address's filters and search match."""
+    """The rows that match the filters and the search in the URL."""
     given = {name: request.GET.get(name, "") for name in select.filter_set.base_filters}
     given["search"] = request.GET.get(SEARCH_VAR, given["search"])
     return select.matching({name: value for name, value in given.items() if value.strip()})
@@ -23,7 +23,7 @@ def selection_in(request: HttpRequest, select: type[Selection[Row]]) -> Selectio
 
 class NewestFirstList(ChangeList):
     model_admin: Any  # A `HistoryAdmin`.
-    problem = ""  # What is wrong with the address.
+    problem = ""  # The error to show if the URL's parameters are invalid.
     before: UUID | None = None
 
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Any]:
@@ -54,7 +54,7 @@ class NewestFirstList(ChangeList):
 
 
 class Offer(admin.SimpleListFilter):
-    """Only offers the links. Its choices come from the code: Django's own filter would read the table."""
+    """A filter that only shows links. Its choices are fixed, since Django's would scan the table."""
 
     def words(self) -> Iterable[str]:
         raise NotImplementedError

@@ -27,9 +27,8 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Any:
     if isinstance(error, OperationalError | InterfaceError):
         views.set_rollback()
         database_failed(error=" ".join(str(error).split())[:500])
-        return problems.problem(
-            503, "database_unavailable", "The database failed. Try again shortly.", retry_after=1
-        )
+        advice = "The database failed. Try again shortly."
+        return problems.problem(503, "database_unavailable", advice, retry_after=1)
     handled: Response | None = views.exception_handler(error, context)
     if handled is None:
         return None

@@ -18,7 +18,7 @@ def refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
 
 
 def check_query(query: QueryDict, known: Collection[str]) -> None:
-    """Refuses what would otherwise be passed over in silence, such as an unset shell variable."""
+    """Refuse unknown, repeated and empty parameters. An unset shell variable gives an empty one."""
     refuse_unknown(query, known)
     for name, values in query.lists():
         if len(values) > 1 or not values[0]:

@@ -1,4 +1,4 @@
-"""Requests that act on many rows of a history, and their answer."""
+"""Serializers for bulk actions on jobs or deliveries."""
 
 from collections.abc import Mapping
 from typing import Any

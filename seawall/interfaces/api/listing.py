@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django_filters.rest_framework import DjangoFilterBackend
 from rest_framework.exceptions import NotFound, ValidationError
-from rest_framework.pagination import Cursor, CursorPagination, LimitOffsetPagination
+from rest_framework.pagination import BasePagination, Cursor, CursorPagination, LimitOffsetPagination
 from rest_framework.request import Request
 
 from seawall.interfaces.api.fields import check_query
@@ -29,14 +29,16 @@ def _number(request: Request, name: str, default: int) -> int:
     return int(text)
 
 
-def _with_bounds(parameters: list[Any]) -> list[Any]:
-    for parameter in parameters:
-        if parameter["name"] in _MINIMUM:
-            parameter["schema"] |= {"minimum": _MINIMUM[parameter["name"]], "maximum": _MAXIMUM}
-    return parameters
+class _Bounded(BasePagination):
+    def get_schema_operation_parameters(self, view: Any) -> list[Any]:
+        parameters = super().get_schema_operation_parameters(view)
+        for parameter in parameters:
+            if parameter["name"] in _MINIMUM:
+                parameter["schema"] |= {"minimum": _MINIMUM[parameter["name"]], "maximum": _MAXIMUM}
+        return parameters
 
 
-class Pagination(LimitOffsetPagination):
+class Pagination(_Bounded, LimitOffsetPagination):
     """For lists that are cheap to count."""
 
     parameters = ("limit", "offset")
@@ -50,11 +52,8 @@ class Pagination(LimitOffsetPagination):
     def get_offset(self, request: Request) -> int:
         return _number(request, "offset", 0)
 
-    def get_schema_operation_parameters(self, view: Any) -> list[Any]:
-        return _with_bounds(super().get_schema_operation_parameters(view))
 
-
-class NewestFirst(CursorPagination):
+class NewestFirst(_Bounded, CursorPagination):
     """For large tables whose `id` is a UUID that begins with its time. Nothing is counted."""
 
     parameters = ("limit", "cursor")
@@ -74,9 +73,6 @@ class NewestFirst(CursorPagination):
         except (NotFound, ValueError):
             raise ValidationError({"cursor": ["Follow `next` or `previous` as it is."]}) from None
         return cursor
-
-    def get_schema_operation_parameters(self, view: Any) -> list[Any]:
-        return _with_bounds(super().get_schema_operation_parameters(view))
 
 
 class Filters(DjangoFilterBackend):

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiResponse
 from rest_framework import serializers
 
 from seawall import problems
 from seawall.interfaces.api.fields import Input
+from seawall.internals.drf_spectacular import HookedSchema
 
 PREFIX = "/api/v1/"
 
@@ -53,7 +53,9 @@ def _problem(status: int) -> OpenApiResponse:
     return OpenApiResponse(ProblemSerializer, _MEANINGS[status])
 
 
-class Schema(AutoSchema):
+class Schema(HookedSchema):
+    strict_serializers = (Input,)
+
     def get_operation(self, *args: Any, **kwargs: Any) -> Any:
         operation = super().get_operation(*args, **kwargs)
         if operation is None:
@@ -64,20 +66,11 @@ class Schema(AutoSchema):
         errors = [400, 401, 403, 503, 504]
         errors += [404] if "{" in self.path else []
         errors += [413, 415] if "requestBody" in operation else []
-        implied = {
-            str(status): self._get_response_for_code(  # type: ignore[no-untyped-call]
-                _problem(status), str(status), [problems.CONTENT_TYPE]
-            )
-            for status in errors
-        }
+        implied = {str(it): self.describe_response(_problem(it), it, problems.CONTENT_TYPE) for it in errors}
         operation["responses"] = dict(sorted((implied | operation["responses"]).items()))
         return operation
 
-    def _map_basic_serializer(self, serializer: Any, direction: Any) -> Any:
-        mapped = super()._map_basic_serializer(serializer, direction)  # type: ignore[no-untyped-call]
-        return mapped | {"additionalProperties": False} if isinstance(serializer, Input) else mapped
-
 
 def only_the_api(endpoints: list[Any], **_: Any) -> list[Any]:
-    """A hook for drf-spectacular. The relay's routes are their upstreams' to describe."""
+    """A drf-spectacular hook that leaves out the relay's routes, whose schema belongs to the upstreams."""
     return [endpoint for endpoint in endpoints if endpoint[0].startswith(PREFIX)]

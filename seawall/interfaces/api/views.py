@@ -86,9 +86,8 @@ class ProblemView(views.APIView):
     ) -> Response:
         """Answer with one page of a list that is in memory. Each filter is a field that must be equal."""
         wanted = self.read_query(filters, besides=Pagination.parameters).items()
-        found: Any = [
-            row for row in shape(rows, many=True).data if all(row[name] == value for name, value in wanted)
-        ]
+        data = shape(rows, many=True).data
+        found: Any = [row for row in data if all(row[name] == value for name, value in wanted)]
         pages = Pagination()
         return pages.get_paginated_response(pages.paginate_queryset(found, self.request))
 

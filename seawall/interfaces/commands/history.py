@@ -1,4 +1,4 @@
-"""The verbs that list a history's rows, show one, and act on many."""
+"""The subcommands that list jobs or deliveries, show one, and act on many."""
 
 import time
 from collections.abc import Callable

@@ -47,7 +47,7 @@ class VerbCommand(Reporting):
 
 
 def typed(read: Callable[[str], T]) -> Callable[[str], T]:
-    """For argparse, which would replace the reader's message with its own."""
+    """Wrap a parser for argparse, which would otherwise replace its error message with a generic one."""
 
     def convert(text: str) -> T:
         try:

@@ -14,7 +14,7 @@ from seawall.interfaces import operators
 from seawall.interfaces.formatting import either, many, plural
 from seawall.interfaces.history.selection import Row, Selection
 
-# What one request takes on. A command has no such limits.
+# Limits on the rows and seconds of one HTTP request. A command has no such limits.
 MAX_AT_ONCE = 1000
 MAX_WORK_DURATION = 10.0
 
@@ -35,7 +35,7 @@ class Action(ABC, Generic[Row]):
     verb: str
     done: str
     states: Collection[str]
-    # For filters that name no state. Nobody who retries "the receipts" means those that were cancelled.
+    # The states to use when the filters name none, so that a bulk retry does not revive cancelled rows.
     usual_states: Collection[str]
     note: str = field(default="", kw_only=True)  # For the audit record.
 

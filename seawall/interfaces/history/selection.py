@@ -1,4 +1,4 @@
-"""Which rows an operator means. The admin, the REST API and the commands all choose them so."""
+"""The rows that an operator has selected, in the admin, the REST API or a command."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

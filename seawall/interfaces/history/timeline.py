@@ -1,4 +1,4 @@
-"""One row's story in order: what has happened to it, and what it waits for now."""
+"""The timeline of a job or delivery: what has happened to it, and what it is waiting for."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from seawall.interfaces.formatting import one_line, timestamp
 
 @dataclass(frozen=True)
 class Link:
-    """To a row of the same table."""
+    """A link to another row of the same table."""
 
     id: UUID
     text: str
@@ -25,7 +25,7 @@ class TimelineEntry:
     notes: Sequence[str] = ()
     links: Sequence[Link] = ()
     text: str = ""  # Such as JSON or a traceback.
-    folded: str = ""  # If the text is seldom wanted, a word for it.
+    folded: str = ""  # If set, the text is collapsed under this label.
     progress: float | None = None
 
     @property

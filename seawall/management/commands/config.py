@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from seawall.config.showing import effective, flattened
+from seawall.config.effective import effective, flattened
 from seawall.interfaces.commands import Reporting
 from seawall.interfaces.formatting import one_line
 from seawall.interfaces.parsing import spelled_as
@@ -38,9 +38,8 @@ def _part(value: Any, key: str) -> tuple[str, Any]:
         names = list(value) if isinstance(value, dict) else []
         if (name := spelled_as(asked, names)) not in names:
             close = difflib.get_close_matches(asked.lower(), names, n=1)
-            hint = (
-                f"Did you mean {close[0]}?" if close else f"The keys there are: {', '.join(names) or 'none'}."
-            )
+            known = ", ".join(names) or "none"
+            hint = f"Did you mean {close[0]}?" if close else f"The keys there are: {known}."
             raise CommandError(one_line(f"There is no setting {'.'.join([*path, asked])}. {hint}"))
         path.append(name)
         value = value[name]

@@ -12,7 +12,7 @@ from seawall.services.declarations import Service
 from seawall.services.heartbeat import Heartbeat
 from seawall.services.listing import listing
 
-LOOK_EVERY = 0.05
+POLL_EVERY = 0.05
 
 
 class Command(Reporting):
@@ -46,8 +46,8 @@ def _run(services: list[Service]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: told.append(number))
     lifecycle = current.start(services, has_port=False)
-    roll_call = Heartbeat(lifecycle.host)
+    heartbeat = Heartbeat(lifecycle.host)
     while not told:  # An endless wait could miss a signal that came just before it, or to another thread.
-        time.sleep(LOOK_EVERY)
-    roll_call.end()
+        time.sleep(POLL_EVERY)
+    heartbeat.end()
     lifecycle.finish().result()

@@ -11,6 +11,7 @@ from pydantic import BaseModel, SecretStr
 from seawall.config import config
 
 HIDDEN = "(hidden)"
+_DATABASE_KEYS = ("HOST", "PORT", "NAME", "USER")
 
 
 def effective() -> dict[str, Any]:
@@ -24,11 +25,7 @@ def effective() -> dict[str, Any]:
             "time_zone": settings.TIME_ZONE,
             "database": {
                 "vendor": connection.vendor,
-                **{
-                    key.lower(): _plain(database[key])
-                    for key in ("HOST", "PORT", "NAME", "USER")
-                    if database[key]
-                },
+                **{key.lower(): _plain(database[key]) for key in _DATABASE_KEYS if database[key]},
             },
             "redis": _addresses(settings.CACHES.get(config().redis.alias, {}).get("LOCATION")),
             "broker": _addresses(getattr(settings, "CELERY_BROKER_URL", None)),

@@ -1,6 +1,6 @@
 """The two ways to run the cache's logic, which is written once, as coroutines.
 
-Under `Blocking` nothing ever suspends, so a thread can run such a coroutine without an event loop.
+Under `SyncMode` nothing ever suspends, so a thread can run such a coroutine without an event loop.
 """
 
 import asyncio
@@ -11,11 +11,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from asgiref.sync import AsyncToSync, SyncToAsync, iscoroutinefunction, sync_to_async
+from asgiref.sync import AsyncToSync, iscoroutinefunction, sync_to_async
 from django.db import connections
 
+from cache_app.data import transactions
 from seawall.cancellation import waiting
 from seawall.cancellation.interrupts import interruptible
+from seawall.internals.asgiref import calling_loop, is_temporary, sync_thread_owner
 from seawall.processes.state import per_process
 
 T = TypeVar("T")
@@ -26,14 +28,14 @@ _redis_threads = per_process(lambda: ThreadPoolExecutor(REDIS_THREADS, thread_na
 _tasks: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks only weakly.
 
 
-class Needs(NamedTuple):
-    """Where an async load runs. The ORM, and all else under `sync_to_async`, queues for one thread."""
+class LoopAffinity(NamedTuple):
+    """The event loop and the `sync_to_async` thread that an async load needs in order to finish."""
 
     loop: asyncio.AbstractEventLoop
     sync_thread_owner: object
 
 
-class Blocking:
+class SyncMode:
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         try:
             work.send(None)
@@ -56,26 +58,28 @@ class Blocking:
         return value
 
     async def start(self, work: Coroutine[Any, Any, None], dropped: Callable[[], object]) -> None:
-        """Run a load on the caller's own thread, with its database connection."""
+        """Run a load on the caller's thread, so that it uses the caller's database connection."""
         await work
 
-    def needs(self) -> Needs | None:
+    def sees_uncommitted(self) -> bool:
+        return not transactions.visibility().committed_only
+
+    def affinity(self) -> LoopAffinity | None:
         return None
 
-    def would_hold_up(self, needs: Needs | None) -> bool:
+    def would_deadlock(self, affinity: LoopAffinity | None) -> bool:
         """Whether this thread, by waiting for an async load, could keep it from ever finishing."""
-        if needs is None:
+        if affinity is None:
             return False
         with suppress(RuntimeError):  # No loop runs on this thread.
-            return asyncio.get_running_loop() is needs.loop
-        called_from = getattr(SyncToAsync.threadlocal, "main_event_loop", None)
-        return called_from is needs.loop and _sync_thread_owner() is needs.sync_thread_owner
+            return asyncio.get_running_loop() is affinity.loop
+        return calling_loop() is affinity.loop and sync_thread_owner() is affinity.sync_thread_owner
 
     def for_thread(self, loader: Callable[[], Any]) -> Callable[[], Any]:
         return loader
 
 
-class Looping:
+class AsyncMode:
     async def io(self, function: Callable[..., T], *arguments: Any) -> T:
         def run() -> T:
             try:
@@ -101,16 +105,19 @@ class Looping:
         task.add_done_callback(_tasks.discard)
         task.add_done_callback(lambda _: task.cancelled() and dropped())  # It may never have begun.
 
-    def needs(self) -> Needs | None:
-        return Needs(asyncio.get_running_loop(), _sync_thread_owner())
+    def sees_uncommitted(self) -> bool:
+        return False
 
-    def would_hold_up(self, needs: Needs | None) -> bool:
+    def affinity(self) -> LoopAffinity | None:
+        return LoopAffinity(asyncio.get_running_loop(), sync_thread_owner())
+
+    def would_deadlock(self, affinity: LoopAffinity | None) -> bool:
         return False
 
     def for_thread(self, loader: Callable[..., Any]) -> Callable[..., Any]:
         """The loader as a plain function. Its async part still runs on this loop, if the loop will last."""
         loop = asyncio.get_running_loop()
-        lasting = loop not in AsyncToSync.loop_thread_executors  # Under WSGI it ends with the view.
+        lasting = not is_temporary(loop)  # Under WSGI it ends with the view.
 
         async def run(work: Awaitable[Any]) -> Any:
             if lasting and loop is not asyncio.get_running_loop() and loop.is_running():
@@ -125,7 +132,7 @@ class Looping:
 
 
 async def _result_from(loop: asyncio.AbstractEventLoop, work: Future[T]) -> T:
-    """A loop that was already shutting down drops the work without a word, so keep an eye on it."""
+    """Await `work`, polling the loop, because a loop that is shutting down drops work silently."""
     result = asyncio.wrap_future(work)
     try:
         while not (result.done() or loop.is_closed()):
@@ -138,19 +145,6 @@ async def _result_from(loop: asyncio.AbstractEventLoop, work: Future[T]) -> T:
     return result.result()
 
 
-def has_sync_caller() -> bool:
-    """Whether this coroutine was started from a thread, which may be inside a transaction."""
-    executor = getattr(AsyncToSync.executors, "current", None)
-    return executor is not None and not getattr(executor, "_broken", False)
-
-
-def _sync_thread_owner() -> object:
-    """What asgiref picks the thread of `sync_to_async` by. None for the one that the process shares."""
-    if has_sync_caller():
-        return AsyncToSync.executors.current
-    return SyncToAsync.thread_sensitive_context.get(None)
-
-
-Runner: TypeAlias = Blocking | Looping
-BLOCKING = Blocking()
-LOOPING = Looping()
+IOMode: TypeAlias = SyncMode | AsyncMode
+SYNC = SyncMode()
+ASYNC = AsyncMode()

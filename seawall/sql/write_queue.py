@@ -69,8 +69,8 @@ def _queue_for(file: str) -> _Queue:
     return _queues().get(file) or _queues().setdefault(file, _Queue())
 
 
-class Turnstile:
-    """Serves one open SQLite connection."""
+class WriteQueue:
+    """Runs the writes of one open SQLite connection in their turn."""
 
     def __init__(self, driver: sqlite3.Connection) -> None:
         self._driver = driver

@@ -1,4 +1,4 @@
-"""What may be a key or a tag, and how both are named in a change."""
+"""Validation and encoding of keys and tags, and the changes that can be made to them."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -28,16 +28,15 @@ def checked_key(key: object) -> str:
 
 
 def checked_tags(tags: Iterable[str] | str) -> frozenset[str]:
-    checked = frozenset(
-        _checked("tag", tag, MAX_TAG_LENGTH) for tag in ([tags] if isinstance(tags, str) else tags)
-    )
+    tags = [tags] if isinstance(tags, str) else tags
+    checked = frozenset(_checked("tag", tag, MAX_TAG_LENGTH) for tag in tags)
     if len(checked) > MAX_TAGS:
         raise InvalidKey(f"An entry or a call can have {MAX_TAGS:,} tags, not {len(checked):,}.")
     return checked
 
 
 def fitted_tags(tags: Iterable[str | None]) -> set[str]:
-    """Tags made from a URL, a row or an argument, which may be empty or overlong through nobody's fault."""
+    """Drop empty tags and cut long ones. Tags made from a URL, a row or an argument can be either."""
     return {tag[:MAX_TAG_LENGTH] if isinstance(tag, str) else tag for tag in tags if tag}
 
 

@@ -1,4 +1,4 @@
-"""How one `server.shutdown_timeout` is shared out."""
+"""Divides `server.shutdown_timeout` between the steps of a shutdown."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ MAX_DRAIN_DURATION = 0.9  # Of the whole.
 
 
 @dataclass(frozen=True)
-class Timetable:
+class ShutdownDeadlines:
     """Moments on the monotonic clock, in order."""
 
     close_port: float
@@ -20,7 +20,7 @@ class Timetable:
     exit: float
 
 
-def timetable(now: float, drain_delay: float, timeout: float) -> Timetable:
+def shutdown_deadlines(now: float, drain_delay: float, timeout: float) -> ShutdownDeadlines:
     delay = min(drain_delay, timeout * MAX_DRAIN_DURATION)
     shares = (0, REQUESTS, UNWINDING, SERVICES, 1)
-    return Timetable(*(now + delay + (timeout - delay) * share for share in shares))
+    return ShutdownDeadlines(*(now + delay + (timeout - delay) * share for share in shares))

@@ -1,23 +1,23 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inbound.server.client_timeouts import SLOWEST_RATE, ClientTimeout
+from inbound.server.client_timeouts import MIN_RATE, ClientTimeout
 
 waits = st.lists(st.integers(1, 29), min_size=1, max_size=50)
 
 
 @given(waits)
 def test_a_client_that_keeps_the_slowest_rate_is_never_cut_off(waits):
-    patience = ClientTimeout(30)
+    budget = ClientTimeout(30)
     for waited in waits:
-        assert waited < patience.left
-        patience.record(waited, waited * SLOWEST_RATE)
+        assert waited < budget.left
+        budget.record(waited, waited * MIN_RATE)
 
 
 @given(st.integers(0, 10**9))
 def test_a_quick_start_buys_no_time_for_a_later_trickle(first_part):
-    patience = ClientTimeout(30)
-    patience.record(0, first_part)
+    budget = ClientTimeout(30)
+    budget.record(0, first_part)
     for _ in range(31):
-        patience.record(1, 1)
-    assert patience.left < 0
+        budget.record(1, 1)
+    assert budget.left < 0

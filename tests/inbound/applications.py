@@ -7,10 +7,15 @@ from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.test import RequestFactory
 
-from inbound.server.asgi import AsgiEntry
-from inbound.server.wsgi import WsgiEntry
+from inbound.server.asgi import AsgiApplication
+from inbound.server.wsgi import WsgiApplication
 
-APPLICATIONS = {"asgi": AsgiEntry, "wsgi": WsgiEntry, "stock asgi": ASGIHandler, "stock wsgi": WSGIHandler}
+APPLICATIONS = {
+    "asgi": AsgiApplication,
+    "wsgi": WsgiApplication,
+    "stock asgi": ASGIHandler,
+    "stock wsgi": WSGIHandler,
+}
 
 
 class Reply(NamedTuple):

@@ -1,4 +1,4 @@
-"""What a loader can see and decide."""
+"""`current_load()`: the context through which a running loader controls how its result is cached."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -30,11 +30,11 @@ class Load:
         self._stores = False
 
     def skip_stale(self) -> None:
-        """Cache the result only while it is fresh, so that it never stands in for a later load."""
+        """Cache the result only while it is fresh, so that it is never served as a stale value."""
         self._serves_stale = False
 
     def drop_stale(self) -> None:
-        """Have the result end the previous value, even if it is not cached itself."""
+        """Delete the previous value, even if the result is not cached."""
         self._drops_stale = True
 
     def keep_private(self) -> None:

@@ -1,0 +1,161 @@
+"""The leader of a flight takes the key's cluster lock and loads, or waits for the process that holds it."""
+
+import asyncio
+import contextvars
+import time
+from concurrent.futures import Future
+
+from django.db import connections
+
+from cache_app import events
+from cache_app.data import failures
+from cache_app.data.entry import Found
+from cache_app.data.io_modes import SYNC, IOMode
+from cache_app.data.levels import Snapshot
+from cache_app.data.load_request import LoadRequest, run_loader
+from cache_app.data.locks import POLL_EVERY, TOKEN_LENGTH, ClusterLock
+from cache_app.data.single_flight import Failed, Flight, Loaded, Outcome
+from cache_app.data.writing import store_at_commit
+from cache_app.errors import LoadTimeout
+from seawall import Cancelled
+from seawall.cancellation import timers
+from seawall.errors import Reason
+from seawall.limits import thread_budget
+from seawall.processes.state import start_thread
+from seawall.redis import RedisDown
+
+# A lock holder that stored nothing leaves one of these markers for the processes that waited.
+_FAILED, _UNSTORED = b"!", b"-"
+
+
+async def lead(request: LoadRequest, flight: Flight, previous: Found | None, mode: IOMode) -> None:
+    """Load the key for all of the flight's waiters. The flight always gets an outcome."""
+    flights = request.levels.flights
+    limit = request.rules.hard_timeout or request.levels.config.max_wait
+
+    def time_out() -> None:
+        # A loader that ignores its cancellation cannot be stopped, but it need not hold the key.
+        request.levels.memory.delay_retry(request.key, time.monotonic() + request.rules.retry_failed_after)
+        lock.release_with = (
+            _FAILED + failures.describe(request.timed_out(limit)),
+            request.rules.retry_failed_after,
+        )
+        flights.supersede(flight)
+        flight.settle(Failed(request.timed_out(limit)))
+        if flight.background and request.rules.hard_timeout is None:
+            flight.scope.cancel(Reason.DEADLINE)  # Nothing else would ever free its background thread.
+
+    lock = flight.lock = ClusterLock(request.levels.locks, flight)
+    timer = timers.call_at(time.monotonic() + limit, time_out)
+    outcome: Outcome = None
+    try:
+        with flight.scope:
+            turn = await _lock_or_wait(request, lock, mode)
+            outcome = await _load(request, lock, turn, previous, mode) if isinstance(turn, Snapshot) else turn
+    except Cancelled:
+        pass  # Nobody waits for it any more.
+    except Exception as error:
+        outcome = Failed(error)
+    except BaseException as error:
+        flight.own = Failed(error, shares=False)  # Waiters retry, but the leader's caller must not.
+        raise
+    finally:
+        timer.cancel()
+        flight.own = flight.own or outcome
+        flights.end(flight, outcome)
+        # This task may be unable to wait, so the renewer thread releases the lock, even one granted later.
+        flight.superseded = True
+        if lock.held:
+            lock.wake()
+
+
+def lead_in_background(request: LoadRequest, flight: Flight, previous: Found | None, mode: IOMode) -> bool:
+    """Lead on a thread of its own. False if all the background threads are taken."""
+    if not request.levels.background.acquire(blocking=False):
+        return False
+    threaded = request._replace(loader=mode.for_thread(request.loader))
+
+    def run() -> None:
+        thread_budget.current.set(None)
+        try:
+            SYNC.run(lead(threaded, flight, previous, SYNC))
+        except asyncio.CancelledError:
+            pass  # The loader's event loop has ended.
+        finally:
+            request.levels.background.release()
+            connections.close_all()
+
+    context = contextvars.copy_context()
+    start_thread("cache-load", lambda: context.run(run))
+    return True
+
+
+async def _lock_or_wait(request: LoadRequest, lock: ClusterLock, mode: IOMode) -> Snapshot | Outcome:
+    """A snapshot if this process must load the key, or else the outcome of another process's load."""
+    levels, flight = request.levels, lock.flight
+    holder: bytes | None = None
+    awaited: bytes | None = None
+    while not flight.outcome.done():
+        version, asked_at = levels.memory.version, time.monotonic()
+        flight.released = Future()
+        try:
+            if holder is None:
+                await mode.io(lock.acquire)
+            seen = await mode.io(levels.shared.begin, request.key, lock.token, 3 * POLL_EVERY)
+        except RedisDown:
+            found = levels.memory.recall(request.key)  # A flight may have ended since the caller looked.
+            if found and asked_at < found.entry.refresh_at:
+                return Loaded(found, version)
+            return Snapshot(version, None)
+        found = levels.adopt(request.key, seen.entry, version, request.rules.memory_ttl, request.shared)
+        if found and asked_at < found.entry.refresh_at:
+            return Loaded(found._replace(source="wait") if awaited else found, version)
+        if awaited and seen.outcome and seen.outcome.startswith(awaited):
+            ending = seen.outcome[TOKEN_LENGTH:]
+            if ending.startswith(_FAILED):
+                return Failed(failures.rebuild(ending[1:]))
+            return Snapshot(version, seen.stamp)  # Nothing was stored, so queueing again would gain nothing.
+        if lock.held:
+            return Snapshot(version, seen.stamp)
+        if holder := seen.holder:
+            # A holder in this process is a superseded load, so its outcome must not be shared.
+            awaited = None if holder.startswith(levels.locks.token_prefix) else holder
+            await mode.wait(flight.released, POLL_EVERY)
+    return None
+
+
+async def _load(
+    request: LoadRequest, lock: ClusterLock, snapshot: Snapshot, previous: Found | None, mode: IOMode
+) -> Outcome:
+    levels, rules = request.levels, request.rules
+    load = request.new_load(previous)
+    try:
+        try:
+            found = await run_loader(request, load, mode)
+        except Cancelled as stop:
+            if lock.flight.scope.reason:
+                raise
+            raise LoadTimeout("A deadline inside the loader has passed.") from stop
+    except Exception as error:
+        if not load._shares or mode.sees_uncommitted():
+            await mode.io(lock.release, _UNSTORED)
+            return Failed(error, shares=False)
+        if previous is not None:  # Callers may get the stale value and never see this error.
+            events.load_failed(kind=events.kind_of(request.key), error=type(error).__name__)
+        levels.memory.delay_retry(request.key, time.monotonic() + rules.retry_failed_after)
+        await mode.io(lock.release, _FAILED + failures.describe(error), rules.retry_failed_after)
+        return Failed(error)
+    if mode.sees_uncommitted():  # The loader wrote inside the caller's transaction.
+        if load._stores:
+            store_at_commit(levels, request.key, found, snapshot, rules.memory_ttl)
+        load.keep_private()
+    if load._stores:
+        if snapshot.stamp is None:  # Nothing will go to Redis, so nothing there would release the lock.
+            await mode.io(lock.release, _UNSTORED)
+        lock.stop_renewing()
+        snapshot.contested = lock.lapsed
+        current = await mode.io(request.store, found, snapshot, lock.token)
+    else:
+        await mode.io(lock.release, _UNSTORED)
+        current = not levels.memory.changed_since(snapshot.version, request.key, found.entry.tags)
+    return Loaded(found, snapshot.version, load._shares, outdated_from=None if current else snapshot.taken_at)

@@ -1,0 +1,68 @@
+"""One `get_or_set` call that missed process memory, and the running of its loader."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cache_app import events
+from cache_app.data import transactions
+from cache_app.data.entry import Found
+from cache_app.data.io_modes import SYNC, IOMode
+from cache_app.data.levels import Levels, Snapshot
+from cache_app.data.load_context import Load, running
+from cache_app.data.options import Rules
+from cache_app.data.writing import make_entry
+from cache_app.errors import LoadTimeout
+from seawall import Cancelled
+from seawall.cancellation.scopes import Scope, current
+
+
+class LoadRequest(NamedTuple):
+    """The key, loader and options of one `get_or_set` call."""
+
+    levels: Levels
+    key: str
+    loader: Callable[[], Any]
+    rules: Rules
+    shared: bool
+
+    def look(self) -> Found | None:
+        return self.levels.look(self.key, self.rules.memory_ttl, self.shared)
+
+    async def find_stale(self, mode: IOMode) -> Found | None:
+        """Reads the entry again, because it may have been deleted or invalidated during the load."""
+        if not self.rules.stale_if_error:
+            return None
+        found = await mode.io(self.look)
+        if mode is SYNC:
+            found = transactions.with_uncommitted(self.key, found)
+        if found is None or not found.entry.within(self.rules.stale_if_error, time.monotonic()):
+            return None
+        return self.levels.served(found)
+
+    def new_load(self, previous: Found | None) -> Load:
+        return Load(self.key, self.rules.tags, previous.result() if previous else None)
+
+    def store(self, found: Found, snapshot: Snapshot, token: bytes = b"") -> bool:
+        return self.levels.store({self.key: found}, snapshot, self.rules.memory_ttl, self.shared, token)
+
+    def timed_out(self, limit: float) -> LoadTimeout:
+        return LoadTimeout(f"Loading a {events.kind_of(self.key)} key took more than {limit:g} s.")
+
+
+async def run_loader(request: LoadRequest, load: Load, mode: IOMode) -> Found:
+    """Raises what the loader raises. Afterwards `load` says whether the value may be stored."""
+    request.levels.count("cache.loads")
+    outer = current.get()
+    try:
+        with running(load), Scope(request.rules.hard_timeout, parent=outer) as scope:
+            value = await mode.call(request.loader)
+    except Cancelled:
+        if request.rules.hard_timeout is None or not scope.reason or (outer is not None and outer.reason):
+            raise
+        request.levels.count("cache.failed_loads")
+        raise request.timed_out(request.rules.hard_timeout) from None
+    except Exception:
+        request.levels.count("cache.failed_loads")
+        raise
+    return await mode.io(make_entry, request.levels, request.rules, load, value)

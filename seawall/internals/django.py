@@ -1,0 +1,57 @@
+"""The private parts of Django's connections, requests, responses and request handler."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from django.core.handlers.base import BaseHandler
+from django.http import HttpRequest, HttpResponseBase
+from django.utils.functional import empty
+
+GetResponse = Callable[[HttpRequest], HttpResponseBase]
+
+# A connection's live list of `on_commit` hooks, each as (savepoint ids, function, robust).
+commit_hooks: Callable[[Any], list[Any]] = attrgetter("run_on_commit")
+# The live list of functions that a response's `close()` calls.
+resource_closers: Callable[[Any], list[Callable[[], object]]] = attrgetter("_resource_closers")
+# The iterator that a streaming response was given, without Django's wrapper.
+original_iterator: Callable[[Any], Any] = attrgetter("_iterator")
+
+
+def in_test_transaction(connection: Any) -> bool:
+    return bool(connection.atomic_blocks) and getattr(connection.atomic_blocks[0], "_from_testcase", False)
+
+
+def mark_logged(response: Any) -> None:
+    response._has_been_logged = True  # Django then does not log it as an error.
+
+
+def set_signal_sender(response: Any, sender: type) -> None:
+    response._handler_class = sender  # `close()` sends `request_finished` with this sender.
+
+
+def used_messages(request: HttpRequest) -> bool:
+    messages = getattr(request, "_messages", None)
+    return bool(getattr(messages, "added_new", False) or getattr(messages, "_loaded_data", None))
+
+
+def used_csp_nonce(request: HttpRequest) -> bool:
+    # Django's nonce is lazy, and django-csp sets the same attribute only when its own nonce is used.
+    nonce = getattr(request, "_csp_nonce", None)
+    return nonce is not None and getattr(nonce, "_wrapped", nonce) is not empty
+
+
+class HookedHandler(BaseHandler):
+    """A handler with one hook outside all of the middleware, and one between the middleware and the view."""
+
+    _middleware_chain: GetResponse
+
+    def wrap_middleware(self, wrapper: Callable[[GetResponse, HttpRequest], HttpResponseBase]) -> None:
+        self._middleware_chain = partial(wrapper, self._middleware_chain)
+
+    def around_view(self, get_response: GetResponse, request: HttpRequest) -> HttpResponseBase:
+        raise NotImplementedError
+
+    def _get_response(self, request: HttpRequest) -> HttpResponseBase:
+        return self.around_view(super()._get_response, request)  # type: ignore[misc]
