@@ -10,7 +10,7 @@ from dashboard.models import Token
 from seawall.interfaces.admin import ReadOnlyAdmin
 from seawall.interfaces.formatting import plural
 
-# knox's page shows a new token in a message, and Django keeps messages in a cookie.
+# knox's admin page shows a new token in a message, which Django would store in a cookie.
 admin.site.unregister(AuthToken)
 
 

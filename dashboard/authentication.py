@@ -9,7 +9,7 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from dashboard.known_tokens import known_tokens
+from dashboard.token_cache import token_cache
 from seawall.identities import Identity
 
 _TOKEN = re.compile(r"[!-~]{1,200}")
@@ -22,18 +22,18 @@ class BearerAuthentication(BaseAuthentication):
             return None
         if not _TOKEN.fullmatch(secret):
             raise AuthenticationFailed("Send the header as `Authorization: Bearer <token>`.")
-        tokens, digest = known_tokens(), hash_token(secret)
-        known = tokens.recall(digest) or tokens.read(digest)
-        if known is None:
+        tokens, digest = token_cache(), hash_token(secret)
+        cached = tokens.get(digest) or tokens.load(digest)
+        if cached is None:
             raise AuthenticationFailed("The token is unknown, revoked or expired, or its user is inactive.")
-        return known.credentials()
+        return cached.credentials()
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"
 
 
 class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    """How the OpenAPI schema describes it. Being defined registers it."""
+    """Describes bearer tokens in the OpenAPI schema. Defining the class registers it."""
 
     target_class = BearerAuthentication
     name = "token"
@@ -43,14 +43,15 @@ class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
 
 
 def recognise(authorization: str) -> Identity | None:
-    tokens, secret = known_tokens.value, _secret_in(authorization)  # Making the store would wait for Redis.
+    # Use the cache only if it exists, because creating it would wait for Redis.
+    tokens, secret = token_cache.value, _secret_in(authorization)
     if tokens is None or not secret or not _TOKEN.fullmatch(secret):
         return None
-    known = tokens.recall(hash_token(secret))
-    return known.identity if known else None
+    cached = tokens.get(hash_token(secret))
+    return cached.identity if cached else None
 
 
 def _secret_in(header: str) -> str | None:
-    """None if the scheme is another."""
+    """Return the token in an Authorization header, or None if the scheme is not Bearer."""
     scheme, _, rest = header.replace("\t", " ").strip(" ").partition(" ")
     return rest.lstrip(" ") if scheme.lower() == "bearer" else None

@@ -12,9 +12,9 @@ from seawall.panels import Chart, count, duration
 from seawall.telemetry.counter_store import Span
 from seawall.telemetry.series import Counts
 
-# In the units of the picture, which is then stretched to fit.
+# Sizes are in SVG units. The browser stretches the chart to fit.
 STEP, BAR, HEIGHT = 10, 8, 100
-THINNEST = 1.5  # So that one failure shows on top of a thousand successes.
+MIN_HEIGHT = 1.5  # The minimum bar height, so that one failure shows among a thousand successes.
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Shape:
 class Drawing:
     title: str
     width: int
-    top: str  # What the full height stands for. Empty if nothing happened.
+    top: str  # The label at the top of the y axis. It is empty if all values are zero.
     times: Sequence[str]
     shapes: Sequence[Shape]
-    tips: Sequence[tuple[int, str]]  # Where each step begins, and its figures in words.
+    tips: Sequence[tuple[int, str]]  # The x position and the tooltip of each bar.
 
 
 def draw(chart: Chart, history: History, span: Span) -> Drawing:
@@ -44,7 +44,7 @@ def draw(chart: Chart, history: History, span: Span) -> Drawing:
         base = 0.0
         for layer, value in enumerate(column):
             if value:
-                height = max(THINNEST, HEIGHT * value / top)
+                height = max(MIN_HEIGHT, HEIGHT * value / top)
                 paths[layer] += f"M{place * STEP + 1} {HEIGHT - base:.1f}h{BAR}v-{height:.1f}h-{BAR}z"
                 base += 0 if chart.durations else height
 

@@ -1,4 +1,4 @@
-"""The admin's login, with a limit on guesses. They are rows, so the limit holds without Redis."""
+"""The admin's login, with a limit on attempts. They are stored in the database, so it holds without Redis."""
 
 import ipaddress
 import logging
@@ -26,7 +26,7 @@ MAX_FOR_NAME_AT_ADDRESS = 5
 MAX_FOR_ADDRESS = 20
 MAX_FOR_NAME = 50  # Higher than the others, so that one address cannot lock a person out everywhere.
 
-# Neither has the name: people type their password into that field.
+# Neither event includes the user name, because people sometimes type their password into that field.
 failed = Event("login.failed", "A login from {address} failed")
 throttled = Event("login.throttled", "A login from {address} was refused: too many failed", logging.WARNING)
 
@@ -39,10 +39,10 @@ def throttled_login(request: HttpRequest) -> HttpResponse:
     if request.method not in {"POST", "PUT"}:
         return admin.site.login(request)
     LoginAttempt.objects.filter(at__lte=timezone.now() - WINDOW).delete()
-    # Stored before it is counted, so that guesses sent side by side see each other.
+    # Store the attempt before counting, so that concurrent attempts count each other.
     attempt = LoginAttempt.objects.create(name=_name(request), address=_address(request))
     if wait := _wait(attempt):
-        attempt.delete()  # Or retrying too early would put the end off for ever.
+        attempt.delete()  # Otherwise each early retry would extend the lockout.
         throttled(address=attempt.address)
         return _refusal(request, wait)
     response = admin.site.login(request)
@@ -54,16 +54,16 @@ def throttled_login(request: HttpRequest) -> HttpResponse:
 
 
 def _wait(attempt: LoginAttempt) -> int:
-    """Seconds until there is room for this attempt."""
+    """Return the seconds until this attempt would be within every limit, or 0 if it is now."""
     name, address = Q(name=attempt.name), Q(address=attempt.address)
     limits = [(name & address, MAX_FOR_NAME_AT_ADDRESS), (address, MAX_FOR_ADDRESS), (name, MAX_FOR_NAME)]
     others = LoginAttempt.objects.exclude(pk=attempt.pk).order_by("-at").values_list("at", flat=True)
-    blocking = [at for alike, most in limits for at in others.filter(alike)[most - 1 : most]]
+    blocking = [at for matching, limit in limits for at in others.filter(matching)[limit - 1 : limit]]
     return max(1, math.ceil((max(blocking) + WINDOW - attempt.at).total_seconds())) if blocking else 0
 
 
 def _name(request: HttpRequest) -> str:
-    """Spellings that Django's form takes for one name give one digest."""
+    """Hash the user name, after normalising it as Django's login form does."""
     name = unicodedata.normalize("NFKC", request.POST.get("username", "").strip()[:300])
     return salted_hmac("seawall.login", name, algorithm="sha256").hexdigest()
 
@@ -71,11 +71,11 @@ def _name(request: HttpRequest) -> str:
 def _address(request: HttpRequest) -> str:
     try:
         address = ipaddress.ip_address(request.META.get("REMOTE_ADDR", ""))
-    except ValueError:  # A Unix socket has none.
+    except ValueError:  # A client on a Unix socket has no address.
         return "an unknown address"
     if isinstance(address, ipaddress.IPv4Address):
         return str(address)
-    # One subscriber has a whole /64.
+    # An IPv6 subscriber controls a whole /64, so that counts as one address.
     return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
 
 

@@ -1,4 +1,4 @@
-"""The whole site's figures in Prometheus's terms, the same whichever process is asked."""
+"""Prometheus metrics for the whole site. Every process reports the same values."""
 
 import math
 import re
@@ -18,8 +18,8 @@ from seawall.telemetry.series import BOUND, BOUNDS, BUCKET, SUM, Counts, Labels
 Samples = Sequence[tuple[Labels, int]]
 
 
-class Site:
-    """A collector. Without Redis it leaves the counters out: one process's share would pass for a reset."""
+class SiteCollector:
+    """Omits the counters while Redis is down, because one process's share would look like a reset."""
 
     def collect(self) -> Iterator[Metric]:
         try:
@@ -47,9 +47,8 @@ def _gauges(gauges: Sequence[Gauge]) -> Iterator[Metric]:
     for gauge in gauges:
         name = _name(gauge.name)
         metric = metrics.setdefault(name, Metric(name, gauge.help, "gauge"))
-        metric.add_sample(
-            name, {label: str(value) for label, value in gauge.labels.items()}, float(gauge.value)
-        )
+        labels = {label: str(value) for label, value in gauge.labels.items()}
+        metric.add_sample(name, labels, float(gauge.value))
     return iter(metrics.values())
 
 

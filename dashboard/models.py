@@ -19,7 +19,7 @@ class Token(AuthToken):
 
     @property
     def short_id(self) -> str:
-        """The start of the hash. knox's own `token_key` is the start of the secret."""
+        """A prefix of the hash. knox's `token_key` is not used, because it is a prefix of the secret."""
         return str(self.digest[: self.ID_LENGTH])
 
 

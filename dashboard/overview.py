@@ -1,4 +1,4 @@
-"""How the whole site stands. The home page, `seawall status` and /metrics each show this."""
+"""The status of the whole site, as shown by the admin's home page, `seawall status` and /metrics."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from seawall.telemetry.counter_store import MINUTES, Span
 from seawall.telemetry.counters import counters
 from seawall.telemetry.series import Counts
 
-UNREADABLE = "unreadable"  # The key of the trouble that stands for a panel that raised.
+UNREADABLE = "unreadable"  # The key of the problem that is reported when a panel raises an exception.
 
 History = Mapping[int, Counts]
 
@@ -22,7 +22,7 @@ History = Mapping[int, Counts]
 @dataclass(frozen=True)
 class Overview:
     panels: dict[str, Panel]
-    history: History | None  # Of the last ten minutes. None while Redis does not answer.
+    history: History | None  # The counters of the last ten minutes, or None while Redis is down.
 
     @property
     def troubles(self) -> list[Trouble]:
@@ -54,7 +54,7 @@ class Overview:
         return {label: figure for name in ordered for label, figure in self.panels[name].headlines.items()}
 
 
-def look() -> Overview:
+def collect() -> Overview:
     history = history_of(MINUTES)
     recent = None if history is None else Counts.together(list(history.values())[-RECENT // MINUTES.step :])
     return Overview(read_panels(recent), history)
@@ -73,7 +73,7 @@ def read_panels(recent: Counts | None) -> dict[str, Panel]:
 
 
 def _read(name: str, source: Source, recent: Counts | None) -> Panel:
-    """This page is needed most when something is broken, so one part's failure must not take the rest."""
+    """Read one panel. The page matters most during an outage, so a failing panel must not break the rest."""
     try:
         return source(recent)
     except (InterfaceError, OperationalError, ProgrammingError) as error:

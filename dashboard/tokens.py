@@ -56,7 +56,7 @@ def find(which: str) -> list[Token]:
         matches |= Q(digest__startswith=which.lower())
     found = list(Token.objects.filter(matches).select_related("user"))
     if not found:
-        # `which` is not repeated: it may be a secret with a typing mistake.
+        # The message omits `which`, because it may be a mistyped secret.
         raise TokenError("No token has that id, user or value. See `seawall token list`.")
     return found
 
@@ -83,7 +83,7 @@ def _user(name: str) -> Any:
 
 
 def _check(model: Any, field: str, name: str) -> None:
-    """Refuse a name that is not valid, or that is an existing one in other letter case."""
+    """Reject a name that is invalid, or that differs from an existing one only in letter case."""
     kind = model._meta.verbose_name
     try:
         model._meta.get_field(field).clean(name, None)

@@ -1,4 +1,4 @@
-"""Probes that tell an orchestrator the truth, and the checks behind them."""
+"""Liveness, readiness and startup probes, and the health checks behind them."""
 
 from health.reports import Report, report
 from health.results import Status

@@ -15,7 +15,7 @@ from seawall.processes.state import per_process
 from seawall.redis import redis_client
 from seawall.redis.backend import private_backend
 
-# Reading every migration is slow, and the code of a running process does not change.
+# Set once all migrations are applied. Loading them is slow, and a running process's code does not change.
 _migrated = per_process(threading.Event)
 
 
@@ -32,7 +32,7 @@ class Migrations(HealthCheck):
 
 @dataclass
 class Redis(HealthCheck):
-    """Asks through the link that requests use, so it reports what they meet, within the link's timeout."""
+    """Pings through the client that requests use, so it sees the same failures and has the same timeout."""
 
     def run(self) -> None:  # type: ignore[override]
         redis_client().call(lambda client: client.ping())

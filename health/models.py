@@ -2,7 +2,7 @@ from seawall.models import Presence
 
 
 class HealthCheck(Presence):
-    """Gives the checks their place in the admin. Their results are never stored."""
+    """A proxy model that gives the health checks a page in the admin. Their results are never stored."""
 
     class Meta:
         proxy = True

@@ -1,4 +1,4 @@
-"""The three public routes, answered in front of Django so that they need no request thread."""
+"""The three probe routes. They are served before Django, so that they need no request thread."""
 
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -10,7 +10,7 @@ from seawall.http.front import FrontResponse, Head
 
 _ROUTES = {f"/health/{probe}{slash}": probe for probe in PROBES for slash in ("", "/")}
 
-_ANSWERS = {
+_RESPONSES = {
     status: FrontResponse(
         503 if status is Status.UNHEALTHY else 200,
         [
@@ -25,24 +25,24 @@ _ANSWERS = {
 
 
 def ask(probe: str) -> Future[FrontResponse]:
-    """Never blocks. One Unhealthy result decides, so a draining process does not wait for slow checks."""
-    answer: Future[FrontResponse] = Future()
+    """Start a probe's checks. The first Unhealthy result ends it, so draining does not wait for slow ones."""
+    response: Future[FrontResponse] = Future()
     checks = [check for check in list(registered.values()) if probe in check.tags]
     results = [runner().start(check) for check in checks if runner().is_due(check)]
 
-    def consider(_: object = None) -> None:
+    def resolve(_: object = None) -> None:
         found = [result.result() for result in results if result.done()]
         if (status := overall(found)) is Status.UNHEALTHY or len(found) == len(results):
             with suppress(InvalidStateError):  # Another result has decided already.
-                answer.set_result(_ANSWERS[status])
+                response.set_result(_RESPONSES[status])
 
     for result in results:
-        result.add_done_callback(consider)
-    consider()
-    return answer
+        result.add_done_callback(resolve)
+    resolve()
+    return response
 
 
 def respond(head: Head) -> Future[FrontResponse] | None:
     probe = _ROUTES.get(head.path.removeprefix(head.script_name))
-    # OPTIONS is what HAProxy sends unless told otherwise.
+    # HAProxy's health checks send OPTIONS by default.
     return ask(probe) if probe and head.method in {"GET", "HEAD", "OPTIONS"} else None

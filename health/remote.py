@@ -1,4 +1,4 @@
-"""Asks a running web process for its verdict."""
+"""Fetches the health status of a running web process."""
 
 from urllib.parse import urlsplit
 
@@ -10,7 +10,7 @@ from seawall.health_checks import CheckFailed
 
 
 def probe_url(text: str) -> str:
-    """A bare address means its readiness probe. Raises `ValueError`."""
+    """Return the URL to fetch, which is the readiness probe if no path is given. Raises `ValueError`."""
     text = text.strip()
     parts = urlsplit(text if "://" in text else f"http://{text}")
     if parts.scheme not in {"http", "https"} or not parts.hostname or parts.port == 0:
@@ -18,8 +18,8 @@ def probe_url(text: str) -> str:
     return parts._replace(path=parts.path.rstrip("/") or "/health/ready").geturl()
 
 
-def ask(url: str) -> None:
-    """Raises unless the answer is Healthy."""
+def check(url: str) -> None:
+    """Fetch a probe, and raise unless it reports Healthy."""
     with requests.Session() as session:
         session.trust_env = False  # A container's proxy settings are not meant for its own port.
         try:

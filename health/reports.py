@@ -1,4 +1,4 @@
-"""The verdict with its reasons, for operators."""
+"""The overall health status with the result of each check, for operators."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Report:
 
 
 def report(tag: str | None = None) -> Report:
-    """What every check, or each with `tag`, finds in this process now, within their longest timeout."""
+    """Run all checks, or those with `tag`, in this process. This takes at most their longest timeout."""
     checks = list(registered.values())
     results = runner().run(check for check in checks if tag is None or tag.strip().lower() in check.tags)
     waiting.wait(results)

@@ -1,4 +1,4 @@
-"""What checks found, and what that means for a probe."""
+"""The results of health checks, and how they combine into one status."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class CheckResult:
     seconds: float
 
 
-def judge(error: BaseException | None, *, critical: bool) -> Status:
+def status_of(error: BaseException | None, *, critical: bool) -> Status:
     if error is None:
         return Status.HEALTHY
     return Status.UNHEALTHY if critical and not isinstance(error, ServiceWarning) else Status.DEGRADED

@@ -1,4 +1,4 @@
-"""Runs checks side by side, one run in flight for each, so that a hung dependency piles nothing up."""
+"""Runs checks concurrently. Each has one run in flight at most, so a hung one cannot pile up threads."""
 
 import asyncio
 import inspect
@@ -16,7 +16,7 @@ from django.db import Error, connections
 from health_check.base import HealthCheck
 
 from health import events
-from health.results import CheckResult, Status, describe, judge
+from health.results import CheckResult, Status, describe, status_of
 from seawall import cancellation
 from seawall.cancellation import timers
 from seawall.cancellation.scopes import Scope
@@ -27,7 +27,7 @@ from seawall.processes.state import per_process, start_thread
 
 _RETURNED_FALSE = "The check returned False."
 
-NEW_CAUSE_EVERY = 10.0  # An error's text may differ at each run.
+NEW_CAUSE_EVERY = 10.0  # A changed error is logged at most this often, as its text may differ in each run.
 
 
 class _Logged(NamedTuple):
@@ -45,8 +45,8 @@ class CheckRunner:
         self._good_until: dict[str, float] = {}
 
     def run(self, checks: Iterable[Check]) -> Future[list[CheckResult]]:
-        """Their results, within the longest of their timeouts. Never blocks."""
-        return _gathered([self.start(check) for check in checks])
+        """Start the checks without blocking. The future resolves within their longest timeout."""
+        return _gather([self.start(check) for check in checks])
 
     @property
     def busy(self) -> bool:
@@ -59,14 +59,14 @@ class CheckRunner:
     def start(self, check: Check) -> Future[CheckResult]:
         if not check.instant:
             return self._join(check)
-        # Never shared: a run that began a moment ago may have looked before the change.
+        # An instant check never joins a run in flight, which may have read the state before it changed.
         started = time.monotonic()
         result: Future[CheckResult] = Future()
-        result.set_result(self._conclude(check, _glance(check.target), started))
+        result.set_result(self._record(check, _call_instant(check.target), started))
         return result
 
     def _join(self, check: Check) -> Future[CheckResult]:
-        """A run that has timed out stays in flight until its thread ends, and fails later callers at once."""
+        """Start a run or share the one in flight. A timed-out run fails callers until its thread ends."""
         with self._lock:
             if check.name not in self._in_flight:
                 result: Future[CheckResult] = Future()
@@ -82,26 +82,27 @@ class CheckRunner:
 
         def settle(error: BaseException | None) -> None:
             if first.acquire(blocking=False):
-                result.set_result(self._conclude(check, error, started))
+                result.set_result(self._record(check, error, started))
 
         timer = timers.call_at(started + timeout, partial(settle, too_slow))
-        error = _attempt(check.target, timeout)
+        error = _call_with_timeout(check.target, timeout)
         timer.cancel()
-        with self._lock:  # Before settling, so that whoever sees this result and asks again gets a new run.
+        # Remove the run first, so that a caller who sees its result and asks again starts a new one.
+        with self._lock:
             del self._in_flight[check.name]
         late = time.monotonic() >= started + timeout
         settle(too_slow if late or isinstance(error, Cancelled) else error)
 
-    def _conclude(self, check: Check, error: BaseException | None, started: float) -> CheckResult:
-        status = judge(error, critical=check.critical or check.name in config().health.critical)
+    def _record(self, check: Check, error: BaseException | None, started: float) -> CheckResult:
+        status = status_of(error, critical=check.critical or check.name in config().health.critical)
         result = CheckResult(check.name, status, describe(error), round(time.monotonic() - started, 4))
         self._good_until[check.name] = started + check.good_for if error is None else 0
         if self._log_changes:
-            self._note(result)
+            self._log_change(result)
         return result
 
-    def _note(self, result: CheckResult) -> None:
-        # Without its numbers: an age that grows is no new cause.
+    def _log_change(self, result: CheckResult) -> None:
+        # Digits are ignored, so that a growing age in the message does not count as a new cause.
         new = _Logged(result.status, re.sub(r"\d+", "", result.detail), time.monotonic())
         with self._lock:
             old = self._last.get(result.name, _Logged(Status.HEALTHY, "", 0))
@@ -114,14 +115,14 @@ class CheckRunner:
             events.failing(check=result.name, status=result.status.value, detail=result.detail)
 
 
-def _glance(target: Any) -> Exception | None:
+def _call_instant(target: Any) -> Exception | None:
     try:
         return CheckFailed(_RETURNED_FALSE) if target() is False else None
     except Exception as error:
         return error
 
 
-def _attempt(target: Any, timeout: float) -> BaseException | None:
+def _call_with_timeout(target: Any, timeout: float) -> BaseException | None:
     try:
         with Scope(timeout):
             if isinstance(target, type):
@@ -144,7 +145,7 @@ async def _until_deadline(work: Awaitable[object]) -> object:
         return await work
 
 
-def _gathered(parts: Sequence[Future[CheckResult]]) -> Future[list[CheckResult]]:
+def _gather(parts: Sequence[Future[CheckResult]]) -> Future[list[CheckResult]]:
     whole: Future[list[CheckResult]] = Future()
     waiting = iter(parts)
 

@@ -1,4 +1,4 @@
-"""The probes as ordinary views, for a server that does not run Seawall's entry."""
+"""The probes as ordinary views, for a server that does not use Seawall's ASGI or WSGI application."""
 
 from django.contrib.auth.decorators import login_not_required
 from django.db import connections, transaction
@@ -15,9 +15,9 @@ from seawall.lifecycle.health import note_probe
 @require_http_methods(["GET", "HEAD", "OPTIONS"])
 def probe(request: HttpRequest, name: str) -> HttpResponse:
     note_probe()
-    answer = probes.ask(name).result()
-    headers = {header.decode(): value.decode() for header, value in answer.headers}
-    response = HttpResponse(answer.body, status=answer.status, headers=headers)
+    result = probes.ask(name).result()
+    headers = {header.decode(): value.decode() for header, value in result.headers}
+    response = HttpResponse(result.body, status=result.status, headers=headers)
     response._has_been_logged = True  # type: ignore[attr-defined]  # The change was logged, once.
     return response
 

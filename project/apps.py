@@ -8,7 +8,7 @@ class ProjectApp(AppConfig):
     label = "seawall_project"
 
     def ready(self) -> None:
-        # Not in __init__.py, as Celery's guide has it: that runs before the settings can be read.
+        # Celery's guide imports this in __init__.py, but that runs before the settings can be read.
         import project.celery  # noqa: F401
 
         # What is loaded by now lives as long as the process. Left to the garbage collector, it is

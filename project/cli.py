@@ -26,7 +26,7 @@ def main() -> None:
     try:
         if options.demo:
             words.remove("--demo")
-        if words[:1] == ["drill"]:  # It has sites of its own, so the user's settings are never read.
+        if words[:1] == ["drill"]:  # Drills create their own sites and never read the user's settings.
             settings.configure()
             load_command_class("project", "drill").run_from_argv(["seawall", *words])
             return
@@ -34,7 +34,7 @@ def main() -> None:
             if options.settings:
                 raise ConfigError("--demo has settings of its own. Leave out --settings.")
             demo.enter()
-        # Django would put an error in the settings aside, and then call Seawall's commands unknown.
+        # Load the settings now. Django would hide an error in them and report our commands as unknown.
         settings.INSTALLED_APPS  # noqa: B018
         execute_from_command_line(["seawall", *words])
     except KeyboardInterrupt:

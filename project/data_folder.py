@@ -14,7 +14,7 @@ MAX_SOCKET_PATH_LENGTH = 100  # macOS allows 104 bytes and Linux 108.
 
 @dataclass(frozen=True)
 class DataFolder:
-    """Nothing is created until it is asked for, so a site that is set up by variables needs no folder."""
+    """Files are created on first use, so a site that is configured by environment variables needs none."""
 
     path: Path
 
@@ -62,7 +62,7 @@ class DataFolder:
         return folder / "socket"
 
     def _publish(self, file: Path, value: str) -> None:
-        # Processes that start together must agree on one value, and none may read half of it.
+        # Link a finished file into place, so that concurrent processes all read one complete value.
         with tempfile.NamedTemporaryFile("w", dir=self.path) as draft:
             draft.write(value + "\n")
             draft.flush()

@@ -1,4 +1,4 @@
-"""`--demo`: the sample shop, as a site of its own in a folder inside the data folder."""
+"""`--demo` runs the sample shop as a separate site, in a subfolder of the data folder."""
 
 import os
 from importlib.resources import files
@@ -6,12 +6,20 @@ from pathlib import Path
 
 from project import environment
 from project.data_folder import DataFolder
-from project.launcher.claims import free_port
+from project.ports import free_port
 
 APP = "shop"
 _MARK = "SEAWALL_DEMO_DIR"
-_USERS_OWN = ("ALLOWED_HOSTS", "BROKER_URL", "CELERY_", "DATABASE_URL", "REDIS_URL", "SEAWALL_", "SECRET_KEY")
-_HARMLESS = ("SEAWALL_COMMAND", "SEAWALL_LOG_")
+_SITE_VARIABLES = (
+    "ALLOWED_HOSTS",
+    "BROKER_URL",
+    "CELERY_",
+    "DATABASE_URL",
+    "REDIS_URL",
+    "SEAWALL_",
+    "SECRET_KEY",
+)
+_KEPT_VARIABLES = ("SEAWALL_COMMAND", "SEAWALL_LOG_")
 
 
 def enter() -> None:
@@ -20,7 +28,7 @@ def enter() -> None:
     data = DataFolder(outer.file("demo"))
     file = data.file("seawall.toml")
     for name in list(os.environ):
-        if name.startswith(_USERS_OWN) and not name.startswith(_HARMLESS):
+        if name.startswith(_SITE_VARIABLES) and not name.startswith(_KEPT_VARIABLES):
             del os.environ[name]
     os.environ.update(
         {

@@ -47,7 +47,7 @@ def database(data: DataFolder) -> dict[str, Any]:
     if url := text("DATABASE_URL"):
         try:
             entry = dict(dj_database_url.parse(url))
-        except ValueError:  # Its message may quote the password.
+        except ValueError:  # The error is dropped, because its message may quote the password.
             entry = {}
     else:
         entry = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(data.file("db.sqlite3"))}
@@ -64,7 +64,8 @@ def database(data: DataFolder) -> dict[str, Any]:
         )
     options |= entry.get("OPTIONS", {})
     if str(options.pop("pgbouncer", "")).lower() in YES:
-        entry["DISABLE_SERVER_SIDE_CURSORS"] = True  # They outlive the transaction that has the connection.
+        # Server-side cursors outlive a transaction, and PgBouncer lends a connection for only one.
+        entry["DISABLE_SERVER_SIDE_CURSORS"] = True
     # Requests run on a fixed pool of threads, so keeping a connection for each is bounded.
     keep_for = 0 if options.get("pool") else 600
     return entry | {"OPTIONS": options, "CONN_MAX_AGE": keep_for, "CONN_HEALTH_CHECKS": True}
@@ -89,7 +90,7 @@ def socket_url(socket: Path) -> str:
 
 
 def broker_url(url: str) -> str:
-    """A URL as redis-py reads it, in Celery's spelling. Those of other brokers pass unchanged."""
+    """Convert a redis-py URL to Celery's syntax. The URLs of other brokers are returned unchanged."""
     parts = urlsplit(url)
     query = parse_qs(parts.query)
     if parts.scheme == "unix":

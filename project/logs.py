@@ -44,18 +44,19 @@ def configure(options: dict[str, Any]) -> None:
     for name in _SERVERS:
         reformat(logging.getLogger(name))
         logging.getLogger(name).addFilter(_cut_queries)
-    logging.getLogger("uvicorn.error").addFilter(_cut_queries)  # It names the WebSockets that are refused.
+    logging.getLogger("uvicorn.error").addFilter(_cut_queries)  # It logs the URLs of refused WebSockets.
     for signal in (signals.after_setup_logger, signals.after_setup_task_logger):
         signal.connect(reformat, weak=False, dispatch_uid=__name__)
 
 
 def _cut_queries(record: logging.LogRecord) -> bool:
-    """A query may hold a secret. The arguments keep their shape, on which servers' formatters rely."""
+    """Strip query strings, which may hold secrets. `args` keeps its shape for the servers' formatters."""
 
     def cut(value: object) -> object:
         return _QUERY.sub("", value) if isinstance(value, str) else value
 
-    if isinstance(record.args, dict):  # In place: gunicorn's class has a default for missing keys.
+    # Update in place, because gunicorn's dict subclass has a default for missing keys.
+    if isinstance(record.args, dict):
         record.args.update({name: cut(value) for name, value in record.args.items()})
     elif record.args:
         record.args = tuple(map(cut, record.args))

@@ -8,7 +8,8 @@ SETTINGS = {
         "A caller that is no operator sees only its own deliveries. Errors are RFC 9457 problem documents."
     ),
     "PREPROCESSING_HOOKS": ["seawall.interfaces.api.schema.only_the_api"],
-    "POSTPROCESSING_HOOKS": [],  # The default one names choices by their field, and many are called `state`.
+    # The default hook names enums after their field, and many fields are called `state`.
+    "POSTPROCESSING_HOOKS": [],
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "COMPONENT_SPLIT_REQUEST": True,
     # The viewer loads nothing from another host, and shows the schema to no validator.

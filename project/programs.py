@@ -130,7 +130,7 @@ def _agreed() -> bool:
 
 
 def _install(program: Program, tools: Path, recipe: Recipe) -> str | None:
-    """What went wrong, if anything did."""
+    """Run the recipe. Return a description of the failure, or None on success."""
     shutil.rmtree(tools / program.conda, ignore_errors=True)
     _unfinished(program, tools).touch()
     for command in recipe.commands:

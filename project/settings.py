@@ -9,7 +9,7 @@ DATA_FOLDER = DataFolder(environment.path("SEAWALL_DATA_DIR", ".seawall"))
 _file = environment.path("SEAWALL_CONFIG", "seawall.toml")
 SEAWALL = read(_file) if environment.text("SEAWALL_CONFIG") or _file.exists() else {}
 if _drain_delay := environment.seconds("SEAWALL_DRAIN_DELAY"):
-    # It depends on what routes traffic here, which the deployment knows and the file may not.
+    # The right delay depends on the load balancer, which the deployment knows and the file may not.
     SEAWALL.setdefault("server", {}).setdefault("drain_delay", _drain_delay)
 if _flower_url := environment.text("SEAWALL_FLOWER_URL"):
     SEAWALL.setdefault("jobs", {}).setdefault("flower_url", _flower_url)
@@ -49,7 +49,7 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "drf_spectacular_sidecar",
 ]
-# Python would take a user's own `shop` for the sample, whose tables would then land in their database.
+# `shop` is reserved. Python would import the sample for a user's own app, and migrate it into their database.
 _taken = INSTALLED_APPS if demo.is_entered() else [*INSTALLED_APPS, demo.APP]
 INSTALLED_APPS += site_apps.make_importable(SEAWALL.get("apps", ()), _file, taken=_taken)
 
@@ -83,7 +83,7 @@ CACHES = {
 }
 CELERY_BROKER_URL = environment.broker_url(environment.text("BROKER_URL") or _redis_url)
 CELERY_TASK_QUEUE_MAX_PRIORITY = 9  # Without it, RabbitMQ's queues ignore priorities.
-# Schedules are rows. The default scheduler would keep a file in the working directory.
+# Schedules are stored in the database. The default scheduler would keep a file in the working directory.
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 
 REST_FRAMEWORK = {

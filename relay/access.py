@@ -1,4 +1,4 @@
-"""Which upstreams the relay serves, to whom, and for what."""
+"""Access control: which upstreams the relay serves, and which methods and paths each caller may use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from relay import targets
 from relay.errors import NotAllowed, UnknownUpstream
 from seawall.config import config
 from seawall.config.path_patterns import is_wild, pattern, segments
-from seawall.config.relay import GROUP_PREFIX, Caller, RelayConfig
+from seawall.config.relay import GROUP_PREFIX, Caller, DeliveryConfig, RelayConfig
 from seawall.config.upstreams import UpstreamConfig
 from seawall.identities import Identity
 
@@ -21,14 +21,14 @@ class Route:
     relay: RelayConfig
 
     @property
-    def takes_repeats(self) -> bool:
+    def allows_resends(self) -> bool:
         """Whether a write of any method may be sent again after an attempt that may have been processed."""
         return self.upstream.honours_idempotency_key or self.relay.delivery.at_least_once
 
 
 @dataclass(frozen=True)
 class Access:
-    """What one user may do on one route: all that its own and its groups' entries in `callers` allow."""
+    """What one user may do on one route: the union of the `callers` entries for the user and their groups."""
 
     route: Route
     user: Identity
@@ -52,6 +52,11 @@ def find_route(name: str) -> Route | None:
     return Route(name, upstream, upstream.relay)
 
 
+def delivery_policy(name: str) -> DeliveryConfig:
+    """The upstream's delivery settings, or the defaults if it is no longer configured."""
+    return route.relay.delivery if (route := find_route(name)) else DeliveryConfig()
+
+
 def route_names() -> list[str]:
     return sorted(name for name, upstream in config().upstreams.items() if upstream.relay)
 
@@ -61,7 +66,7 @@ def routes() -> list[Route]:
 
 
 def access_of(user: Identity, name: str) -> Access:
-    """One refusal covers both cases, so that a caller cannot learn the names of others' upstreams."""
+    """A missing and a forbidden upstream raise the same error, so that callers cannot discover names."""
     route = find_route(name)
     entries = [entry for entry in route.relay.callers if _names(entry, user)] if route else []
     if route is None or not entries:
@@ -77,7 +82,7 @@ def _names(entry: Caller, user: Identity) -> bool:
 
 def _covers(allowed: str, target: str) -> bool:
     wanted, path = pattern(allowed), segments(target.partition("?")[0])
-    # Or "/orders/*" would admit /orders/7%2Frefund, which many servers take for /orders/7/refund.
+    # Wildcards match one true segment, since many servers read /orders/7%2Frefund as /orders/7/refund.
     return wanted.match(path) is not None and all(
         targets.is_one_segment(segment)
         for part, segment in zip(wanted.parts, path, strict=False)

@@ -16,9 +16,9 @@ class RelayApp(AppConfig):
         from relay.checks import attempts_can_finish
         from relay.deliveries.sidecar import SenderSidecar
         from relay.panel import panel
-        from relay.reads import in_front
+        from relay.reads import fast_path
 
         checks.register(attempts_can_finish)
         sidecars.register(SenderSidecar())
-        front.register(in_front.respond)
+        front.register(fast_path.respond)
         panels.register("deliveries", panel, place=40)

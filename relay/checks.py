@@ -22,7 +22,7 @@ def attempts_can_finish(**_: Any) -> list[CheckMessage]:
 def _can_end_unknown(route: Route) -> bool:
     # An upstream without callers is there for schedules and Python code, which may use any method.
     methods = [method for caller in route.relay.callers for method in caller.methods] or WRITES
-    return any(method in WRITES and not is_repeatable(method, route.takes_repeats) for method in methods)
+    return any(method in WRITES and not is_repeatable(method, route.allows_resends) for method in methods)
 
 
 def _warning(route: Route, limit: float) -> CheckMessage:

@@ -38,7 +38,7 @@ class TooManyRequests(Refusal):
 
     def __init__(self, rate: str, wait: float) -> None:
         super().__init__(f"You may send {rate} requests to this upstream. Try again later.")
-        self.wait = max(1, math.ceil(wait))  # DRF makes Retry-After of it.
+        self.wait = max(1, math.ceil(wait))  # DRF sends this as Retry-After.
 
 
 class BacklogFull(Refusal, Unavailable):

@@ -20,8 +20,8 @@ ON_WRITES = (
     "if-none-match",
     "if-unmodified-since",
 )
-# Not Link: a client that followed it to the upstream's own address would take its token along.
-ON_ANSWERS = (
+# Link is left out, because a client that followed it would send its relay token to the upstream.
+ON_RESPONSES = (
     "allow",
     "content-disposition",
     "content-language",
@@ -40,7 +40,7 @@ _FOLD = re.compile(r"\r?\n[ \t]+")
 
 
 def to_upstream(route: Route, sent: Mapping[str, str], standard: tuple[str, ...]) -> dict[str, str]:
-    """Pick from a caller's headers. A caller cannot replace one that the configuration sets."""
+    """Select the caller's headers to forward. A caller cannot replace one that the configuration sets."""
     configured = {name.lower() for name in route.upstream.headers}
     picked = {}
     for name in sorted({*standard, *route.relay.request_headers} - configured):
@@ -51,12 +51,12 @@ def to_upstream(route: Route, sent: Mapping[str, str], standard: tuple[str, ...]
     return picked
 
 
-def to_caller(route: Route, answered: Mapping[str, str]) -> dict[str, str]:
-    names = [*ON_ANSWERS, *route.relay.response_headers]
-    codings = {coding.strip() for coding in answered.get("content-encoding", "identity").lower().split(",")}
+def to_caller(route: Route, received: Mapping[str, str]) -> dict[str, str]:
+    names = [*ON_RESPONSES, *route.relay.response_headers]
+    codings = {coding.strip() for coding in received.get("content-encoding", "identity").lower().split(",")}
     if codings.isdisjoint({"identity", *HTTPResponse.CONTENT_DECODERS}):
         names.append("content-encoding")  # The body is still in a coding that urllib3 does not know.
-    values = {name: _FOLD.sub(" ", answered.get(name, "")).strip(" \t") for name in names}
+    values = {name: _FOLD.sub(" ", received.get(name, "")).strip(" \t") for name in names}
     return {name: value for name, value in values.items() if _VALUE.fullmatch(value)}
 
 

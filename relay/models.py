@@ -3,7 +3,7 @@ from django.db import models
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from relay.answers import UpstreamResponse
+from relay.responses import UpstreamResponse
 from relay.states import Outcome, State, TurnState
 from seawall.config.relay import DeliveryConfig
 from seawall.ids import new_id
@@ -42,25 +42,28 @@ class Delivery(models.Model):
     target = models.TextField(blank=True)
     headers = models.JSONField(default=dict)
     body = models.BinaryField()
-    trace = models.TextField(blank=True, default="", db_default="")  # Of the request that stored it.
+    # The trace context of the request that stored it.
+    trace = models.TextField(blank=True, default="", db_default="")
 
     queue = models.CharField(max_length=64, default="default", db_default="default")
     retries = models.PositiveIntegerField(default=0, db_default=0)
     retry_delay = models.FloatField(default=0, db_default=0)
-    failures = models.PositiveIntegerField(default=0, db_default=0)  # Starts again when a person replays it.
-    # From when it may be claimed, on the database's clock. Null unless it is pending and its turn has come.
+    failures = models.PositiveIntegerField(default=0, db_default=0)  # A replay resets it to 0.
+    # When it may be claimed, on the database's clock. Null unless it is pending and holds its order keys.
     run_at = models.DateTimeField(null=True)
-    in_line = models.BooleanField(default=False, db_default=False)  # It has turns that are not done.
-    sender = models.CharField(max_length=255, blank=True, default="", db_default="")  # Of the latest attempt.
-    # Of a delivery that has ended, this is when to look again at order keys that were found locked.
+    in_line = models.BooleanField(default=False, db_default=False)  # It has yet to release its order keys.
+    # The name of the sender that made the latest attempt.
+    sender = models.CharField(max_length=255, blank=True, default="", db_default="")
+    # When the sender's lease expires. After the delivery ends, it is when to retry releasing locked keys.
     lease_until = models.DateTimeField(null=True)
 
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
-    in_doubt = models.BooleanField(default=False)  # An attempt may have been processed; none is known to.
+    # True if some attempt may have been processed and none is known to have been.
+    in_doubt = models.BooleanField(default=False)
     detail = models.CharField(max_length=300, blank=True)
-    # A person has chosen to send it in spite of that doubt. The next uncertain attempt ends this consent.
+    # An operator has chosen to resend it despite `in_doubt`. The next uncertain attempt clears this.
     resend_allowed = models.BooleanField(default=False, db_default=False)
-    acts = models.JSONField(default=list)  # What people did to it: [[when, what, who], ...].
+    acts = models.JSONField(default=list)  # Manual actions on it: [[time, action, actor], ...].
     attempt_count = models.PositiveIntegerField("attempts", default=0)
     created_at = models.DateTimeField(default=timezone.now)
     due_at = models.DateTimeField(default=timezone.now)  # Later if it was delayed or replayed.
@@ -122,7 +125,7 @@ class Delivery(models.Model):
 
     @property
     def request_id(self) -> str:
-        """What its log lines and its attempts carry."""
+        """The request id that its log lines and its attempts carry."""
         return traces.request_id_in(self.trace) or str(self.id)
 
     @property
@@ -130,7 +133,7 @@ class Delivery(models.Model):
         return f"{self.method} {self.target or '/'}"
 
     @property
-    def answer(self) -> UpstreamResponse | None:
+    def latest_response(self) -> UpstreamResponse | None:
         """The latest response, if all of it was kept."""
         if self.response_status is None or self.response_body is None:
             return None
@@ -158,10 +161,11 @@ class Attempt(models.Model):
 
 
 class OrderKey(models.Model):
-    """An order key that has unfinished deliveries. Locking this row puts their inserts in one order."""
+    """An order key that has unfinished deliveries. Locking this row serialises their inserts."""
 
     digest = models.CharField(max_length=64, primary_key=True)
-    shared = models.BooleanField(default=False)  # A delivery has joined since the one that made this row.
+    # A second delivery has used the key since this row was created.
+    shared = models.BooleanField(default=False)
 
     class Meta:
         default_permissions = []
@@ -171,12 +175,10 @@ class OrderKey(models.Model):
 
 
 class Turn(models.Model):
-    """A delivery's place in the line of one order key. Within a key, ids follow the order of commits."""
+    """A delivery's place in the queue of one order key. Within a key, ids follow the order of commits."""
 
     delivery = models.ForeignKey(Delivery, on_delete=models.CASCADE, related_name="turns")
-    digest = models.CharField(
-        max_length=64
-    )  # Of the key, its upstream and, if it is a caller's, that caller.
+    digest = models.CharField(max_length=64)  # A hash of the key, its upstream and its caller, if it has one.
     key = models.CharField(max_length=255)
     state = models.CharField(max_length=16, choices=TurnState)
     overtaken = models.BooleanField(default=False)  # By a delivery that has since been pruned.
@@ -193,12 +195,13 @@ class Turn(models.Model):
 
 
 class Limiter(models.Model):
-    """What all senders know of one upstream. Locking this row makes its limits and its order exact."""
+    """What all senders share for one upstream. They lock this row to keep limits and order exact."""
 
     upstream = models.CharField(max_length=64, primary_key=True)
-    starts = models.JSONField(default=list)  # [[until when they count, how many], ...], for the rate.
-    senders = models.JSONField(default=dict)  # When each last had work for it. They share its concurrency.
-    silent = models.BooleanField(default=False)  # The latest attempt timed out, so they go one at a time.
+    starts = models.JSONField(default=list)  # The rate's sliding window: [[expiry, attempts], ...].
+    # When each sender last had work for this upstream. The recent ones share its concurrency.
+    senders = models.JSONField(default=dict)
+    silent = models.BooleanField(default=False)  # The latest attempt timed out, so calls go one at a time.
 
     class Meta:
         default_permissions = []
@@ -221,7 +224,7 @@ class Pause(models.Model):
 
 
 class Backlog(Pause):
-    """Gives the upstreams' backlogs their place in the admin. One has a row only while it is paused."""
+    """A proxy model that gives backlogs a page in the admin. An upstream has a row only while paused."""
 
     class Meta:
         proxy = True

@@ -1,4 +1,4 @@
-"""How each upstream's deliveries stand. The cost does not grow with the history or the backlog."""
+"""Counts of each upstream's deliveries by state. The cost does not grow with the history or the backlog."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,13 +16,13 @@ MAX_COUNTED = 10_000
 
 @dataclass(frozen=True)
 class Backlog:
-    """One upstream's deliveries that wait, for the upstream or for a person."""
+    """Counts of one upstream's deliveries that are pending or need an operator."""
 
     upstream: str
     pending: int
     failed: int
     unknown: int
-    capped: list[str]  # The states in which counting stopped early, so that there are more.
+    capped: list[str]  # The states whose count reached the cap, so that the true count is higher.
     oldest_pending_age: float | None  # Seconds since it was due. One that is delayed is not due yet.
     paused_at: datetime | None
 
@@ -40,17 +40,17 @@ class Backlog:
         return None if self.oldest_pending_age is None else span(self.oldest_pending_age)
 
 
-def backlogs(most: int = MAX_COUNTED) -> list[Backlog]:
+def backlogs(limit: int = MAX_COUNTED) -> list[Backlog]:
     """Each upstream that has a `relay` table, is paused or has such deliveries, by name."""
     paused = dict(Pause.objects.values_list("upstream", "paused_at"))
     present = {state: upstreams_with(state) for state in COUNTED}
 
     def backlog(name: str) -> Backlog:
-        counts = {state: count(name, state, most + 1) if name in present[state] else 0 for state in COUNTED}
+        counts = {state: count(name, state, limit + 1) if name in present[state] else 0 for state in COUNTED}
         return Backlog(
             upstream=name,
-            **{state.value: min(found, most) for state, found in counts.items()},
-            capped=[state.value for state, found in counts.items() if found > most],
+            **{state.value: min(found, limit) for state, found in counts.items()},
+            capped=[state.value for state, found in counts.items() if found > limit],
             oldest_pending_age=_oldest_pending_age(name) if counts[State.PENDING] else None,
             paused_at=paused.get(name),
         )
@@ -58,14 +58,14 @@ def backlogs(most: int = MAX_COUNTED) -> list[Backlog]:
     return [backlog(name) for name in sorted(set(route_names()).union(paused, *present.values()))]
 
 
-def count(upstream: str, state: State, most: int) -> int:
-    # In an index's order: with a limit alone, PostgreSQL may read the table from its oldest row.
+def count(upstream: str, state: State, limit: int) -> int:
+    # Sort in an index's order. With only a limit, PostgreSQL may scan the table from its oldest row.
     deliveries = Delivery.objects.filter(state=state, upstream=upstream).order_by("finished_at")
-    return deliveries.values("upstream")[:most].count()
+    return deliveries.values("upstream")[:limit].count()
 
 
 def upstreams_with(state: State) -> list[str]:
-    """One step through the index for each name, where DISTINCT would read every row."""
+    """List the upstreams with deliveries in `state`, by a loose index scan. DISTINCT reads every row."""
     names = Delivery.objects.filter(state=state).order_by("upstream").values_list("upstream", flat=True)
     found: list[str] = []
     while name := names.filter(upstream__gt=found[-1] if found else "").first():

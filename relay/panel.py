@@ -62,19 +62,18 @@ def _troubles(backlog: Backlog, full: bool, refused: int) -> Iterator[Trouble]:
     name = backlog.upstream
     for state, advice in [
         (State.UNKNOWN, "Ask the upstream what it has processed, and settle accordingly."),
-        (State.FAILED, "A failed delivery can be replayed once its cause is mended."),
+        (State.FAILED, "A failed delivery can be replayed once its cause is fixed."),
     ]:
         if number := getattr(backlog, state):
             text = f"{plural(number, 'delivery', state in backlog.capped)} to {name} ended as {state}"
-            yield Trouble(
-                _LEVELS[state], f"{state} {name}", text, advice, _deliveries(upstream=name, state=state)
-            )
+            url = _deliveries(upstream=name, state=state)
+            yield Trouble(_LEVELS[state], f"{state} {name}", text, advice, url)
     pending = _deliveries(upstream=name, state=State.PENDING)
     advice = "Get its deliveries moving, cancel some, or raise its `delivery.max_backlog`."
     if full:
         text = f"Writes to {name} are refused, because its backlog is full"
         yield Trouble(Level.CRITICAL, f"full {name}", text, advice, pending)
-    elif refused:  # One that drains and fills again is seldom full at the moment of counting.
+    elif refused:  # A backlog that drains and refills is seldom full at the moment of counting.
         text = f"The backlog of {name} was full for {plural(refused, 'write')} in the last {span(RECENT)}"
         yield Trouble(Level.WARNING, f"full {name}", text, advice, pending)
     if backlog.paused:
@@ -114,10 +113,8 @@ def _deliveries(**filters: str) -> str:
 
 def _gauges(backlog: Backlog, full: bool) -> Iterator[Gauge]:
     labels = {"upstream": backlog.upstream}
+    meaning = f"Deliveries that wait for the upstream or a person. Counting stops at {overview.MAX_COUNTED}."
     for state in overview.COUNTED:
-        meaning = (
-            f"Deliveries that wait for the upstream or a person. Counting stops at {overview.MAX_COUNTED}."
-        )
         yield Gauge("deliveries", meaning, getattr(backlog, state), labels | {"state": state})
     meaning = "How long the oldest pending delivery has been due."
     yield Gauge("deliveries_oldest_pending_seconds", meaning, backlog.oldest_pending_age or 0, labels)

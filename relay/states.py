@@ -2,7 +2,7 @@ from django.db import models
 
 
 class State(models.TextChoices):
-    """Where a delivery stands."""
+    """The state of a delivery."""
 
     PENDING = "pending"
     RUNNING = "running"
@@ -13,7 +13,7 @@ class State(models.TextChoices):
 
 
 class Outcome(models.TextChoices):
-    """What one attempt tells us about the upstream's side."""
+    """What one attempt shows about whether the upstream processed the write."""
 
     SENDING = "sending"
     ACCEPTED = "accepted"
@@ -23,7 +23,7 @@ class Outcome(models.TextChoices):
 
 
 class TurnState(models.TextChoices):
-    """Where a delivery stands in the line of one order key."""
+    """The state of a delivery in the queue of one order key."""
 
     WAITING = "waiting"
     HOLDING = "holding"
@@ -31,7 +31,7 @@ class TurnState(models.TextChoices):
 
 
 OPEN = frozenset({State.PENDING, State.RUNNING})
-# What a person may do. A running delivery cannot be cancelled: its bytes have left.
+# The states that allow each manual action. A running delivery is already on the wire, so none applies.
 CANCELLABLE = (State.PENDING, State.FAILED)
 REPLAYABLE = (State.FAILED, State.CANCELLED)
 SETTLEABLE = (State.UNKNOWN,)

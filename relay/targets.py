@@ -1,4 +1,4 @@
-"""A target is the path and query that follow an upstream's base URL. None may lead out of it."""
+"""Validates targets. A target is the path and query after an upstream's base URL, and must not escape it."""
 
 import re
 import string
@@ -34,7 +34,7 @@ def from_request(raw_uri: bytes, decoded_path: str) -> str:
 
 
 def clean(path: bytes, query: bytes = b"") -> str:
-    """The target in the one spelling that requests and urllib3 send unchanged."""
+    """Validate a target, and return it in the normal form that requests and urllib3 send unchanged."""
     if len(path) + len(query) > MAX_LENGTH:
         raise TargetTooLong(f"The path and query are longer than {MAX_LENGTH} bytes.")
     if path and (not path.startswith(b"/") or path.startswith(b"//")):
@@ -50,12 +50,12 @@ def resource(target: str) -> str:
 
 
 def is_one_segment(segment: str) -> bool:
-    """Whether every server takes it for exactly one, however often it decodes the path."""
+    """Whether every server reads this as exactly one segment, however often it decodes the path."""
     return not _NOT_ONE_SEGMENT.search(_fully_decoded(segment.encode()))
 
 
 def _normal(part: bytes) -> str:
-    # Left to them, one stray "%" makes requests and urllib3 escape every other escape a second time.
+    # Without this, one stray "%" makes requests and urllib3 encode every other escape a second time.
     def respell(found: re.Match[bytes]) -> bytes:
         byte = int(found[1], 16) if found[1] else found[0][0]
         return bytes([byte]) if byte in _UNRESERVED else b"%%%02X" % byte
@@ -64,7 +64,7 @@ def _normal(part: bytes) -> str:
 
 
 def _fully_decoded(path: bytes) -> str:
-    """What the most lenient chain of proxies and servers could make of the path."""
+    """Decode the path as far as the most lenient chain of proxies and servers could."""
     for _ in range(_MAX_ENCODING_DEPTH):
         decoded = _WIDE_ESCAPE.sub(_narrow, unquote_to_bytes(path))
         decoded = _OVERLONG_ASCII.sub(_shorten, decoded)

@@ -1,7 +1,7 @@
-"""Each caller's request rate to an upstream, counted over all processes.
+"""Limits each caller's request rate to an upstream, across all processes.
 
-A process takes permits from Redis, several at a time if the rate is high, so that most requests make no
-trip. Without Redis it holds each caller to the rate by itself.
+A process takes permits from Redis, in batches if the rate is high, so that most requests need no round trip.
+While Redis is down, each process enforces the rate on its own.
 """
 
 import threading
@@ -15,11 +15,11 @@ from seawall.limits.rates import SLICES, Log, Rate
 from seawall.processes.state import per_process
 from seawall.redis import RedisDown, Script, redis_client
 
-MAX_ACCOUNTS = 10_000
+MAX_BUCKETS = 10_000
 MAX_BATCH_SIZE = 200
 
-# `Rate`'s sliding window, as a hash from the millisecond until which permits count to how many do.
-# Run twice, it loses one batch. Gives the permits granted, and the milliseconds until there are more.
+# `Rate`'s sliding window, as a hash from expiry time in milliseconds to a number of permits. It returns the
+# permits granted and the milliseconds until there are more. If it is retried, one batch is wasted.
 _TAKE = Script("""
 local count, period, wanted = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local clock = redis.call('TIME')
@@ -44,72 +44,73 @@ _rate = lru_cache(maxsize=1024)(Rate.read)
 
 
 @dataclass
-class _Account:
+class _Bucket:
     permits: int = 0
     good_until: float = 0
-    shut_until: float = 0
-    log: Log = field(default_factory=list)  # Of what was admitted without Redis.
+    blocked_until: float = 0
+    log: Log = field(default_factory=list)  # The requests admitted while Redis was down.
     refilling: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Throttle:
     def __init__(self) -> None:
-        self._accounts: dict[str, _Account] = {}
+        self._buckets: dict[str, _Bucket] = {}
         self._lock = threading.Lock()
 
-    def try_at_once(self, access: Access) -> bool:
+    def try_acquire(self, access: Access) -> bool:
         """Spend a permit that this process already has. It never blocks."""
         if access.rate is None:
             return True
-        account = self._accounts.get(_name(access))
-        return account is not None and self._spend(account)
+        bucket = self._buckets.get(_name(access))
+        return bucket is not None and self._spend(bucket)
 
     def admit(self, access: Access) -> None:
         if (text := access.rate) is None:
             return
-        account = self._account(_name(access))
-        if self._spend(account):
+        bucket = self._bucket(_name(access))
+        if self._spend(bucket):
             return
-        with account.refilling:  # Or each thread that finds it empty would take a batch.
-            if self._spend(account):
+        with bucket.refilling:  # Otherwise every thread that found no permit would take a batch.
+            if self._spend(bucket):
                 return
-            if time.monotonic() < account.shut_until or not self._refill(account, _name(access), _rate(text)):
-                raise TooManyRequests(text, account.shut_until - time.monotonic())
+            if time.monotonic() < bucket.blocked_until or not self._refill(
+                bucket, _name(access), _rate(text)
+            ):
+                raise TooManyRequests(text, bucket.blocked_until - time.monotonic())
 
-    def _spend(self, account: _Account) -> bool:
+    def _spend(self, bucket: _Bucket) -> bool:
         with self._lock:
-            if not account.permits or time.monotonic() >= account.good_until:
+            if not bucket.permits or time.monotonic() >= bucket.good_until:
                 return False
-            account.permits -= 1
+            bucket.permits -= 1
             return True
 
-    def _refill(self, account: _Account, name: str, rate: Rate) -> bool:
-        """Whether there is a permit for the request that asks."""
+    def _refill(self, bucket: _Bucket, name: str, rate: Rate) -> bool:
+        """Fetch a batch of permits, and return whether the current request got one."""
         now = time.monotonic()
         wanted = max(1, min(rate.count // 100, MAX_BATCH_SIZE))
         arguments = [rate.count, round(rate.period * 1000), wanted, SLICES]
+        redis = redis_client()
         try:
-            granted, wait = redis_client().run(
-                _TAKE, [f"{redis_client().prefix}relay:rate:{name}"], arguments
-            )
+            granted, wait = redis.run(_TAKE, [f"{redis.prefix}relay:rate:{name}"], arguments)
         except RedisDown:
-            if rate.room(account.log, now) > 0:
-                account.log = rate.added(account.log, now)
+            if rate.room(bucket.log, now) > 0:
+                bucket.log = rate.added(bucket.log, now)
                 return True
-            account.shut_until = rate.opens_at(account.log, now)
+            bucket.blocked_until = rate.opens_at(bucket.log, now)
             return False
         with self._lock:
-            account.permits, account.good_until = max(0, granted - 1), now + rate.period
-            account.shut_until = now + wait / 1000
+            bucket.permits, bucket.good_until = max(0, granted - 1), now + rate.period
+            bucket.blocked_until = now + wait / 1000
         return bool(granted)
 
-    def _account(self, name: str) -> _Account:
+    def _bucket(self, name: str) -> _Bucket:
         with self._lock:
-            if name not in self._accounts:
-                if len(self._accounts) >= MAX_ACCOUNTS:
-                    del self._accounts[next(iter(self._accounts))]
-                self._accounts[name] = _Account()
-            return self._accounts[name]
+            if name not in self._buckets:
+                if len(self._buckets) >= MAX_BUCKETS:
+                    del self._buckets[next(iter(self._buckets))]
+                self._buckets[name] = _Bucket()
+            return self._buckets[name]
 
 
 def _name(access: Access) -> str:

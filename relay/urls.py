@@ -5,7 +5,8 @@ from relay.views import RelayView
 
 app_name = "seawall_relay"
 
-# Under ATOMIC_REQUESTS, no sender would see a write for whose answer its caller waits.
+# Under ATOMIC_REQUESTS, a write would stay uncommitted, and so unsent, while its caller waits for the
+# response.
 _view = non_atomic_requests(RelayView.as_view())
 
 # Not the `path` converter, which stops at an encoded line break.

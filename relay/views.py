@@ -1,4 +1,4 @@
-"""/relay/<upstream>/<path>"""
+"""The view for /relay/<upstream>/<path>."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from relay import answers, events, headers, targets
+from relay import events, headers, responses, targets
 from relay.access import Route, access_of
 from relay.deliveries import intake, ordering, waiting
 from relay.deliveries.bodies import read_body
-from relay.deliveries.timing import asked_time
+from relay.deliveries.timing import requested_time
 from relay.errors import Refusal, UnknownUpstream
-from relay.reads import fetching, in_front
+from relay.reads import fast_path, fetching
 from relay.throttle import throttle
 from seawall.identities import identity_of
 from seawall.interfaces.api import ProblemView
@@ -28,35 +28,35 @@ from seawall.interfaces.api import ProblemView
 class RelayView(ProblemView):
     http_method_names = ["get", "head", "post", "put", "patch", "delete"]
     permission_classes = [IsAuthenticated]
-    schema = None  # Its requests and answers are the upstreams' own.
+    schema = None  # The requests and responses are defined by the upstreams.
 
     def get_authenticators(self) -> list[BaseAuthentication]:
-        # A browser sends its cookie unasked, so any page could make an admin call an upstream.
+        # Sessions are not accepted, or any web page could make an admin's browser call an upstream.
         found: Sequence[BaseAuthentication] = super().get_authenticators()
         return [each for each in found if not isinstance(each, SessionAuthentication)]
 
     def get(self, request: Request, upstream: str, path: str) -> HttpResponse:
         route, target = _admit(request, upstream, path)
-        if not self.throttle_classes:  # Those of a host project must see every request.
-            in_front.note_entrance(request._request, upstream, path)
+        if not self.throttle_classes:  # A host project's DRF throttles must see every request.
+            fast_path.record_mount(request._request, upstream, path)
         read = fetching.read(route, target, headers.to_upstream(route, request.headers, headers.ON_READS))
-        return answers.as_response(read.for_caller(route, target, request.headers))
+        return responses.to_django(read.for_caller(route, target, request.headers))
 
     def post(self, request: Request, upstream: str, path: str) -> HttpResponse:
         route, target = _admit(request, upstream, path)
         sent = request.headers
-        key, wait = headers.idempotency_key(sent), waiting.asked_wait(sent)
+        key, wait = headers.idempotency_key(sent), waiting.requested_wait(sent)
         write = intake.Write(
             method=str(request.method),
             target=target,
             headers=headers.to_upstream(route, sent, headers.ON_WRITES),
-            when=asked_time(sent, timezone.now()),
+            when=requested_time(sent, timezone.now()),
             order_key=ordering.checked(sent["seawall-order-key"]) if "seawall-order-key" in sent else "",
             body=read_body(request._request, route.relay.delivery.max_body_size),
         )
         delivery, is_new = intake.accept(route, identity_of(request.user), write, key)
-        if wait and (answer := waiting.answer_within(delivery, wait)):
-            response = answers.as_response(answers.relocated(answer, route, target))
+        if wait and (final := waiting.wait_for_response(delivery, wait)):
+            response = responses.to_django(responses.relocated(final, route, target))
             response["Preference-Applied"] = f"wait={math.ceil(wait)}"
         else:
             response = Response({"id": str(delivery.id), "state": delivery.state}, status=202)
@@ -69,7 +69,8 @@ class RelayView(ProblemView):
     put = patch = delete = post
 
     def handle_exception(self, exc: Exception) -> Response:
-        if isinstance(exc, Refusal) and not isinstance(exc, UnknownUpstream):  # Whose name could be anything.
+        # An unknown upstream's name is arbitrary input, so it must not become a metric label.
+        if isinstance(exc, Refusal) and not isinstance(exc, UnknownUpstream):
             events.refused(upstream=self.kwargs["upstream"], why=exc.default_code)
         return super().handle_exception(exc)
 

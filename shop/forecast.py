@@ -1,4 +1,4 @@
-"""The output cache, over an upstream."""
+"""Shows the output cache, on a view that calls an upstream."""
 
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.http import require_safe
@@ -10,9 +10,9 @@ from outbound import session
 @require_safe
 @output_cache(ttl=30, vary_by_query=["city"], tags=["forecast"])
 def forecast(request: HttpRequest) -> JsonResponse:
-    answer = session("weather").get("/forecast", params={"city": request.GET.get("city", "Lyon")})
-    if answer.status_code == 404:
+    response = session("weather").get("/forecast", params={"city": request.GET.get("city", "Lyon")})
+    if response.status_code == 404:
         return JsonResponse({"detail": "There is no forecast for that city."}, status=404)
-    if not answer.ok:
+    if not response.ok:
         return JsonResponse({"detail": "The weather service is failing."}, status=502)
-    return JsonResponse(answer.json())
+    return JsonResponse(response.json())

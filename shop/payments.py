@@ -1,4 +1,4 @@
-"""Idempotency keys. A payment, its receipt's job and the stored answer commit together."""
+"""Shows idempotency keys. A payment, the job for its receipt and the stored response commit together."""
 
 from rest_framework import serializers
 from rest_framework.decorators import api_view

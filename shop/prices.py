@@ -1,4 +1,4 @@
-"""The data cache. `apps.py` invalidates the tag whenever a price is saved."""
+"""Shows the data cache. `apps.py` invalidates the tag whenever a price is saved."""
 
 from typing import Any
 

@@ -29,7 +29,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(404)
         time.sleep(FORECAST_TAKES)
         sky = random.choice(["clear", "cloudy", "rain"])
-        return self.answer({"city": city, "sky": sky, "celsius": random.randint(5, 30)})
+        return self.send_json({"city": city, "sky": sky, "celsius": random.randint(5, 30)})
 
     def do_POST(self) -> None:
         length, key = self.headers.get("Content-Length", ""), self.headers.get("Idempotency-Key")
@@ -42,9 +42,9 @@ class Handler(BaseHTTPRequestHandler):
             if key not in sent:
                 sent.append(key)
                 self.log_message("mail sent: %s", message.decode(errors="replace"))
-        return self.answer({"id": key})
+        return self.send_json({"id": key})
 
-    def answer(self, value: object) -> None:
+    def send_json(self, value: object) -> None:
         body = json.dumps(value).encode()
         with suppress(ConnectionError):  # The caller has left.
             self.send_response(200)

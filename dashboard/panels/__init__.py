@@ -1,4 +1,4 @@
-"""One module for each part of the overview. `seawall.panels` has the shapes that they return."""
+"""One module for each panel of the overview. `seawall.panels` defines the types that they return."""
 
 from importlib import import_module
 
@@ -6,7 +6,7 @@ from django.apps import apps
 
 from seawall import panels
 
-# In their order on the page, with the app that each needs. The relay adds its own at 40.
+# Each panel's position on the page, its module and the app it needs. The relay registers its own at 40.
 _PANELS = [
     (10, "requests", "inbound"),
     (20, "upstreams", "outbound"),

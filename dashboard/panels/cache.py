@@ -5,9 +5,8 @@ from seawall.telemetry.series import Counts
 def panel(recent: Counts | None) -> Panel:
     found = Panel(admin_url("seawall_cache_cache_changelist"), charts=[CHART])
     hits, misses = (_hits(recent), recent.total("cache.misses")) if recent else (0, 0)
-    ratio, note = (
-        (hits / (hits + misses), f"{hits:,} hits, {misses:,} misses") if hits + misses else (None, "")
-    )
+    ratio = hits / (hits + misses) if hits + misses else None
+    note = "" if ratio is None else f"{hits:,} hits, {misses:,} misses"
     found.headlines["cache hit ratio"] = share(ratio, found.url, note=note)
     return found
 

@@ -5,7 +5,7 @@ from seawall.telemetry.series import SUM, Counts
 
 
 def panel(recent: Counts | None) -> Panel:
-    """Says when the counters have reached a bound, so that the other panels' figures are too low."""
+    """Warn when the counters have reached a limit, which makes the other panels' figures too low."""
     found = Panel()
     if recent is None:
         return found

@@ -3,7 +3,7 @@ from seawall.panels import Gauge, Level, Panel, Trouble, admin_url, word
 from seawall.telemetry.series import Counts
 
 _LEVELS = {Status.HEALTHY: Level.OK, Status.DEGRADED: Level.WARNING, Status.UNHEALTHY: Level.CRITICAL}
-_TOLD_ELSEWHERE = {"breakers", "oldest_job"}  # By the upstreams and the queues, with links to what is wrong.
+_REPORTED_ELSEWHERE = {"breakers", "oldest_job"}  # The upstreams and queues panels report these, with links.
 
 
 def panel(recent: Counts | None) -> Panel:
@@ -11,7 +11,7 @@ def panel(recent: Counts | None) -> Panel:
     found = Panel(admin_url("seawall_health_healthcheck_changelist"))
     for check in health.checks:
         level = _LEVELS[check.status]
-        if level is Level.CRITICAL or (level is Level.WARNING and check.name not in _TOLD_ELSEWHERE):
+        if level is Level.CRITICAL or (level is Level.WARNING and check.name not in _REPORTED_ELSEWHERE):
             text = f"The {check.name} check is {check.status}"
             found.troubles.append(Trouble(level, check.name, text, check.detail, found.url))
         meaning = "0 if the check is Healthy, 1 if Degraded and 2 if Unhealthy."

@@ -4,8 +4,8 @@ from seawall.panels import Chart, Layer, Level, Panel, Trouble, count, duration,
 from seawall.telemetry.series import Counts
 
 ANSWERED = "inbound.answered"
-# A few failures in a quiet minute are no pattern.
-FEWEST_FAILURES, WARN_AT, CRITICAL_AT = 5, 0.01, 0.25
+# A minimum count is required, so that a few failures in a quiet minute raise no warning.
+MIN_FAILURES, WARN_AT, CRITICAL_AT = 5, 0.01, 0.25
 
 
 def panel(recent: Counts | None) -> Panel:
@@ -15,16 +15,15 @@ def panel(recent: Counts | None) -> Panel:
         return found
     total, failed, shed = _all(recent), _failed(recent), _shed(recent)
     level = None
-    if failed >= FEWEST_FAILURES and failed >= WARN_AT * total:
+    if failed >= MIN_FAILURES and failed >= WARN_AT * total:
         level = Level.CRITICAL if failed >= CRITICAL_AT * total else Level.WARNING
         text = f"{share(failed / total).text} of requests failed {LATELY}"
         advice = f"{failed:,} were answered with a 5xx status. The web processes' log has the causes."
         found.troubles.append(Trouble(level, "failing", text, advice))
     if shed:
         advice = "A view's concurrency limit, or the server's threads and queue, had no room for them."
-        found.troubles.append(
-            Trouble(Level.WARNING, "shed", f"Shed {plural(shed, 'request')} {LATELY}", advice)
-        )
+        text = f"Shed {plural(shed, 'request')} {LATELY}"
+        found.troubles.append(Trouble(Level.WARNING, "shed", text, advice))
     slow = duration(recent.quantile(ANSWERED, 0.95)).text
     found.headlines = {
         "requests": count(total, level=level, note=f"{failed:,} failed, p95 {slow}" if total else ""),
@@ -34,7 +33,7 @@ def panel(recent: Counts | None) -> Panel:
 
 
 def _all(counts: Counts) -> int:
-    """With the cached answers given in front of Django, and without probes."""
+    """Count all requests, including cache hits served before Django, but not health probes."""
     return counts.total(ANSWERED, "front.answered") - counts.total("front.answered", app="health")
 
 

@@ -35,9 +35,8 @@ def panel(recent: Counts | None) -> Panel:
         )
     if overdue >= LATE_AFTER:
         advice = "Schedules fire only while `celery -A project beat` runs."
-        found.troubles.append(
-            Trouble(Level.WARNING, "late", f"A schedule is {span(overdue)} late", advice, found.url)
-        )
+        text = f"A schedule is {span(overdue)} late"
+        found.troubles.append(Trouble(Level.WARNING, "late", text, advice, found.url))
     if broken := Schedule.objects.in_state(ScheduleState.BROKEN).count():
         url = admin_url("seawall_jobs_schedule_changelist", state=ScheduleState.BROKEN)
         text, advice = f"{plural(broken, 'schedule')} cannot fire", "Each one's page says why."

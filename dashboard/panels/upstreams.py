@@ -8,7 +8,7 @@ from seawall.panels import Chart, Gauge, Layer, Level, Panel, Trouble, admin_url
 from seawall.telemetry.series import Counts
 
 ATTEMPTED = "outbound.attempted"
-FEWEST_FAILURES, WARN_AT = 5, 0.1
+MIN_FAILURES, WARN_AT = 5, 0.1
 
 
 def panel(recent: Counts | None) -> Panel:
@@ -24,15 +24,13 @@ def panel(recent: Counts | None) -> Panel:
         if upstream["circuit"] != "unknown":
             meaning, is_open = "1 while the upstream's circuit is open.", upstream["circuit"] == "open"
             found.gauges.append(Gauge("circuit_open", meaning, is_open, {"upstream": name}))
-        elif operations.is_open_here(
-            name
-        ):  # Without Redis, this process's own circuit is all there is to see.
+        elif operations.is_open_here(name):  # Without Redis, only this process's own circuit is visible.
             upstream["circuit"] = "open"
         circuit = upstream["circuit"]
         url = admin_url("seawall_outbound_upstream_change", name)
         failed = _failed(counts, upstream=name)
         attempts = failed + _answered(counts, upstream=name)
-        failing = failed >= FEWEST_FAILURES and failed >= WARN_AT * attempts
+        failing = failed >= MIN_FAILURES and failed >= WARN_AT * attempts
         errors = share(failed / attempts if attempts else None, level=Level.WARNING if failing else None)
         found.troubles += _troubles(upstream, url)
         if failing and circuit != "open":
@@ -55,17 +53,16 @@ def panel(recent: Counts | None) -> Panel:
 
 def _troubles(upstream: Mapping[str, Any], url: str) -> Iterator[Trouble]:
     name = upstream["name"]
+    key = f"circuit {name}"
     if upstream["mode"] == Mode.FORCED_OPEN:
         advice = "Every call is refused until someone resets it."
-        yield Trouble(
-            Level.WARNING, f"circuit {name}", f"An operator has opened the circuit of {name}", advice, url
-        )
+        yield Trouble(Level.WARNING, key, f"An operator has opened the circuit of {name}", advice, url)
     elif upstream["circuit"] == "open" and upstream["mode"] == Mode.OBSERVE_ONLY:
         advice = "Calls still go through, because its breaker only observes."
-        yield Trouble(Level.WARNING, f"circuit {name}", f"The circuit of {name} would be open", advice, url)
+        yield Trouble(Level.WARNING, key, f"The circuit of {name} would be open", advice, url)
     elif upstream["circuit"] == "open":
         advice = "Too many calls failed. Calls are refused until a trial call succeeds."
-        yield Trouble(Level.CRITICAL, f"circuit {name}", f"The circuit of {name} is open", advice, url)
+        yield Trouble(Level.CRITICAL, key, f"The circuit of {name} is open", advice, url)
     if upstream["fault"]:
         advice = f"It is {upstream['fault']}, for another {span(upstream['fault_ends_in'])}."
         yield Trouble(Level.NOTICE, f"fault {name}", f"A fault is being injected into {name}", advice, url)
@@ -77,7 +74,7 @@ def _answered(counts: Counts, **labels: str) -> int:
 
 
 def _failed(counts: Counts, **labels: str) -> int:
-    """What the breaker counts as failures. An attempt that its caller stopped is neither kind."""
+    """Count failures as the circuit breaker does. A cancelled attempt is neither a failure nor a success."""
     outcomes = counts.by(ATTEMPTED, "outcome", **labels)
     return outcomes.total() - outcomes["cancelled"] - _answered(counts, **labels)
 

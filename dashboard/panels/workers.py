@@ -13,13 +13,13 @@ def panel(recent: Counts | None) -> Panel:
     running = {role: presence.present(role) for role in ("worker", "beat")}
     for role, processes in running.items():
         for process in sorted(processes, key=lambda each: (each.host, each.pid)):
-            silent = max(0, round((now - process.last_seen).total_seconds()))
+            age = max(0, round((now - process.last_seen).total_seconds()))
             found.rows.append(
                 {
                     "role": word(role),
                     "host": word(process.host),
                     "pid": Figure(process.pid, str(process.pid)),
-                    "last seen": Figure(silent, f"{silent} s ago"),
+                    "last seen": Figure(age, f"{age} s ago"),
                 }
             )
         meaning = "Background processes that were alive in the last 30 seconds."

@@ -1,4 +1,4 @@
-"""What the admin's templates need for the overview. As tags, they work with any `AdminSite`."""
+"""Template tags that render the overview. Being tags, they work with any `AdminSite`."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from seawall.telemetry.counter_store import DAY, HOUR, MINUTES
 register = template.Library()
 
 REFRESH_EVERY = 5  # Seconds.
-MAX_TROUBLES = 6  # The rest are folded.
+MAX_TROUBLES = 6  # Any further ones are collapsed.
 MAX_ROWS = 10
 LATEST_ACTIONS = 5
 
@@ -27,7 +27,7 @@ _MENU = ["upstream", "delivery", "cache", "job", "queue", "schedule", "healthche
 
 @register.filter
 def shows_overview(request: HttpRequest) -> bool:
-    """Other staff get the admin's usual list of pages, as does an app's index, which shares the template."""
+    """Only operators see it, and only on the site index. Each app's index shares the same template."""
     match = getattr(request, "resolver_match", None)
     return match is not None and match.url_name == "index" and is_operator(request.user)
 
@@ -36,18 +36,18 @@ def shows_overview(request: HttpRequest) -> bool:
 def seawall_overview(request: HttpRequest, app_list: list[dict[str, Any]]) -> dict[str, Any]:
     asked = request.GET.get("span", "").strip().lower()
     shown = next((each for each in _SPANS if each.name == asked), MINUTES)
-    seen = overview.look()
-    history = seen.history if shown is MINUTES else overview.history_of(shown)
-    drawn = [chart for panel in seen.panels.values() for chart in panel.charts]
+    status = overview.collect()
+    history = status.history if shown is MINUTES else overview.history_of(shown)
+    drawn = [chart for panel in status.panels.values() for chart in panel.charts]
     return {
-        "overview": seen,
-        "troubles": seen.troubles[:MAX_TROUBLES],
-        "folded": seen.troubles[MAX_TROUBLES:],
+        "overview": status,
+        "troubles": status.troubles[:MAX_TROUBLES],
+        "folded": status.troubles[MAX_TROUBLES:],
         "lately": LATELY,
         "spans": [(each.name, label, each is shown) for each, label in _SPANS.items()],
         "step": span(shown.step),
         "charts": history and [charts.draw(chart, history, shown) for chart in drawn],
-        "tables": [_table(name, panel) for name, panel in seen.panels.items() if panel.rows or panel.empty],
+        "tables": [_table(name, panel) for name, panel in status.panels.items() if panel.rows or panel.empty],
         "actions": AuditRecord.objects.all()[:LATEST_ACTIONS],
         "actions_url": admin_url("seawall_auditrecord_changelist"),
         "other_apps": [app for app in app_list if not _is_ours(app)],
@@ -59,13 +59,8 @@ def seawall_overview(request: HttpRequest, app_list: list[dict[str, Any]]) -> di
 @register.simple_tag(takes_context=True)
 def seawall_menu(context: template.Context) -> list[dict[str, Any]]:
     """Seawall's pages that this user may see."""
-    pages = [
-        page
-        for app in context.get("available_apps") or ()
-        if _is_ours(app)
-        for page in app["models"]
-        if page["admin_url"]
-    ]
+    apps = filter(_is_ours, context.get("available_apps") or ())
+    pages = [page for app in apps for page in app["models"] if page["admin_url"]]
     places = {name: place for place, name in enumerate(_MENU)}
     pages.sort(key=lambda page: places.get(page["object_name"].lower(), len(places)))
     path = context["request"].path if "request" in context else ""

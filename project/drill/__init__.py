@@ -1,1 +1,1 @@
-"""`seawall drill`: each failure twice, with the usual Django recipe and with Seawall."""
+"""`seawall drill` runs each failure scenario twice: on a typical Django site and on one with Seawall."""

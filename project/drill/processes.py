@@ -1,11 +1,11 @@
-"""The processes of a run. None outlives it, however it ends."""
+"""Starts the processes of a drill run, and makes sure that none outlives it."""
 
 import threading
 from collections import deque
 from dataclasses import replace
 
 from project.drill.counts import DrillError
-from project.drill.traffic import within
+from project.drill.traffic import wait_until
 from project.launcher.child import Child
 from project.launcher.reaper import Reaper
 
@@ -18,10 +18,10 @@ class Processes:
         self._lock = threading.Lock()
         self._running: list[Child] = []
         self._closed = False
-        self._undertaker = Reaper()
+        self._reaper = Reaper()
 
     def start(self, child: Child) -> Child:
-        """Returns a copy of it that is ready, or that has succeeded if it has no sign of being ready."""
+        """Start a copy of `child`. Wait until it is ready or, if it has no readiness check, has exited."""
         output: deque[str] = deque(maxlen=KEPT_LINES)
         child = replace(child, say=lambda line, _: output.append(line))
         with self._lock:
@@ -31,8 +31,8 @@ class Processes:
             process = child.process
             assert process is not None
             self._running.append(child)
-            self._tell_undertaker()
-        within(START_TIMEOUT, lambda: process.poll() is not None or child.is_ready())
+            self._update_reaper()
+        wait_until(START_TIMEOUT, lambda: process.poll() is not None or child.is_ready())
         if child.is_ready():
             return child
         ending = self.kill(child)
@@ -47,7 +47,7 @@ class Processes:
                 return "was stopped"
             ending = child.finish()
             self._running = [other for other in self._running if other is not child]
-            self._tell_undertaker()
+            self._update_reaper()
             return ending
 
     def close(self) -> None:
@@ -55,7 +55,7 @@ class Processes:
             self._closed = True
         for child in reversed(self._running):
             self.kill(child)
-        self._undertaker.dismiss()
+        self._reaper.close()
 
-    def _tell_undertaker(self) -> None:
-        self._undertaker.watch([[child.process.pid for child in self._running if child.process]])
+    def _update_reaper(self) -> None:
+        self._reaper.watch([[child.process.pid for child in self._running if child.process]])

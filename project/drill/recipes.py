@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from project.launcher import roles
-from project.launcher.claims import LOOPBACK
+from project.ports import LOOPBACK
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    prefix: str  # Of its views' paths.
+    prefix: str  # The URL prefix of its views.
     settings: str
     celery_app: str
     web: Callable[[int], list[str]]

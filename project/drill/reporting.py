@@ -1,4 +1,4 @@
-"""Results, side by side."""
+"""Formats the results of both sides as a table or as JSON."""
 
 from collections.abc import Sequence
 from typing import Any

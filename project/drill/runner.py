@@ -16,7 +16,7 @@ from project.drill.counts import Count, DrillError
 from project.drill.drills import Drill
 from project.drill.processes import Processes
 from project.drill.side import Side
-from project.drill.traffic import at_once
+from project.drill.traffic import in_parallel
 
 CORES = 2
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -38,7 +38,7 @@ class DrillResult:
 def both_sides() -> Iterator[list[Side]]:
     with ExitStack() as stack:
         for number in STOP_SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
+            if signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP, and that must stay so.
                 stack.callback(signal.signal, number, signal.signal(number, _interrupt))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="seawall-drill-")))
         redis = _redis(folder)
@@ -46,13 +46,13 @@ def both_sides() -> Iterator[list[Side]]:
         processes = Processes()
         sides = []
         for recipe in (recipes.USUAL, recipes.SEAWALL):
-            sides.append(
-                side := Side(recipe, folder / recipe.name, processes, stack.enter_context(Upstream()))
-            )
-            stack.callback(shutil.rmtree, side.redis_socket.parent)  # It is elsewhere if the path was long.
+            side = Side(recipe, folder / recipe.name, processes, stack.enter_context(Upstream()))
+            sides.append(side)
+            # The socket is outside the temporary folder if its path would have been too long.
+            stack.callback(shutil.rmtree, side.redis_socket.parent)
         stack.callback(processes.close)
         stack.callback(_ignore_stop_signals)
-        at_once(lambda side: side.set_up(redis), sides)
+        in_parallel(lambda side: side.set_up(redis), sides)
         yield sides
 
 
@@ -63,23 +63,23 @@ def run(drill: Drill, sides: Sequence[Side]) -> DrillResult:
         except DrillError as error:
             return f"{side.recipe.name}: {error}"
         finally:
-            side.tidy()
+            side.clean_up()
 
-    usual, seawall = [on(side) for side in sides] if drill.needs_the_cores else at_once(on, sides)
+    usual, seawall = [on(side) for side in sides] if drill.cpu_bound else in_parallel(on, sides)
     if isinstance(usual, str) or isinstance(seawall, str):
         return DrillResult(drill, error="\n".join(it for it in (usual, seawall) if isinstance(it, str)))
     return DrillResult(drill, usual, seawall)
 
 
 def _redis(folder: Path) -> Path:
-    """The one that `seawall up` would run. If there is none, the user's data folder is no place to put it."""
+    """Find the Redis that `seawall up` would run, or install one outside the user's data folder."""
     installed = programs.find(programs.REDIS, environment.path("SEAWALL_DATA_DIR", ".seawall") / "tools")
     return installed or programs.ensure(programs.REDIS, folder / "tools")
 
 
 @contextmanager
 def _few_cores() -> Iterator[None]:
-    """The same load must be too much on any machine. Threads and processes started here inherit this."""
+    """Limit the CPU affinity, so that the same load overloads any machine. Child processes inherit it."""
     if not hasattr(os, "sched_setaffinity"):  # macOS
         yield
         return

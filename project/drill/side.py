@@ -25,9 +25,9 @@ from project.drill.processes import Processes
 from project.drill.recipes import Recipe
 from project.launcher import redis_server
 from project.launcher.child import Child
-from project.launcher.claims import free_port
+from project.ports import free_port
 
-# What Python needs to start. Any other variable could point a process at something of the user's.
+# Only the variables that Python needs are inherited. Others could point at the user's own services.
 INHERITED = ("PATH", "HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "DYLD_", "PYTHON")
 
 
@@ -37,9 +37,9 @@ class Web:
     port: int
     prefix: str
 
-    def ask(self, path: str, **options: Any) -> traffic.DrillResponse:
-        """A path without a leading slash is one of the side's views."""
-        return traffic.ask(self.port, path if path.startswith("/") else self.prefix + path, **options)
+    def request(self, path: str, **options: Any) -> traffic.DrillResponse:
+        """Send a request. A path without a leading slash is relative to this side's URL prefix."""
+        return traffic.request(self.port, path if path.startswith("/") else self.prefix + path, **options)
 
 
 class Side:
@@ -79,14 +79,14 @@ class Side:
         return self._celery(" ready.", "worker", name, "--concurrency=2", "--without-mingle")
 
     def beat(self) -> Child:
-        # A file of its own, as it would have on a machine of its own.
+        # Each beat gets its own schedule file, as it would on a separate machine.
         return self._celery("beat: Starting", "beat", f"--schedule=beat-{secrets.token_hex(4)}")
 
     def kill(self, child: Child) -> None:
         self._processes.kill(child)
 
-    def tidy(self) -> None:
-        """End what a drill started for itself."""
+    def clean_up(self) -> None:
+        """Kill the extra processes that a drill started."""
         while self._extras:
             self.kill(self._extras.pop())
 
@@ -103,7 +103,7 @@ class Side:
         finally:
             self._database.parent.symlink_to("disk")
 
-    def noted(self, event: str) -> int:
+    def journal_count(self, event: str) -> int:
         return journal.count(self._folder, event)
 
     def effects(self, kind: str) -> list[str]:
@@ -115,11 +115,11 @@ class Side:
 
         def is_ready() -> bool:
             time.sleep(0.1)
-            return traffic.ask(port, "/health/ready", patience=5).ok
+            return traffic.request(port, "/health/ready", timeout=5).ok
 
         process = self._start(Child("web", self.recipe.web(port), probe=is_ready))
         web = Web(process, port, self.recipe.prefix)
-        web.ask("other-page")  # The first request imports the views.
+        web.request("other-page")  # The first request imports the views.
         return web
 
     def _celery(self, ready_text: str, role: str, *options: str) -> Child:

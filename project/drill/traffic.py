@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from typing import Any, TypeVar
 
-from project.launcher.claims import LOOPBACK
+from project.ports import LOOPBACK
 from seawall.processes.state import start_thread
 
 T = TypeVar("T")
@@ -30,13 +30,13 @@ class DrillResponse:
         return json.loads(self.body)
 
 
-def ask(
-    port: int, path: str, *, body: str | None = None, headers: Mapping[str, str] = {}, patience: float = 30
+def request(
+    port: int, path: str, *, body: str | None = None, headers: Mapping[str, str] = {}, timeout: float = 30
 ) -> DrillResponse:
-    """A GET, or with a body a POST."""
+    """Send a GET, or a POST if there is a body."""
     started = time.monotonic()
     try:
-        with closing(HTTPConnection(LOOPBACK, port, timeout=patience)) as connection:
+        with closing(HTTPConnection(LOOPBACK, port, timeout=timeout)) as connection:
             method = "GET" if body is None else "POST"
             connection.request(method, path, body, {"Accept": "application/json", **headers})
             response = connection.getresponse()
@@ -45,8 +45,8 @@ def ask(
         return DrillResponse(None, b"", time.monotonic() - started)
 
 
-def meanwhile(work: Callable[..., T], *arguments: Any) -> Future[T]:
-    """Unlike an executor's, its thread does not hold up the exit after Ctrl+C."""
+def in_background(work: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Run `work` on a daemon thread. An executor's thread would delay the exit after Ctrl+C."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -59,25 +59,25 @@ def meanwhile(work: Callable[..., T], *arguments: Any) -> Future[T]:
     return future
 
 
-def at_once(work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
-    return [future.result() for future in [meanwhile(work, item) for item in items]]
+def in_parallel(work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    return [future.result() for future in [in_background(work, item) for item in items]]
 
 
-def steadily(work: Callable[[], T], *, times: int, over: float) -> list[T]:
-    """Keeps its pace however slow the answers are, as independent callers do."""
+def at_fixed_rate(work: Callable[[], T], *, times: int, over: float) -> list[T]:
+    """Call `work` at a fixed rate however slow the responses are, as independent clients do."""
     started, futures = time.monotonic(), []
     for number in range(times):
         time.sleep(max(0, started + number * over / times - time.monotonic()))
-        futures.append(meanwhile(work))
+        futures.append(in_background(work))
     return [future.result() for future in futures]
 
 
-def failed(answers: Iterable[DrillResponse]) -> int:
-    return sum(not answer.ok for answer in answers)
+def failed(responses: Iterable[DrillResponse]) -> int:
+    return sum(not response.ok for response in responses)
 
 
-def within(seconds: float, condition: Callable[[], object]) -> bool:
-    """Whether the condition came true in that time."""
+def wait_until(seconds: float, condition: Callable[[], object]) -> bool:
+    """Wait up to `seconds` for the condition, and return whether it became true."""
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:

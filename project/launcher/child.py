@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from project.errors import LaunchError
 from project.launcher import console
-from project.launcher.errors import LaunchError
 from seawall.processes.state import start_thread
 
 MAX_LINE_LENGTH = 64 * 1024
@@ -20,17 +20,17 @@ MAX_LINE_LENGTH = 64 * 1024
 
 @dataclass
 class Child:
-    """It is ready once it has printed `ready_text`, or once `probe` returns true."""
+    """A child process. It is ready once it has printed `ready_text`, or once `probe` returns true."""
 
     name: str
     command: Sequence[str]
     env: Mapping[str, str] | None = field(default=None, repr=False)
     ready_text: str | None = None
     probe: Callable[[], bool] | None = None
-    unshown: Sequence[str] = ()  # A line of its output that holds one of these is left out.
-    after: "Child | None" = None  # Another of its stage, which must be ready before this one starts.
+    hidden: Sequence[str] = ()  # Output lines that contain one of these strings are not shown.
+    after: "Child | None" = None  # A child of the same stage that must be ready before this one starts.
     cwd: Path | None = None
-    say: Callable[[str, str], None] = console.say  # Takes each line of its output, and its name.
+    say: Callable[[str, str], None] = console.say  # Called with each output line and the child's name.
 
     def __post_init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
@@ -39,7 +39,7 @@ class Child:
 
     def start(self) -> None:
         try:
-            # In a session of its own, Ctrl+C does not reach it: the supervisor chooses the order.
+            # A new session keeps Ctrl+C from reaching it, so the supervisor controls the stop order.
             self.process = subprocess.Popen(
                 self.command,
                 env=self.env,
@@ -73,18 +73,18 @@ class Child:
     def finish(self) -> str:
         """Kill whatever is left of its group, and say how it ended."""
         assert self.process is not None
-        with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a zombie.
+        with suppress(ProcessLookupError, PermissionError):  # macOS raises the latter for a zombie.
             os.killpg(self.process.pid, signal.SIGKILL)
         status = self.process.wait()
         self.process = None
-        self._reader.join(1)  # Its last words come before the report of its death.
+        self._reader.join(1)  # Print its remaining output before its exit is reported.
         return f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
 
     def _copy(self, output: IO[bytes]) -> None:
         with output:
             while data := output.readline(MAX_LINE_LENGTH):
                 line = data.decode(errors="replace").rstrip()
-                if line and not any(text in line for text in self.unshown):
+                if line and not any(text in line for text in self.hidden):
                     self.say(line, self.name)
                 if self.ready_text and self.ready_text in line:
                     self._ready.set()

@@ -17,7 +17,7 @@ GRACE = 5
 
 
 class Reaper:
-    """The launcher's end. The process keeps `descriptors` open until the children are gone."""
+    """The launcher's handle on the reaper, which keeps `descriptors` open until the children are gone."""
 
     def __init__(self, descriptors: Sequence[int] = ()) -> None:
         self._process = subprocess.Popen(
@@ -30,12 +30,12 @@ class Reaper:
         )
 
     def watch(self, stages: list[list[int]]) -> None:
-        """Name the process groups to end, in that order."""
+        """Tell the reaper which process groups to end, and in which order."""
         assert self._process.stdin is not None
         with suppress(BrokenPipeError):
             self._process.stdin.write(f"{json.dumps(stages)}\n".encode())
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         self.watch([])
         self._process.communicate()
 

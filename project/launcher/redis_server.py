@@ -9,11 +9,11 @@ from redis.retry import Retry
 
 from project import environment, programs
 from project.data_folder import DataFolder
+from project.errors import LaunchError
 from project.launcher import console
 from project.launcher.child import Child
-from project.launcher.errors import LaunchError
 
-# This Redis never saves and has no port, so its warnings about those would alarm for nothing.
+# This Redis never saves and has no TCP port, so these warnings do not apply to it.
 _NOISE = (
     "Memory overcommit",
     "overcommit_memory",
@@ -27,7 +27,7 @@ def private_redis(data: DataFolder) -> Child:
     executable = programs.ensure(programs.REDIS, data.file("tools"), console.say)
     socket = data.redis_socket()
     with suppress(RedisError), _client(environment.socket_url(socket)) as leftover:
-        leftover.shutdown(nosave=True)  # The folder is ours now, so a Redis on its socket is an orphan.
+        leftover.shutdown(nosave=True)  # We hold the folder's lock, so any Redis on this socket is an orphan.
     return on_socket(executable, socket)
 
 
@@ -38,13 +38,13 @@ def on_socket(executable: Path, socket: Path) -> Child:
         "unixsocket": str(socket),
         "unixsocketperm": "600",
         "dir": str(socket.parent),
-        "save": "",  # The database is the truth, and a cache read back from disk would have missed news.
+        "save": "",  # The database has all durable data, and a restored cache would miss invalidations.
         "maxmemory": "256mb",
         "maxmemory-policy": "volatile-lru",  # Celery's queues have no expiry, so they are never evicted.
         "loglevel": "warning",
     }
     arguments = [word for name, value in options.items() for word in (f"--{name}", value)]
-    return Child("redis", [str(executable), *arguments], probe=lambda: _failure(url) is None, unshown=_NOISE)
+    return Child("redis", [str(executable), *arguments], probe=lambda: _failure(url) is None, hidden=_NOISE)
 
 
 def check_redis(url: str) -> None:

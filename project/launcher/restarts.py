@@ -1,4 +1,4 @@
-"""When a process that died is started again."""
+"""The backoff for restarting a process that has died."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ FIRST_DELAY = 0.2
 
 @dataclass
 class Crashes:
-    """Counts deaths in a row. A run of `STEADY_AFTER` seconds starts the count again."""
+    """Counts consecutive crashes. Running for `STEADY_AFTER` seconds resets the count."""
 
     count: int = 0
 

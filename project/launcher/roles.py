@@ -1,4 +1,4 @@
-"""The command lines of a site's Python processes. No secret is in one: every user can read them."""
+"""The command lines of a site's Python processes. They hold no secrets, since any user can read them."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import project
 from project.launcher.child import Child
-from project.launcher.claims import LOOPBACK
+from project.ports import LOOPBACK
 from seawall.config import config
 from seawall.services import declarations
 
@@ -17,20 +17,12 @@ CELERY = [sys.executable, "-m", "celery", "--app=project", "--quiet"]
 
 
 def web(port: int, flower_port: int | None = None) -> Child:
-    command = [
-        sys.executable,
-        "-m",
-        "uvicorn",
-        "project.asgi:application",
-        "--host",
-        LOOPBACK,
-        "--port",
-        str(port),
-    ]
+    address = ["--host", LOOPBACK, "--port", str(port)]
+    command = [sys.executable, "-m", "uvicorn", "project.asgi:application", *address]
     # The access log costs a write for each request.
     command += ["--no-access-log", "--log-level=warning"]
     env = {"SEAWALL_FLOWER_URL": f"http://{LOOPBACK}:{flower_port}"} if flower_port else {}
-    return Child("web", command, env | _environment(), probe=partial(_answers, port, "/health/startup"))
+    return Child("web", command, env | _environment(), probe=partial(_responds, port, "/health/startup"))
 
 
 def worker() -> Child:
@@ -45,7 +37,7 @@ def beat() -> Child:
 
 
 def services() -> list[Child]:
-    """None while the web process runs them all."""
+    """The process for background services, or an empty list if the web process runs them all."""
     if config().services.in_web or all(it.channel is not None for it in declarations.services.values()):
         return []
     command = [sys.executable, "-c", "from project.cli import main; main()", "services", "--skip-checks"]
@@ -53,12 +45,12 @@ def services() -> list[Child]:
 
 
 def flower(port: int, login: str, worker: Child) -> Child:
-    # Neither a flowerconfig.py nor a FLOWER_ variable that happens to be there may lift the login.
+    # A stray flowerconfig.py or FLOWER_ variable must not be able to turn the login off.
     command = [*CELERY, "flower", f"--address={LOOPBACK}", f"--port={port}", f"--conf={os.devnull}"]
     env = {name: value for name, value in _environment().items() if not name.startswith("FLOWER_")}
     env["FLOWER_BASIC_AUTH"] = login
-    # Flower asks the workers about themselves once, as it starts.
-    return Child("flower", command, env, probe=partial(_answers, port, "/healthcheck"), after=worker)
+    # It starts after the worker, because Flower inspects the workers only once, at start-up.
+    return Child("flower", command, env, probe=partial(_responds, port, "/healthcheck"), after=worker)
 
 
 def upstreams(port: int) -> Child:
@@ -77,7 +69,7 @@ def _environment() -> dict[str, str]:
     }
 
 
-def _answers(port: int, path: str) -> bool:
+def _responds(port: int, path: str) -> bool:
     try:
         with closing(HTTPConnection(LOOPBACK, port, timeout=1)) as connection:
             connection.request("GET", path)

@@ -5,15 +5,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from project.errors import LaunchError
 from project.launcher import console
 from project.launcher.child import Child
-from project.launcher.errors import LaunchError
 from project.launcher.reaper import Reaper
 from project.launcher.restarts import Crashes
 
 TICK = 0.05
 REMIND_EVERY = 30
-# One request to stop can arrive twice: `timeout`, for one, signals the process and then its group.
+# One stop request can arrive twice. For example, `timeout` signals the process and then its group.
 SAME_SIGNAL_WITHIN = 0.5
 
 
@@ -29,37 +29,37 @@ class Supervisor:
         self._crashes: dict[str, Crashes] = defaultdict(Crashes)
         self._restart_at: dict[str, float] = {}
         self._stop_asked_at: float | None = None
-        self._hurry = False
+        self._force_stop = False
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Returns after a signal to stop, or raises `LaunchError`. No child is left either way."""
         signal.signal(signal.SIGINT, self._on_signal)
         signal.signal(signal.SIGTERM, self._on_signal)
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As nohup leaves it.
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores SIGHUP, and that must stay so.
             signal.signal(signal.SIGHUP, self._on_signal)
-        self._undertaker = Reaper(self._keep_open)
+        self._reaper = Reaper(self._keep_open)
         try:
             if all(map(self._start_stage, self._stages)):
                 on_ready()
-            while self._tend():
+            while self._tick():
                 pass
             console.say("Stopping. Press Ctrl+C again to stop at once.")
         finally:
             for stage in reversed(self._stages):
                 self._stop_stage(stage)
-            self._undertaker.dismiss()
+            self._reaper.close()
 
     def _on_signal(self, *_: object) -> None:
         if self._stop_asked_at is None:
             self._stop_asked_at = time.monotonic()
         elif time.monotonic() - self._stop_asked_at > SAME_SIGNAL_WITHIN:
-            self._hurry = True
+            self._force_stop = True
 
     def _start_stage(self, stage: Sequence[Child]) -> bool:
-        """Whether it became ready before a signal to stop."""
+        """Start a stage, and return whether it became ready before a stop signal arrived."""
         console.say(f"Starting {', '.join(child.name for child in stage)}.")
         remind_at = time.monotonic() + REMIND_EVERY
-        while self._tend():
+        while self._tick():
             for child in stage:
                 if not child.started_at and (child.after is None or child.after.is_ready()):
                     self._start(child)
@@ -71,8 +71,8 @@ class Supervisor:
                 console.say(f"Still waiting for {', '.join(waiting)}.")
         return False
 
-    def _tend(self) -> bool:
-        """Let a moment pass and restart what has died. False once asked to stop."""
+    def _tick(self) -> bool:
+        """Sleep for one tick and restart any dead children. Return False once asked to stop."""
         time.sleep(TICK)
         if self._stop_asked_at is not None:
             return False
@@ -102,21 +102,21 @@ class Supervisor:
                 if child.has_exited():
                     self._finish(child)
                     console.say(f"{child.name} stopped.")
-                elif self._hurry or time.monotonic() >= deadline:
+                elif self._force_stop or time.monotonic() >= deadline:
                     self._finish(child)
                     console.say(f"{child.name} had not stopped, and was killed.")
             time.sleep(TICK)
 
     def _start(self, child: Child) -> None:
         child.start()
-        self._tell_undertaker()
+        self._update_reaper()
 
     def _finish(self, child: Child) -> str:
         ending = child.finish()
-        self._tell_undertaker()
+        self._update_reaper()
         return ending
 
-    def _tell_undertaker(self) -> None:
-        self._undertaker.watch(
+    def _update_reaper(self) -> None:
+        self._reaper.watch(
             [[child.process.pid for child in stage if child.process] for stage in reversed(self._stages)]
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 from django.contrib.auth.models import User
 
 from project import demo
-from project.launcher.claims import LOOPBACK
+from project.ports import LOOPBACK
 from seawall.config import config
 
 ADMIN = "admin"
@@ -18,12 +18,8 @@ ADMIN = "admin"
 
 def admin_login() -> str:
     """Create the first superuser if there is none, and say how to log in."""
-    if (
-        name := User.objects.filter(is_superuser=True)
-        .order_by("pk")
-        .values_list("username", flat=True)
-        .first()
-    ):
+    superusers = User.objects.filter(is_superuser=True).order_by("pk")
+    if name := superusers.values_list("username", flat=True).first():
         return f"user {name}; for a new password: {_command()} changepassword {shlex.quote(name)}"
     if User.objects.filter(username=ADMIN).exists():  # Promoting it would promote whoever holds its token.
         return f"no superuser yet: {_command()} createsuperuser"
@@ -61,7 +57,7 @@ def message(port: int, flower_port: int, admin: str, flower_password: Path) -> s
 
 
 def _command() -> str:
-    """How this user runs Seawall's commands."""
+    """Return the command with which this user runs Seawall, for use in hints."""
     return f"{_program()} --demo" if demo.is_entered() else _program()
 
 

@@ -20,7 +20,7 @@ from seawall.interfaces.history.actions import Action
 from seawall.interfaces.history.selection import Selection
 from seawall.interfaces.history.timeline import Link
 
-# It stands for either verdict until the operator has given one.
+# A placeholder for both settle actions, used until the operator has chosen delivered or failed.
 _SETTLE = replace(operations.SETTLE[State.DELIVERED], done="settled")
 _OUT_OF_ORDER = "out-of-order"
 _VERDICTS = {State.DELIVERED.value: "Yes, settle as delivered", State.FAILED.value: "No, settle as failed"}
@@ -92,7 +92,7 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
         if (verdict := operations.SETTLE.get(request.POST.get("confirmed", ""))) is None:
             return self.ask(request, action, selection, name_each=True)
         if not selection.ids:
-            raise PermissionDenied  # Its confirmation names them, so that none is settled unseen.
+            raise PermissionDenied  # The confirmation page lists the ids, so nothing is settled unseen.
         self.apply(request, verdict, selection)
         return None
 

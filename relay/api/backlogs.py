@@ -45,6 +45,5 @@ class Backlogs(OperatorView, viewsets.GenericViewSet[Any]):
         return Response(BacklogSerializer(operations.set_paused(upstream, False, self.actor)[0]).data)
 
     def handle_exception(self, exc: Exception) -> Response:
-        return super().handle_exception(
-            NotFound(str(exc)) if isinstance(exc, operations.NoSuchUpstream) else exc
-        )
+        is_missing = isinstance(exc, operations.NoSuchUpstream)
+        return super().handle_exception(NotFound(str(exc)) if is_missing else exc)

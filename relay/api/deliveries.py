@@ -13,7 +13,7 @@ from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from relay import answers as relayed
+from relay import responses
 from relay.access import find_route
 from relay.api import serializers
 from relay.api.serializers import DeliveryDetailSerializer, DeliverySelectionSerializer
@@ -60,7 +60,8 @@ class Deliveries(
 
     def get_queryset(self) -> QuerySet[Delivery]:
         deliveries, user = super().get_queryset(), self.request.user
-        if user.pk is None:  # A schema is being made. Filtering on it would find those without a caller.
+        # This is schema generation. Filtering on None would match the deliveries that have no caller.
+        if user.pk is None:
             return deliveries.none()
         return deliveries if is_operator(user) else deliveries.filter(caller=user.pk)
 
@@ -77,12 +78,12 @@ class Deliveries(
         delivery = self.get_object()
         if delivery.bodies_expired:
             raise NotFound("The response has expired, after `delivery.keep_bodies`.", "response_expired")
-        if (answer := delivery.answer) is None:
+        if (stored := delivery.latest_response) is None:
             raise NotFound("The upstream has not answered, or its body was not kept.", "no_response")
         if route := find_route(delivery.upstream):
-            answer = relayed.relocated(answer, route, delivery.target)
-        response = relayed.as_response(answer._replace(status=200))
-        response["Seawall-Status"] = answer.status
+            stored = responses.relocated(stored, route, delivery.target)
+        response = responses.to_django(stored._replace(status=200))
+        response["Seawall-Status"] = stored.status
         return response
 
     @_on_one()
@@ -141,7 +142,7 @@ class Deliveries(
 
     def _apply_to_one(self, what: operations.DeliveryAction) -> Response:
         delivery = self.get_object()
-        # What callers do to their own deliveries would push operators' acts out of the audit record.
+        # Only operators are audited, because callers' own cancellations would crowd out their records.
         if not what.change(delivery, self.actor, recorded=is_operator(self.request.user)):
             if what is operations.REPLAY and delivery.state in what.states:
                 raise Conflict(operations.OVERTAKEN, "overtaken")

@@ -1,4 +1,4 @@
-"""Deliveries and backlogs as JSON. The command prints the same."""
+"""Serializers for deliveries and backlogs, shared by the REST API and `seawall deliveries --json`."""
 
 from typing import Any
 

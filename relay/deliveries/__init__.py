@@ -1,1 +1,1 @@
-"""Writes: stored, then sent by a job."""
+"""Writes, which are stored as deliveries and then sent by the sender in each worker."""

@@ -10,13 +10,14 @@ from relay.errors import BacklogFull
 from relay.states import State
 from seawall.processes.state import per_process
 
-TRUSTED_FOR = 1.0  # Counting at each write, even a refused one, would cost more the fuller the backlog.
+# A count is reused for this many seconds, because counting gets slower as the backlog grows.
+TRUSTED_FOR = 1.0
 
 
 @dataclass
 class _Estimate:
     until: float = 0
-    pending: int = 0  # As last counted, with what this process has admitted since.
+    pending: int = 0  # The last count, plus the writes that this process has admitted since.
     counted_full: bool = False
 
 
@@ -28,9 +29,9 @@ def admit(route: Route) -> None:
     limit = route.relay.delivery.max_backlog
     estimate = _estimates().setdefault(route.name, _Estimate())
     now = time.monotonic()
-    # Nobody is refused on additions alone: they may have been delivered since.
+    # Count again before refusing a write, because those admitted since may have been delivered.
     if now >= estimate.until or (estimate.pending >= limit and not estimate.counted_full):
-        estimate.until = now + TRUSTED_FOR  # First, so that other threads do not count as well.
+        estimate.until = now + TRUSTED_FOR  # Set first, so that other threads do not count as well.
         counted = overview.count(route.name, State.PENDING, limit)
         estimate.pending, estimate.counted_full = counted, counted >= limit
     with _lock():

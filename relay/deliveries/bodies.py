@@ -1,4 +1,4 @@
-"""Reading a write's body: all of it, or none."""
+"""Reads the body of a write, and rejects one that is too large or incomplete."""
 
 from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpRequest, UnreadablePostError
@@ -7,7 +7,7 @@ from relay.errors import BodyTooLarge, IncompleteBody, LengthRequired
 
 
 def read_body(request: HttpRequest, limit: int) -> bytes:
-    """Read from the stream, because `request.body` has a limit of its own that is not the upstream's."""
+    """Read from the stream, because `request.body` applies Django's size limit instead of the upstream's."""
     too_large = BodyTooLarge(f"The body is larger than this upstream's limit of {limit} bytes.")
     declared = _declared_length(request)
     if declared is not None and declared > limit:

@@ -1,4 +1,4 @@
-"""Which deliveries a sender may start now. What is paused, limited or not yet due costs nothing per row."""
+"""Claims the deliveries that a sender may start now. Paused, limited and future rows are never read."""
 
 import math
 import time
@@ -23,7 +23,7 @@ from seawall.sql import batches
 # The calls that one sender has in flight, over all upstreams. An upstream that has none may start one even
 # beyond this, so that no number of slow upstreams shuts a healthy one out.
 MAX_CALLS = 512
-# A sender has its share of an upstream's concurrency for this long after it last had work for it.
+# A sender keeps its share of an upstream's concurrency for this many seconds after it last had work.
 SHARES_FOR = 2.0
 
 _DUE = f"""
@@ -41,19 +41,21 @@ _DUE = f"""
 
 @dataclass(eq=False)
 class Destination:
-    """One upstream, as one sender sees it."""
+    """One sender's state for one upstream."""
 
     route: Route
     in_flight: int = 0
-    not_before: float = 0  # On the monotonic clock. Its rate is spent, or it has refused a call.
-    # Its latest attempt timed out. Each such POST ends `unknown`, and they are too few to open the circuit.
-    silent: bool = False
-    has_news: bool = False  # An attempt has ended here since `silent` was last shared through the limiter.
-    refunds: list[float] = field(default_factory=list)  # When withdrawn attempts were counted for the rate.
+    not_before: float = 0  # A monotonic time, set when the rate is used up or a call was refused.
+    # The latest attempt timed out, so calls go one at a time. Each such POST ends `unknown`, and there are
+    # too few of them to open the circuit.
+    timing_out: bool = False
+    needs_sync: bool = False  # An attempt has ended since `timing_out` was last copied to the limiter.
+    # The times at which withdrawn attempts were counted against the rate.
+    refunds: list[float] = field(default_factory=list)
 
     @property
     def concurrency(self) -> float:
-        return 1 if self.silent else self.route.relay.delivery.concurrency or math.inf
+        return 1 if self.timing_out else self.route.relay.delivery.concurrency or math.inf
 
 
 def due(
@@ -84,7 +86,7 @@ def create_limiters(names: Collection[str]) -> None:
 
 
 def lock_limiters(names: Collection[str]) -> dict[str, Limiter]:
-    """Those that no other sender has locked. Waiting for one would hold up every other upstream."""
+    """Lock the limiters that are free. Waiting for a locked one would hold up every other upstream."""
     return Limiter.objects.select_for_update(skip_locked=True).in_bulk(list(names))
 
 
@@ -99,14 +101,14 @@ def claim(
     running = Delivery.objects.filter(state=State.RUNNING, upstream__in=limiters).order_by()
     in_flight = dict(running.values_list("upstream").annotate(Count("upstream")))
     claims: list[Claim] = []
-    # Those with the fewest calls choose first, and each takes at most an equal part of the free threads.
+    # Upstreams with the fewest calls go first, and each takes at most an equal share of the free threads.
     ours = sorted((it for it in wanted if it.route.name in limiters), key=lambda it: it.in_flight)
     for place, destination in enumerate(ours):
         route, limiter = destination.route, limiters[destination.route.name]
         before = limiter.starts, limiter.senders, limiter.silent
-        if destination.has_news:
-            limiter.silent = destination.silent
-        destination.silent, destination.has_news = limiter.silent, False
+        if destination.needs_sync:
+            limiter.silent = destination.timing_out
+        destination.timing_out, destination.needs_sync = limiter.silent, False
         threads = math.ceil((free_threads - len(claims)) / (len(ours) - place))
         room = min(
             max(threads, not destination.in_flight),
@@ -128,15 +130,14 @@ def _oldest(route: Route, queues: Sequence[str], count: int, by: datetime) -> li
     if count <= 0:
         return []
     rows = Delivery.objects.filter(QUEUED, upstream=route.name, run_at__lte=by).order_by("run_at")
-    rows = rows.select_for_update(skip_locked=True, no_key=True).defer(
-        "response_body", "response_headers", "acts"
-    )
+    rows = rows.select_for_update(skip_locked=True, no_key=True)
+    rows = rows.defer("response_body", "response_headers", "acts")
     found = [delivery for queue in queues for delivery in rows.filter(queue=queue)[:count]]
     return sorted(found, key=lambda delivery: delivery.run_at or by)[:count]
 
 
 def _share(destination: Destination, limiter: Limiter, sender: str, now: float) -> float:
-    """Without shares, a sender would refill its own places as they came free, and others would get none."""
+    """This sender's share of the concurrency. Without shares, one sender could keep every slot."""
     if destination.concurrency == math.inf:
         return math.inf
     active = {name: at for name, at in limiter.senders.items() if at > now - SHARES_FOR}
@@ -152,7 +153,8 @@ def _within_rate(destination: Destination, limiter: Limiter, now: float) -> floa
     rate = Rate.read(destination.route.relay.delivery.rate)
     for counted_at in refunds:
         limiter.starts = rate.removed(limiter.starts, counted_at)
-    limiter.starts = rate.adopted(limiter.starts, now)  # They may have been counted under a longer period.
+    # The configured period may have been longer when these starts were counted.
+    limiter.starts = rate.adopted(limiter.starts, now)
     if (room := rate.room(limiter.starts, now)) <= 0:
         wait = min(rate.opens_at(limiter.starts, now) - now, config().jobs.sweep_every)
         destination.not_before = time.monotonic() + wait

@@ -101,10 +101,9 @@ def send(
 ) -> str:
     """Store one delivery, and return its id. Being atomic, it stores one however often it is started."""
     try:
-        return str(
-            store(upstream, method, path, json=json, body=body, headers=headers, caller="(relay.send)").id
-        )
+        delivery = store(upstream, method, path, json=json, body=body, headers=headers, caller="(relay.send)")
     except BacklogFull as error:
         raise Retry(reason=str(error)) from None
     except Refusal as error:
         raise Fail(str(error)) from None
+    return str(delivery.id)

@@ -37,7 +37,7 @@ def accept(route: Route, caller: Identity, write: Write, key: str = "") -> tuple
     try:
         backlog.admit(route)
     except BacklogFull:
-        if earlier := _earlier(delivery):  # A full backlog must still answer a repeat.
+        if earlier := _earlier(delivery):  # A repeated request succeeds even if the backlog is full.
             return earlier, False
         raise
     order_keys = ordering.keys_of(route, write.target, write.order_key, caller.user_id)
@@ -45,7 +45,7 @@ def accept(route: Route, caller: Identity, write: Write, key: str = "") -> tuple
         return delivery, True
     if earlier := _earlier(delivery):
         return earlier, False
-    return accept(route, caller, write, key)  # The one with this key was pruned just now.
+    return accept(route, caller, write, key)  # The delivery with this key was pruned just now.
 
 
 def build(route: Route, caller: Identity, write: Write, key: str = "") -> Delivery:
@@ -67,12 +67,12 @@ def build(route: Route, caller: Identity, write: Write, key: str = "") -> Delive
 
 
 def store(delivery: Delivery, order_keys: Mapping[str, str]) -> bool:
-    """False if its idempotency key is taken. Without order keys, it is at most one INSERT."""
+    """Insert a delivery, or return False if its key is taken. Without order keys this is one INSERT."""
     is_due = delivery.due_at <= delivery.created_at
     delivery.run_at = Now() if is_due else delivery.due_at
     if order_keys:
         with transaction.atomic():
-            turns = ordering.join(delivery, order_keys)
+            turns = ordering.enqueue(delivery, order_keys)
             if stored := group_commit.insert(delivery):
                 Turn.objects.bulk_create(turns)
             else:
@@ -107,7 +107,7 @@ def _earlier(new: Delivery) -> Delivery | None:
 def _fingerprint(upstream: str, write: Write) -> str:
     meaningful = {name: value for name, value in write.headers.items() if name not in PREFERENCES}
     parts = [upstream, write.method, write.target, meaningful, write.when]
-    if write.order_key:  # Only then, so that the fingerprints of format 1 still match.
+    if write.order_key:  # Added only if set, so that the fingerprints of format 1 still match.
         parts.append(write.order_key)
     head = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(head.encode() + b"\n" + write.body).hexdigest()

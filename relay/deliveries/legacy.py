@@ -13,19 +13,18 @@ from django.db.models import Q, QuerySet
 from jobs import Snooze, control, current_job, job
 from jobs.models import Job
 from jobs.models import State as JobState
-from relay.access import find_route
+from relay.access import delivery_policy
 from relay.deliveries import transitions
 from relay.models import OWNED_BY_JOB, Delivery
 from relay.states import OPEN, State
-from seawall.config.relay import DeliveryConfig
 from seawall.sql import batches, clock
 
 BATCH = 200
-WAIT = "1d"  # The end of its delivery cuts a job's wait short.
+WAIT = "1d"  # How long a job snoozes. It is woken early when its delivery ends.
 
 
 def take_over_a_batch() -> int:
-    """A job that is running may be an older worker's, and about to record a failed attempt."""
+    """Skip running jobs, because an older worker may be about to record a failed attempt for one."""
     running = Job.objects.filter(state=JobState.RUNNING).values("id")
     owned = Delivery.objects.filter(OWNED_BY_JOB).exclude(job_id__in=running).order_by("job_id")
     ids = list(owned.values_list("id", flat=True)[:BATCH])
@@ -40,8 +39,7 @@ def _take_over(deliveries: QuerySet[Delivery]) -> int:
     for delivery in found:
         delivery.job_id, delivery.former_job_id, delivery.run_at = None, delivery.job_id, delivery.due_at
         if (former := jobs.get(delivery.former_job_id)) is None:
-            route = find_route(delivery.upstream)
-            delivery.take_retries_from(route.relay.delivery if route else DeliveryConfig())
+            delivery.take_retries_from(delivery_policy(delivery.upstream))
             continue
         delivery.queue, delivery.trace = former.queue, former.trace
         delivery.retries, delivery.retry_delay = former.retries, former.retry_delay
@@ -49,7 +47,7 @@ def _take_over(deliveries: QuerySet[Delivery]) -> int:
         delivery.run_at = min(delivery.due_at, now) if delivery.held else former.run_at
     names = ["job_id", "former_job_id", "run_at", "queue", "trace", "retries", "retry_delay", "failures"]
     batches.update(found, names)
-    # After the commit, because a job that ends takes the two locks in the other order.
+    # Wait for the commit to avoid a deadlock: an ending job locks its own row before the delivery's.
     transaction.on_commit(partial(control.set_limits, list(jobs), "relay"))
     return len(found)
 
@@ -71,7 +69,7 @@ def cancel_with_its_job(delivery_id: str) -> None:
 
 @transaction.atomic
 def _hand_over(delivery_id: str) -> QuerySet[Delivery]:
-    """Returns the delivery, unless a replay has taken it from the current job."""
+    """Hand the delivery to the senders. The result is empty if a replay has detached it from this job."""
     job_id = current_job().id
     delivery = Delivery.objects.filter(Q(job_id=job_id) | Q(former_job_id=job_id), id=delivery_id)
     if _take_over(delivery):
@@ -81,4 +79,4 @@ def _hand_over(delivery_id: str) -> QuerySet[Delivery]:
 
 @job(name="relay.wake", aliases=["relay.apply_caps"])
 def no_longer_needed(upstream: str = "") -> None:
-    """Stored jobs and schedules may have these names. Senders follow pauses and caps by themselves."""
+    """Do nothing. Stored jobs and schedules may have these names, but senders now apply pauses and caps."""

@@ -1,4 +1,4 @@
-"""Announces how a delivery ended, as another delivery."""
+"""Sends a webhook when a delivery ends. The webhook is itself a delivery."""
 
 import json
 
@@ -11,7 +11,7 @@ _CALLER = Identity(None, "(relay.notify)", frozenset(), operator=False)  # No us
 
 
 def announce(ended: Delivery) -> None:
-    """Call it in the transaction that ends the delivery. Notifications cause none, so there is no loop."""
+    """Call this in the transaction that ends the delivery. A notification never triggers another."""
     route = find_route(ended.upstream)
     notify = route.relay.delivery.notify if route else None
     if notify is None or ended.state not in notify.on or ended.caller_name == _CALLER.name:
@@ -33,8 +33,7 @@ def announce(ended: Delivery) -> None:
         "response_status": ended.response_status,
     }
     event = {"type": f"delivery.{ended.state}", "timestamp": ended.finished_at.isoformat(), "data": facts}
-    write = intake.Write(
-        "POST", notify.path, {"content-type": "application/json"}, json.dumps(event).encode()
-    )
-    # Past `max_backlog` and without order keys: neither may keep the outcome itself from being recorded.
+    body = json.dumps(event).encode()
+    write = intake.Write("POST", notify.path, {"content-type": "application/json"}, body)
+    # Bypass `max_backlog` and order keys, so that neither can keep the outcome from being recorded.
     intake.store(intake.build(receiver, _CALLER, write), order_keys={})

@@ -1,4 +1,4 @@
-"""What operators do, with its audit record. The admin, the REST API and the command call these."""
+"""Operators' actions on deliveries, with auditing. The admin, the REST API and the command call these."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -35,8 +35,8 @@ class DeliveryAction(Action[Delivery]):
             with transaction.atomic():
                 if (changed := self.transition(row, actor)) and recorded:
                     self.record(actor, str(row.id))
-            # The job of a delivery of format 1 has nothing left to do. This is apart from the transaction,
-            # because a job that ends takes the two locks in the other order.
+            # A delivery of format 1 no longer needs its job. Cancel that outside the transaction to avoid a
+            # deadlock, because an ending job locks its own row before the delivery's.
             if changed and former_job:
                 control.cancel(former_job)
         return changed
@@ -86,7 +86,7 @@ def backlog_of(upstream: str) -> overview.Backlog:
 
 
 def set_paused(upstream: str, paused: bool, actor: str) -> tuple[overview.Backlog, bool]:
-    """The upstream's backlog as it now stands, and whether this changed it."""
+    """Pause or resume an upstream. Return its backlog, and whether anything changed."""
     backlog = backlog_of(upstream)
     name = backlog.upstream
     with transaction.atomic():

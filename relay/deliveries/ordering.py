@@ -1,11 +1,11 @@
 """Order keys: deliveries with the same key go one at a time, in the order in which they were accepted.
 
-A delivery has a turn for each of its keys, and one turn of a key holds it. The delivery gets a `run_at`,
-and so enters the queue, once it holds all its keys. Until then no claim reads it.
+Each key has a queue of `Turn` rows, one for each delivery, and one of them holds the key. A delivery gets a
+`run_at` once it holds all its keys. Until then no sender can claim it.
 
-Two locks keep this exact. A key's row is locked by whoever adds a turn, until the commit, so the turns' ids
-follow the order of commits. The upstream's limiter is locked by whoever passes a key on. A sender never
-waits for the first of these, because a caller's own transaction may hold it for long.
+Two row locks keep the order exact. Adding a turn locks the `OrderKey` until the commit, so turn ids follow
+the order of commits. Releasing a key locks the upstream's `Limiter`. A sender never waits for an `OrderKey`
+lock, because a caller's own transaction may hold it for a long time.
 """
 
 import hashlib
@@ -45,9 +45,9 @@ def checked(key: str) -> str:
 
 
 def keys_of(route: Route, target: str, given: str, caller_id: object) -> dict[str, str]:
-    """A write's keys by their digests: the one that it came with, and that of the first rule with one.
+    """Map digests to a write's order keys: the one given with it, and that of the first matching rule.
 
-    A rule's key is shared by all callers, and so is one that is given without a caller.
+    A given key is scoped to its caller. A rule's key, or one given without a caller, is shared by all.
     """
     scoped = [(caller_id, given)] if given else []
     for text, rule in route.relay.paths.items():
@@ -60,8 +60,8 @@ def keys_of(route: Route, target: str, given: str, caller_id: object) -> dict[st
     }
 
 
-def join(delivery: Delivery, keys: Mapping[str, str]) -> list[Turn]:
-    """Put a delivery at the end of its keys' lines. Store the turns after it, in the same transaction."""
+def enqueue(delivery: Delivery, keys: Mapping[str, str]) -> list[Turn]:
+    """Queue a delivery on each key. Save the returned turns after it, in the same transaction."""
     is_free = _lock_keys(keys)
     delivery.in_line = True
     if not all(is_free.values()):
@@ -77,33 +77,33 @@ def join(delivery: Delivery, keys: Mapping[str, str]) -> list[Turn]:
     ]
 
 
-def ended_in_line() -> QuerySet[Delivery]:
-    """The deliveries that have ended, and whose keys have yet to be passed on."""
+def ended_with_keys() -> QuerySet[Delivery]:
+    """The deliveries that have ended but have not yet released their order keys."""
     is_due = Q(lease_until__isnull=True) | Q(lease_until__lte=Now())
     return Delivery.objects.filter(RELEASING_KEYS, is_due).order_by(RELEASE_ORDER)
 
 
-def pass_on(upstreams: Collection[str]) -> None:
-    """Give the keys of ended deliveries to the next in line. Hold the upstreams' limiters."""
-    # Given the bare column, PostgreSQL may choose an index that has all of that upstream's deliveries.
-    ours = ended_in_line().alias(name=Concat("upstream", Value(""))).filter(name__in=upstreams)
+def release_keys(upstreams: Collection[str]) -> None:
+    """Pass the keys of ended deliveries to their successors. The caller must have locked the limiters."""
+    # Concat hides the column, or PostgreSQL may scan an index of all the upstream's deliveries.
+    ours = ended_with_keys().alias(name=Concat("upstream", Value(""))).filter(name__in=upstreams)
     if not (ended := {delivery.id: delivery for delivery in ours.only("finished_at")[:BATCH]}):
         return
     turns = Turn.objects.filter(delivery__in=ended)
     owners = list(turns.values_list("digest", "delivery"))
     turns.exclude(state=TurnState.DONE).update(state=TurnState.DONE)
     unheld = _grant({digest for digest, _ in owners})
-    # Nobody is seen to wait for these, but a turn that is not yet committed would not be seen.
+    # These keys seem to have no waiters, but an uncommitted turn is invisible. Locking them rules that out.
     locked = OrderKey.objects.filter(digest__in=unheld).select_for_update(skip_locked=True)
     if idle := set(locked.values_list("digest", flat=True)):
         OrderKey.objects.filter(digest__in=_grant(idle)).delete()
     again = {delivery for digest, delivery in owners if digest in unheld - idle}
     Delivery.objects.filter(id__in=set(ended) - again).update(in_line=False)
-    _look_again_later([ended[id] for id in again])
+    _retry_release_later([ended[id] for id in again])
 
 
-def _look_again_later(ended: Sequence[Delivery]) -> None:
-    """Less and less often, or a long transaction with many keys would slow or stall all other keys."""
+def _retry_release_later(ended: Sequence[Delivery]) -> None:
+    """Retry with backoff, so that a long transaction that locks many keys does not stall all the others."""
     if not ended:
         return
     now, longest = clock.now(), timedelta(seconds=config().jobs.sweep_every)
@@ -112,16 +112,16 @@ def _look_again_later(ended: Sequence[Delivery]) -> None:
     batches.update(ended, ["lease_until"])
 
 
-def lock_line(delivery: Delivery) -> None:
-    """Take the locks that `rejoin` needs. Call it before locking the delivery itself."""
+def lock_for_requeue(delivery: Delivery) -> None:
+    """Take the locks that `requeue` needs. Call this before locking the delivery itself."""
     if digests := list(delivery.turns.values_list("digest", flat=True)):
         _lock_keys(digests)
         Limiter.objects.select_for_update().get_or_create(upstream=delivery.upstream)
-        # So that the keys' rows are looked at again, and deleted, if the delivery does not rejoin.
+        # This makes a sender revisit the `OrderKey` rows, and delete them if the replay does not happen.
         Delivery.objects.filter(id=delivery.id).update(in_line=True)
 
 
-def rejoin(delivery: Delivery) -> None:
+def requeue(delivery: Delivery) -> None:
     """Give a replayed delivery its former place, ahead of the later ones that are still pending."""
     if not (turns := list(delivery.turns.all())):
         return
@@ -135,7 +135,7 @@ def rejoin(delivery: Delivery) -> None:
 
 
 def overtaken(deliveries: Iterable[UUID]) -> set[UUID]:
-    """Those that would arrive after a later write with the same key, if they were sent now."""
+    """Return the deliveries that, if sent now, would arrive after a later write with the same key."""
     later = Turn.objects.filter(_MAY_BE_PROCESSED, digest=OuterRef("digest"), id__gt=OuterRef("id"))
     sent = [Exists(later.filter(state=state)) for state in (TurnState.HOLDING, TurnState.DONE)]
     turns = Turn.objects.filter(Q(overtaken=True) | sent[0] | sent[1], delivery__in=list(deliveries))
@@ -143,7 +143,7 @@ def overtaken(deliveries: Iterable[UUID]) -> set[UUID]:
 
 
 def remember_overtaking(pruned: Collection[UUID]) -> None:
-    """Call it before deleting deliveries, which are the evidence that earlier ones were overtaken."""
+    """Flag the turns that these deliveries overtook. Call this before deleting them loses the evidence."""
     latest = dict(
         Turn.objects.filter(_MAY_BE_PROCESSED, delivery__in=pruned).order_by("id").values_list("digest", "id")
     )
@@ -159,7 +159,7 @@ def holders(delivery: Delivery) -> list[Turn]:
     return list(held.defer(*(f"delivery__{name}" for name in Delivery.BULKY)))
 
 
-def next_in_line(delivery: Delivery) -> list[Turn]:
+def successors(delivery: Delivery) -> list[Turn]:
     """For each key that this delivery holds, the first turn that waits for it."""
     waiting = Turn.objects.filter(state=TurnState.WAITING).select_related("delivery").order_by("id")
     waiting = waiting.defer(*(f"delivery__{name}" for name in Delivery.BULKY))
@@ -168,13 +168,13 @@ def next_in_line(delivery: Delivery) -> list[Turn]:
 
 
 def _lock_keys(digests: Iterable[str]) -> dict[str, bool]:
-    """Returns whether each was free. They are locked in one order, or two writes could deadlock."""
+    """Lock the keys in sorted order, which prevents deadlocks, and return whether each was free."""
     with connection.cursor() as cursor:
         return {digest: not cursor.execute(_TAKE, [digest]).fetchall()[0][0] for digest in sorted(digests)}
 
 
 def _grant(digests: Collection[str]) -> set[str]:
-    """Give each key that nobody holds to its first waiting turn. Returns those that nobody waits for."""
+    """Give each free key to its first waiting turn. Return the free keys that have no waiter."""
 
     def first(state: TurnState) -> Subquery:
         # With `state=state` the order would be by id alone, and PostgreSQL may walk the primary key for it.
@@ -184,11 +184,8 @@ def _grant(digests: Collection[str]) -> set[str]:
     keys = OrderKey.objects.filter(digest__in=digests).annotate(
         holder=first(TurnState.HOLDING), following=first(TurnState.WAITING)
     )
-    unheld = {
-        digest: turn
-        for digest, holder, turn in keys.values_list("digest", "holder", "following")
-        if not holder
-    }
+    rows = keys.values_list("digest", "holder", "following")
+    unheld = {digest: turn for digest, holder, turn in rows if not holder}
     if granted := [turn for turn in unheld.values() if turn]:
         turns = Turn.objects.filter(id__in=granted)
         turns.update(state=TurnState.HOLDING)

@@ -10,13 +10,12 @@ from django.db.models import QuerySet
 from jobs import control
 from jobs.models import Job
 from relay import events
-from relay.access import find_route
+from relay.access import delivery_policy
 from relay.deliveries import ordering
 from relay.models import Delivery
 from relay.overview import upstreams_with
 from relay.states import State
 from seawall import cancellation
-from seawall.config.relay import DeliveryConfig
 
 _BATCH = 500
 
@@ -25,12 +24,11 @@ def prune(now: datetime) -> int:
     count = 0
     for state in (State.DELIVERED, State.FAILED, State.CANCELLED):
         for upstream in upstreams_with(state):
-            route = find_route(upstream)
-            policy = route.relay.delivery if route else DeliveryConfig()
+            policy = delivery_policy(upstream)
             finished = Delivery.objects.filter(state=state, upstream=upstream).order_by()
             old = finished.filter(finished_at__lt=now - timedelta(seconds=policy.keep))
-            count += _delete(old.filter(in_line=False))  # One that is in line has keys to pass on.
-            if state == State.DELIVERED:  # The others can be replayed.
+            count += _delete(old.filter(in_line=False))  # The others have yet to release their order keys.
+            if state == State.DELIVERED:  # The others keep their bodies, because they can be replayed.
                 _expire_bodies(finished.filter(finished_at__lt=now - timedelta(seconds=policy.keep_bodies)))
     if count:
         events.pruned(count=count)
@@ -40,7 +38,7 @@ def prune(now: datetime) -> int:
 def _delete(old: QuerySet[Delivery]) -> int:
     count = 0
     for batch in _batches(old):
-        # The failed job of a delivery of format 1 would wait for a person for ever.
+        # A delivery of format 1 may have a failed job, which would otherwise never be pruned.
         theirs = old.filter(id__in=batch).values("job_id")
         for job_id in list(Job.objects.filter(id__in=theirs, state="failed").values_list("id", flat=True)):
             control.cancel(job_id)
@@ -61,7 +59,7 @@ def _expire_bodies(old: QuerySet[Delivery]) -> None:
 
 
 def _batches(deliveries: QuerySet[Delivery]) -> Iterator[list[UUID]]:
-    """So that SQLite's one write lock is never held for long. Each must leave `deliveries` when done."""
+    """Yield ids in batches, to hold SQLite's write lock briefly. A handled row must no longer match."""
     while batch := list(deliveries.values_list("id", flat=True)[:_BATCH]):
         cancellation.check()
         yield batch

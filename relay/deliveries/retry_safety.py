@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from relay.states import Outcome, State
 
-MAX_LOST_ATTEMPTS = 3  # From this many on, an attempt whose worker was lost spends a retry like any other.
+MAX_LOST_ATTEMPTS = 3  # After this many, an attempt lost with its worker uses up a retry like any other.
 
 
-def is_repeatable(method: str, takes_repeats: bool) -> bool:
+def is_repeatable(method: str, allows_resends: bool) -> bool:
     """Whether it does no harm if the upstream gets the request more than once."""
-    return takes_repeats or method in {"PUT", "DELETE"}
+    return allows_resends or method in {"PUT", "DELETE"}
 
 
 def outcome_of_status(
@@ -19,10 +19,10 @@ def outcome_of_status(
     key_may_be_held: bool = False,
     may_be_deleted: bool = False,
 ) -> Outcome:
-    """Both flags are about an earlier attempt whose answer was lost.
+    """Classify a response status. Both flags concern an earlier attempt whose response was lost.
 
-    `key_may_be_held` if the upstream honours the key, and may still be working on that attempt.
-    `may_be_deleted` if that attempt was a DELETE, so that finding nothing there is what success looks like.
+    `key_may_be_held` means that the upstream honours the key and may still be processing that attempt.
+    `may_be_deleted` means that the attempt was a DELETE, so a 404 or 410 now counts as success.
     """
     if 200 <= status < 300 or (may_be_deleted and status in {404, 410}):
         return Outcome.ACCEPTED
@@ -30,7 +30,7 @@ def outcome_of_status(
         return Outcome.NOT_PROCESSED
     if status == 409 and key_may_be_held:
         return Outcome.UNCERTAIN
-    # A 302 or 303 is how a server says "done, see there", and also how it says "log in first".
+    # A 302 or 303 is ambiguous: it can redirect to the result of a success, or to a login page.
     if 300 <= status < 500 and status not in {302, 303}:
         return Outcome.REJECTED
     return Outcome.UNCERTAIN
@@ -41,7 +41,7 @@ def outcome_of_error(may_have_reached: bool) -> Outcome:
 
 
 def state_after(outcome: Outcome, *, repeatable: bool, attempts_left: bool) -> State:
-    """`pending` means "try again"."""
+    """Return a delivery's state after an attempt. `pending` means that it will be retried."""
     if outcome == Outcome.ACCEPTED:
         return State.DELIVERED
     if outcome == Outcome.REJECTED:

@@ -1,4 +1,4 @@
-"""Which deliveries someone means. The admin, the REST API and the command share these filters."""
+"""Filters that select deliveries. The admin, the REST API and the command share them."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -48,7 +48,7 @@ class DeliveryFilter(FilterSet):
         return made(deliveries, bound, moment)
 
     def found_by(self, deliveries: Deliveries, _: str, text: str) -> Deliveries:
-        """The first of these readings that fits. Joined by OR, they would read the whole table."""
+        """Try the text as a key, then an id, then a path. One query with OR would scan the whole table."""
         if (keyed := self.with_key(deliveries, "", text)).exists():
             return keyed
         with suppress(ValueError):

@@ -19,24 +19,24 @@ from seawall.sql.leases import ExpiredLeases
 from seawall.sql.transactions import bounded_transaction
 from seawall.telemetry import traces
 
-RETRY_LOCK_AFTER = 0.01  # When another sender had an upstream's limiter.
+RETRY_LOCK_AFTER = 0.01  # Seconds to wait when another sender has locked an upstream's limiter.
 
 
 class Sender:
-    """Its state belongs to one thread."""
+    """Claims due deliveries and records their results. It is not thread-safe."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.destinations = {route.name: Destination(route) for route in routes()}
         self.in_flight: set[Claim] = set()
-        self.unrecorded: dict[Claim, AttemptResult] = {}  # Kept for as long as the database is away.
+        self.unrecorded: dict[Claim, AttemptResult] = {}  # Results stay here through a database outage.
         self._stepped_at = self._poll_at = 0.0
         self._expired_leases = ExpiredLeases()
-        self._renew_at = self._sweep_at = self._take_over_at = self._pass_keys_at = 0.0
+        self._renew_at = self._sweep_at = self._take_over_at = self._release_keys_at = 0.0
         self._has_started = False
 
     @property
-    def look_again_at(self) -> float:
+    def next_step_at(self) -> float:
         """When the next step is due, on the monotonic clock, unless something happens before."""
         waits = [it.not_before for it in self.destinations.values() if it.not_before > self._stepped_at]
         return min(self._poll_at, self._renew_at, *waits)
@@ -48,25 +48,25 @@ class Sender:
         destination.in_flight -= 1
         if result.withdrawn:
             destination.refunds.append(claim.counted_at)
-            # Never at once, which would spin, and never so late that a circuit's reset goes unnoticed.
+            # Wait a little to avoid a busy loop, but not so long that a circuit's reset goes unnoticed.
             settings = config().jobs
             wait = min(result.retry_after or settings.poll_every, settings.sweep_every)
             destination.not_before = time.monotonic() + wait
         else:
-            destination.silent, destination.has_news = result.timed_out, True
+            destination.timing_out, destination.needs_sync = result.timed_out, True
 
     def step(self, queues: Collection[str], ahead: timedelta | None = None) -> list[Claim]:
         """Record the calls that have finished and claim the next ones, in one transaction."""
         self._maintain()
         started = time.monotonic()
         self._stepped_at, self._poll_at = started, started + config().jobs.poll_every
-        pass_keys = any(claim.delivery.in_line for claim in self.unrecorded)
-        if not pass_keys and (started >= self._pass_keys_at or ahead is not None):
-            self._pass_keys_at = started + config().jobs.poll_every
+        release_keys = any(claim.delivery.in_line for claim in self.unrecorded)
+        if not release_keys and (started >= self._release_keys_at or ahead is not None):
+            self._release_keys_at = started + config().jobs.poll_every
             # Not `exists()`, which drops the ordering. PostgreSQL may then read the whole table.
-            pass_keys = ordering.ended_in_line().values_list("finished_at").first() is not None
+            release_keys = ordering.ended_with_keys().values_list("finished_at").first() is not None
         by = None if ahead is None else clock.now() + ahead
-        if not (self.unrecorded or pass_keys or claims.due(self.destinations.values(), queues, by)):
+        if not (self.unrecorded or release_keys or claims.due(self.destinations.values(), queues, by)):
             return []
         claimed: list[Claim] = []
         try:
@@ -74,8 +74,8 @@ class Sender:
                 now = clock.now()
                 if self.unrecorded:
                     transitions.record(self.unrecorded, now)
-                if pass_keys:
-                    self._pass_keys_on()
+                if release_keys:
+                    self._release_keys()
                     now = clock.now()
                 by = now + (ahead or timedelta())
                 if wanted := claims.due(self.destinations.values(), queues, by):
@@ -98,18 +98,18 @@ class Sender:
             self.finished(claim, LOST)
         self.step(queues=())
 
-    def _pass_keys_on(self) -> None:
-        names = set(ordering.ended_in_line().values_list("upstream", flat=True)[: ordering.BATCH])
+    def _release_keys(self) -> None:
+        names = set(ordering.ended_with_keys().values_list("upstream", flat=True)[: ordering.BATCH])
         if unknown := names - self.destinations.keys():  # Such as one that the configuration no longer has.
             claims.create_limiters(unknown)
-        ordering.pass_on(locked := claims.lock_limiters(names))
+        ordering.release_keys(locked := claims.lock_limiters(names))
         if len(locked) < len(names):
-            self._pass_keys_at, self._poll_at = 0, time.monotonic() + RETRY_LOCK_AFTER
+            self._release_keys_at, self._poll_at = 0, time.monotonic() + RETRY_LOCK_AFTER
 
     def _maintain(self) -> None:
         settings, now = config().jobs, time.monotonic()
         running = Delivery.objects.filter(state=State.RUNNING)
-        if not self._has_started:  # What has this name was being sent by a process that has died.
+        if not self._has_started:  # Rows under this sender's name were left by a process that has died.
             with bounded_transaction():
                 transitions.rescue(running.filter(sender=self.name))
             self._has_started = True

@@ -1,4 +1,4 @@
-"""One attempt at a delivery, on the wire. No SQL runs here."""
+"""Makes the HTTP call for one attempt at a delivery. No SQL runs here."""
 
 import time
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from seawall.cancellation.scopes import Scope
 
 @dataclass(frozen=True)
 class AttemptResult:
-    """What came of sending a delivery once."""
+    """The result of sending a delivery once."""
 
     outcome: Outcome
     duration: float | None = None
@@ -28,7 +28,7 @@ class AttemptResult:
     error: str = ""
     retry_after: float | None = None
     timed_out: bool = False
-    withdrawn: bool = False  # It was turned away before it left this process, and so is no attempt.
+    withdrawn: bool = False  # The call was refused inside this process, so it does not count as an attempt.
 
     def __str__(self) -> str:
         return self.error if self.status is None else f"The upstream answered {self.status}"
@@ -36,7 +36,7 @@ class AttemptResult:
 
 @dataclass(eq=False)
 class Claim:
-    """A delivery that is marked as being sent, with the attempt that is its mark."""
+    """A delivery that a sender has marked as running, with the `Attempt` row stored for this call."""
 
     route: Route
     delivery: Delivery
@@ -54,14 +54,14 @@ def send(route: Route, delivery: Delivery) -> AttemptResult:
     sent = delivery.headers | signature | {"Idempotency-Key": key}
     started = time.monotonic()
     try:
-        with Scope() as reading:  # The response's body is read under the cancellation of its call.
+        with Scope() as reading:  # This scope also governs the later read of the response body.
             response = calls.write(route, delivery.method, delivery.target, sent, body)
     except (Exception, Cancelled) as error:
         reached = outbound.may_have_reached(error)
         if isinstance(error, outbound.CircuitOpen | outbound.Overloaded) and not reached:
             events.postponed(id=key, upstream=route.name, why=error.code)
             return AttemptResult(Outcome.NOT_PROCESSED, retry_after=error.retry_after, withdrawn=True)
-        if not isinstance(error, RequestException):  # From a pipeline stage of the project's, for one.
+        if not isinstance(error, RequestException):  # For example, a bug in a custom pipeline stage.
             events.sender_failed(error, error=type(error).__name__)
         return AttemptResult(
             retry_safety.outcome_of_error(reached),
@@ -69,9 +69,10 @@ def send(route: Route, delivery: Delivery) -> AttemptResult:
             error=type(error).__name__[:100],  # The class alone: a message may quote the URL.
             timed_out=isinstance(error, Timeout),
         )
-    # Only now: a deadline around the call would pass for ours, and the breaker would not count it.
+    # Set the deadline only now. During the call, the breaker would take its expiry for a cancellation by the
+    # caller, and would not count the failure.
     reading.move_deadline(started + timing.longest_attempt(route.upstream))
-    answer, trouble = _body(response)
+    content, body_error = _body(response)
     outcome = retry_safety.outcome_of_status(
         response.status_code,
         policy.retry_statuses,
@@ -83,10 +84,10 @@ def send(route: Route, delivery: Delivery) -> AttemptResult:
         _since(started),
         status=response.status_code,
         headers=headers.to_caller(route, response.headers),
-        body=answer,
-        error=type(trouble).__name__ if trouble else "",
+        body=content,
+        error=type(body_error).__name__ if body_error else "",
         retry_after=outbound.retry_after(response),
-        timed_out=isinstance(trouble, Timeout),
+        timed_out=isinstance(body_error, Timeout),
     )
 
 

@@ -21,8 +21,8 @@ from relay.states import Outcome, State
 from seawall.config import config
 from seawall.limits import rates
 
-RETRY_AFTER = 0.25  # When a step has failed.
-LAST_WRITE = 0.5  # How long before it is killed a sender stops waiting for its calls.
+RETRY_AFTER = 0.25  # Seconds to wait after a step has failed.
+LAST_WRITE = 0.5  # A sender stops waiting for its calls this many seconds before it is killed.
 
 
 class SenderSidecar(Sidecar):
@@ -58,7 +58,7 @@ class _Loop:
         self._sender = Sender(worker.name)
         self._threads = ThreadPoolExecutor(claims.MAX_CALLS + len(route_names()), "seawall-delivery")
         self._inbox: SimpleQueue[tuple[Claim, AttemptResult] | None] = SimpleQueue()  # None is a wake-up.
-        self._second_look_at = math.inf
+        self._recheck_at = math.inf
         self._failing = False
 
     def run(self) -> None:
@@ -88,17 +88,17 @@ class _Loop:
             self._threads.submit(self._send, claim, lease_ends)
 
     def _wait(self) -> None:
-        """Until a call ends, a delivery is stored or it is time to poll. Then take all that has come."""
-        timeout = max(0, min(self._sender.look_again_at, self._second_look_at) - time.monotonic())
+        """Wait until a call ends, a delivery is stored or a poll is due. Then drain the inbox."""
+        timeout = max(0, min(self._sender.next_step_at, self._recheck_at) - time.monotonic())
         with suppress(Empty):
             while True:
                 if finished := self._inbox.get(timeout=timeout):
                     self._sender.finished(*finished)
                 else:
-                    self._second_look_at = time.monotonic() + wakeups.QUIET
+                    self._recheck_at = time.monotonic() + wakeups.MIN_INTERVAL
                 timeout = 0
-        if time.monotonic() >= self._second_look_at:
-            self._second_look_at = math.inf
+        if time.monotonic() >= self._recheck_at:
+            self._recheck_at = math.inf
 
     def _send(self, claim: Claim, lease_ends: float) -> None:
         if time.monotonic() >= lease_ends:  # This process was frozen, and another may have the delivery now.
@@ -116,6 +116,5 @@ class _Loop:
         if result.outcome == Outcome.ACCEPTED:
             monitor.add("succeeded", task_id, result=repr(str(result)), runtime=result.duration)
         else:
-            monitor.add(
-                "retried" if result.withdrawn else "failed", task_id, exception=str(result), traceback=""
-            )
+            event = "retried" if result.withdrawn else "failed"
+            monitor.add(event, task_id, exception=str(result), traceback="")

@@ -1,4 +1,4 @@
-"""A delivery's story in order: what has happened to it, and what it waits for now."""
+"""A delivery's timeline: what has happened to it, and what it waits for now."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -22,7 +22,7 @@ from seawall.processes import presence
 SHOWN_BYTES = 4096
 SHOWN_ATTEMPTS = 100
 
-_OUTCOMES = {  # What to call each, and whose colour it takes.
+_OUTCOMES = {  # The wording for each outcome, and the state whose colour it is shown in.
     Outcome.SENDING.value: ("is being sent", "running"),
     Outcome.ACCEPTED.value: ("was accepted", "delivered"),
     Outcome.REJECTED.value: ("was rejected", "failed"),
@@ -32,9 +32,8 @@ _OUTCOMES = {  # What to call each, and whose colour it takes.
 
 
 def link(delivery: Delivery) -> Link:
-    return Link(
-        delivery.id, f"{truncatechars(delivery.request_line, 80)} to {delivery.upstream}", delivery.state
-    )
+    text = f"{truncatechars(delivery.request_line, 80)} to {delivery.upstream}"
+    return Link(delivery.id, text, delivery.state)
 
 
 def of(delivery: Delivery) -> list[TimelineEntry]:
@@ -46,12 +45,11 @@ def of(delivery: Delivery) -> list[TimelineEntry]:
         for at, what, who in delivery.acts
     ]
     past.sort(key=lambda entry: entry.at or delivery.created_at)
-    notes = (
-        [f"Its latest {SHOWN_ATTEMPTS} attempts follow."] if delivery.attempt_count > SHOWN_ATTEMPTS else []
-    )
+    is_cut = delivery.attempt_count > SHOWN_ATTEMPTS
+    notes = [f"Its latest {SHOWN_ATTEMPTS} attempts follow."] if is_cut else []
     if len(delivery.acts) >= Delivery.ACTS_KEPT:
         notes.append(f"Only the latest {Delivery.ACTS_KEPT} things that people did to it are kept.")
-    # One that was added to `request_headers` may be the caller's key to the upstream.
+    # Hide the headers added through `request_headers`, since one may hold the caller's upstream credentials.
     shown = {name: value if name in ON_WRITES else "(hidden)" for name, value in delivery.headers.items()}
     request = _message(delivery, delivery.request_line, shown, delivery.body)
     stored = TimelineEntry(
@@ -74,18 +72,18 @@ def _present(delivery: Delivery) -> Iterator[TimelineEntry]:
         yield _waiting(delivery)
     elif state != State.RUNNING:
         yield TimelineEntry(state.capitalize(), state, delivery.finished_at, list(_advice(delivery)))
-    if followers := ordering.next_in_line(delivery):
-        yield _in_line("Holds back later deliveries with", followers, "The next in line is:")
+    if followers := ordering.successors(delivery):
+        yield _order_key_entry("Holds back later deliveries with", followers, "The next in line is:")
 
 
-def _in_line(title: str, turns: list[Turn], note: str) -> TimelineEntry:
+def _order_key_entry(title: str, turns: list[Turn], note: str) -> TimelineEntry:
     keys = " and ".join(turn.key for turn in turns)
     links = list(dict.fromkeys(link(turn.delivery) for turn in turns))
     return TimelineEntry(f"{title} the order key {keys}", "pending", notes=[note], links=links)
 
 
 def _advice(delivery: Delivery) -> Iterator[str]:
-    if delivery.detail.startswith("Its job"):  # In format 1. No attempt or act tells this.
+    if delivery.detail.startswith("Its job"):  # Format 1 recorded this only in `detail`.
         yield delivery.detail
     if delivery.state == State.UNKNOWN:
         yield (
@@ -103,7 +101,7 @@ def _advice(delivery: Delivery) -> Iterator[str]:
 def _waiting(delivery: Delivery) -> TimelineEntry:
     now, name = timezone.now(), delivery.upstream
     if holders := ordering.holders(delivery):
-        return _in_line("Waits for another delivery with", holders, "That key is held by:")
+        return _order_key_entry("Waits for another delivery with", holders, "That key is held by:")
     if Pause.objects.filter(upstream=name).exists() and delivery.due_at <= now:
         return TimelineEntry(f"Waits for deliveries to {name} to be resumed", "paused")
     if (run_at := delivery.run_at or delivery.due_at) > now:
@@ -124,29 +122,23 @@ def _obstacle(route: Route, now: datetime) -> str | None:
     starts = Limiter.objects.filter(upstream=route.name).values_list("starts", flat=True).first()
     if policy.rate and Rate.read(policy.rate).room(starts or [], now.timestamp()) <= 0:
         return f"the upstream's rate of {policy.rate}"
-    if (
-        policy.concurrency
-        and overview.count(route.name, State.RUNNING, policy.concurrency) >= policy.concurrency
-    ):
-        return f"one of the upstream's {policy.concurrency} attempts at once to end"
+    if (limit := policy.concurrency) and overview.count(route.name, State.RUNNING, limit) >= limit:
+        return f"one of the upstream's {limit} attempts at once to end"
     return None
 
 
 def _response(delivery: Delivery) -> str:
-    if delivery.response_status is None:
+    if (status := delivery.response_status) is None:
         return ""
-    return _message(
-        delivery, str(delivery.response_status), delivery.response_headers, delivery.response_body
-    )
+    return _message(delivery, str(status), delivery.response_headers, delivery.response_body)
 
 
 def _message(
     delivery: Delivery, first: str, headers: Mapping[str, str], body: bytes | memoryview | None
 ) -> str:
     content = "(The headers and the body have expired.)" if delivery.bodies_expired else _preview(body)
-    return "\n".join(
-        [first, *(f"{name.title()}: {value}" for name, value in headers.items()), "", content]
-    ).rstrip()
+    lines = [f"{name.title()}: {value}" for name, value in headers.items()]
+    return "\n".join([first, *lines, "", content]).rstrip()
 
 
 def _preview(body: bytes | memoryview | None) -> str:

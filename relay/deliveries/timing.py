@@ -15,9 +15,9 @@ from seawall.config.values import DurationLike, seconds
 from seawall.limits.backoff import backoff
 
 MAX_DELAY = timedelta(days=366)
-MAX_ASKED_PAUSE = 3600
+MAX_RETRY_AFTER = 3600
 
-# The parser takes far more than this, and passes over what it does not know, such as "PM" or "CET".
+# Checked first, because the email date parser is lenient and ignores parts such as "PM" or "CET".
 _HTTP_DATE = re.compile(
     r"([a-z]{3}, )?\d\d? [a-z]{3} [1-9]\d{3} \d\d:\d\d(:\d\d)? (GMT|UTC|[+-]\d\d[0-5]\d)",
     re.ASCII | re.IGNORECASE,
@@ -25,7 +25,7 @@ _HTTP_DATE = re.compile(
 
 
 class When(NamedTuple):
-    """What a caller asked for."""
+    """The delay or the earliest time that a caller requested for a delivery."""
 
     delay: float = 0
     not_before: datetime | None = None
@@ -37,7 +37,7 @@ class When(NamedTuple):
 NOW = When()
 
 
-def asked_time(sent: Mapping[str, str], now: datetime) -> When:
+def requested_time(sent: Mapping[str, str], now: datetime) -> When:
     delay, not_before = sent.get("seawall-delay"), sent.get("seawall-not-before")
     if delay is not None and not_before is not None:
         raise BadHeader("Send Seawall-Delay or Seawall-Not-Before, not both.")
@@ -49,7 +49,7 @@ def asked_time(sent: Mapping[str, str], now: datetime) -> When:
 
 
 def chosen_time(delay: DurationLike | None, not_before: datetime | None, now: datetime) -> When:
-    """`asked_time` for a caller in Python."""
+    """Validate the `delay` and `not_before` arguments of `relay.deliver`."""
     if delay is not None and not_before is not None:
         raise Refusal("Give `delay` or `not_before`, not both.")
     if not_before is not None and not_before.utcoffset() is None:
@@ -72,11 +72,12 @@ def _time(text: str) -> datetime:
     try:
         if re.fullmatch(r"[0-9]{9,10}(\.[0-9]+)?|0", text):
             return datetime.fromtimestamp(float(text), UTC)
-        if len(text) <= 8 or not text.isdigit():  # Milliseconds can pass for a date without its dashes.
+        # Unix milliseconds could be misread as an ISO date without dashes.
+        if len(text) <= 8 or not text.isdigit():
             dated = (
                 parsedate_to_datetime(text) if _HTTP_DATE.fullmatch(text) else parse_datetime(text.upper())
             )
-            if dated:  # A caller cannot know the project's time zone.
+            if dated:  # A time without a zone is UTC, because a caller cannot know the project's zone.
                 return dated.astimezone(UTC) if dated.tzinfo else dated.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         pass
@@ -86,7 +87,7 @@ def _time(text: str) -> datetime:
 
 
 def longest_attempt(policy: Policy) -> float:
-    """Seconds from the "sending" mark to the end of the response. Infinite if there is no timeout."""
+    """The most seconds that an attempt can take, including its response. Infinite without a timeout."""
     total = policy.total_timeout or math.inf
     # `attempt_timeout` does not cover a wait in the upstream's queue.
     return total if policy.max_queue else min(total, policy.attempt_timeout or math.inf)
@@ -95,5 +96,5 @@ def longest_attempt(policy: Policy) -> float:
 def pause(failures: int, first: float, longest: float, retry_after: float | None, random: float) -> float:
     """Seconds until the next attempt: what the upstream's Retry-After says, or else the growing delay."""
     if retry_after is not None and retry_after >= first:  # "Retry-After: 0" would use up every attempt.
-        return min(retry_after, MAX_ASKED_PAUSE)
+        return min(retry_after, MAX_RETRY_AFTER)
     return backoff(failures, first, max(first, longest), random)

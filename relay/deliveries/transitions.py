@@ -15,14 +15,13 @@ from jobs import control
 from jobs.models import Job
 from jobs.models import State as JobState
 from relay import events
-from relay.access import find_route
+from relay.access import delivery_policy, find_route
 from relay.deliveries import notifications, ordering, retry_safety, timing, wakeups
 from relay.deliveries.sending import LOST, AttemptResult, Claim
 from relay.models import Attempt, Delivery
 from relay.reads.rules import invalidated_by
 from relay.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, Outcome, State
 from seawall.config import config
-from seawall.config.relay import DeliveryConfig
 from seawall.interfaces.formatting import one_line, shorten
 from seawall.sql import batches, clock
 from seawall.telemetry import request_ids
@@ -37,13 +36,13 @@ _TAGS_AT_ONCE = 500
 BY_ITS_JOB = "the cancellation of its job"
 
 
-# What senders do, in their own transaction.
+# Transitions made by senders, which provide the transaction.
 
 
 def begin(deliveries: Sequence[Delivery], sender: str, now: datetime) -> list[Attempt]:
     """Mark locked, pending deliveries as being sent. One that may not be sent again becomes `unknown`."""
     if unsafe := [it for it in deliveries if it.in_doubt and not (it.resend_allowed or _is_repeatable(it))]:
-        for delivery in unsafe:  # It was repeatable when it was last tried, or a person has replayed it.
+        for delivery in unsafe:  # They were repeatable when last tried, or an operator has replayed them.
             _move(delivery, State.UNKNOWN, delivery.detail)
         _save(unsafe)
     _cancel_with_former_jobs(deliveries)
@@ -58,7 +57,7 @@ def begin(deliveries: Sequence[Delivery], sender: str, now: datetime) -> list[At
 
 
 def _cancel_with_former_jobs(deliveries: Sequence[Delivery]) -> None:
-    """A job of format 1 that was cancelled during an attempt could not cancel its delivery at that time."""
+    """Cancel the deliveries whose job of format 1 was cancelled while an attempt was in flight."""
     theirs = {it.former_job_id: it for it in deliveries if it.former_job_id and it.state == State.PENDING}
     jobs = Job.objects.filter(id__in=theirs, state=JobState.CANCELLED)
     for job_id in jobs.values_list("id", flat=True) if theirs else ():
@@ -66,7 +65,7 @@ def _cancel_with_former_jobs(deliveries: Sequence[Delivery]) -> None:
 
 
 def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
-    """Write down how attempts went. It can be repeated if its commit was in doubt."""
+    """Store the results of attempts. This is safe to repeat if it is unknown whether it committed."""
     rows = _locked(Delivery.objects.filter(id__in=[claim.delivery.id for claim in results]))
     stored = {delivery.id: delivery for delivery in rows}
     attempts, withdrawn, unanswered, stale = [], [], [], []
@@ -75,15 +74,12 @@ def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
         if (delivery := stored.get(claim.delivery.id)) is None:
             continue
         attempt = claim.attempt
-        is_current = (delivery.state, delivery.attempt_count, delivery.sender) == (
-            State.RUNNING,
-            attempt.number,
-            claim.delivery.sender,
-        )
+        is_ours = delivery.attempt_count == attempt.number and delivery.sender == claim.delivery.sender
+        is_current = is_ours and delivery.state == State.RUNNING
         if result.withdrawn:
             if is_current:
                 delivery.state, delivery.attempt_count = State.PENDING, attempt.number - 1
-                # Not by its id: after a commit in doubt, two claims may stand for this one mark.
+                # Match by number, not id: after an uncertain commit, two claims may refer to this attempt.
                 withdrawn.append(Q(delivery=delivery.id, number=attempt.number))
                 unanswered.append(delivery)
             continue
@@ -92,10 +88,10 @@ def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
         attempts.append(attempt)
         if result.outcome in (Outcome.ACCEPTED, Outcome.UNCERTAIN):
             stale.append(delivery)
-        # A sender that was given up for dead decides nothing, unless it knows that the write arrived.
-        # Even then, a later attempt that is in flight keeps the order keys, or the next write could pass it.
-        is_news = result.outcome == Outcome.ACCEPTED and delivery.state != State.DELIVERED
-        if is_current or (is_news and not (delivery.in_line and delivery.state == State.RUNNING)):
+        # A sender that lost its lease changes the state only if it knows that the write arrived. Even then, a
+        # later attempt in flight must keep the order keys, or the next write could overtake it.
+        newly_accepted = result.outcome == Outcome.ACCEPTED and delivery.state != State.DELIVERED
+        if is_current or (newly_accepted and not (delivery.in_line and delivery.state == State.RUNNING)):
             _conclude(delivery, result, now)
             (unanswered if result.status is None else answered).append(delivery)
     batches.update(attempts, ["outcome", "status", "error", "duration"])
@@ -107,7 +103,7 @@ def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
 
 
 def rescue(deliveries: QuerySet[Delivery]) -> None:
-    """Take back those of the deliveries that are being sent, because their sender is gone."""
+    """Record a lost attempt for each of these deliveries that is running, because its sender is gone."""
     if not (lost := _locked(deliveries.filter(state=State.RUNNING))):
         return
     marks = Attempt.objects.filter(delivery__in=lost, outcome=Outcome.SENDING)
@@ -125,7 +121,7 @@ def _conclude(delivery: Delivery, result: AttemptResult, now: datetime) -> None:
     if result.status is not None:
         delivery.response_status, delivery.response_headers = result.status, result.headers
         delivery.response_body = result.body
-    # Losing a worker is seldom the delivery's fault, so it spends no retry, up to a point.
+    # A lost worker is seldom the delivery's fault, so the first few such attempts use up no retry.
     is_free = result is LOST and delivery.attempt_count - delivery.failures < retry_safety.MAX_LOST_ATTEMPTS
     delivery.failures += result.outcome != Outcome.ACCEPTED and not is_free
     attempts_left = delivery.failures <= delivery.retries
@@ -141,7 +137,7 @@ def _conclude(delivery: Delivery, result: AttemptResult, now: datetime) -> None:
         delivery.run_at = now + timedelta(seconds=0 if is_free else pause)
 
 
-# What people do. Each returns False if the delivery's state does not allow it.
+# Transitions made by operators and callers. Each returns False if the delivery's state does not allow it.
 
 
 @transaction.atomic
@@ -158,7 +154,7 @@ def settle(delivery: Delivery, actor: str, *, arrived: bool) -> bool:
 
 @transaction.atomic
 def cancel(delivery: Delivery, actor: str, states: Collection[State] = CANCELLABLE) -> bool:
-    """No attempt begins after this."""
+    """Cancel a delivery, so that no further attempt begins."""
     if not _lock_to_act(delivery, states, "Cancelled", actor):
         return False
     _move(delivery, State.CANCELLED, f"Cancelled by {actor}")
@@ -168,8 +164,8 @@ def cancel(delivery: Delivery, actor: str, states: Collection[State] = CANCELLAB
 
 @transaction.atomic
 def replay(delivery: Delivery, actor: str, *, out_of_order: bool = False) -> bool:
-    """It keeps its id, so an upstream that honours the key does the work once even now."""
-    ordering.lock_line(delivery)
+    """Send a delivery again under the same id, so an upstream that honours the key processes it once."""
+    ordering.lock_for_requeue(delivery)
     verb = "Replayed"
     if ordering.overtaken([delivery.id]):
         verb = "Replayed out of order"
@@ -178,7 +174,7 @@ def replay(delivery: Delivery, actor: str, *, out_of_order: bool = False) -> boo
     if not _lock_to_act(delivery, REPLAYABLE, verb, actor):
         return False
     _start_again(delivery, f"{verb} by {actor}")
-    ordering.rejoin(delivery)
+    ordering.requeue(delivery)
     return True
 
 
@@ -196,7 +192,7 @@ def _lock_to_act(delivery: Delivery, states: Collection[State], what: str, actor
     names = [*_CHANGING, "acts", "job_id", "former_job_id", "response_status"]
     try:
         delivery.refresh_from_db(fields=names, from_queryset=Delivery.objects.select_for_update(no_key=True))
-    except Delivery.DoesNotExist:  # Pruned just now.
+    except Delivery.DoesNotExist:  # It was pruned just now.
         return False
     if delivery.state not in states:
         return False
@@ -206,8 +202,7 @@ def _lock_to_act(delivery: Delivery, states: Collection[State], what: str, actor
 
 
 def _start_again(delivery: Delivery, detail: str) -> None:
-    route = find_route(delivery.upstream)
-    delivery.take_retries_from(route.relay.delivery if route else DeliveryConfig())
+    delivery.take_retries_from(delivery_policy(delivery.upstream))
     _move(delivery, State.PENDING, detail)
     delivery.failures, delivery.due_at, delivery.run_at = 0, timezone.now(), Now()
     delivery.job_id = delivery.former_job_id = None
@@ -216,7 +211,7 @@ def _start_again(delivery: Delivery, detail: str) -> None:
     del delivery.run_at  # It is an expression. Django reads it from the row if anyone asks.
 
 
-# What both have in common.
+# Helpers for both kinds of transition.
 
 
 def _locked(deliveries: QuerySet[Delivery]) -> list[Delivery]:
@@ -225,7 +220,7 @@ def _locked(deliveries: QuerySet[Delivery]) -> list[Delivery]:
 
 def _is_repeatable(delivery: Delivery) -> bool:
     route = find_route(delivery.upstream)
-    return retry_safety.is_repeatable(delivery.method, route is not None and route.takes_repeats)
+    return retry_safety.is_repeatable(delivery.method, route is not None and route.allows_resends)
 
 
 def _move(delivery: Delivery, state: State, detail: str) -> None:
@@ -263,4 +258,4 @@ def _after_ending(deliveries: Sequence[Delivery]) -> None:
             events.undelivered(id=id, upstream=upstream, state=str(delivery.state), detail=delivery.detail)
         request_ids.current.reset(token)
     if former_jobs := [delivery.former_job_id for delivery in deliveries if delivery.former_job_id]:
-        control.hasten(former_jobs)  # They have only waited to be cancelled, and can end now.
+        control.hasten(former_jobs)  # These jobs snoozed only to stay cancellable, and can end now.

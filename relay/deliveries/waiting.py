@@ -1,4 +1,4 @@
-"""`Prefer: wait=N` (RFC 7240): the caller waits for a stored write's real answer."""
+"""`Prefer: wait=N` (RFC 7240), with which a caller waits for the upstream's response to a stored write."""
 
 import re
 import time
@@ -8,22 +8,22 @@ from contextlib import nullcontext, suppress
 from django.db import Error, connection
 from django.utils import timezone
 
-from relay.answers import UpstreamResponse
 from relay.errors import BadHeader
 from relay.models import Delivery
+from relay.responses import UpstreamResponse
 from relay.states import OPEN, State
 from seawall import Cancelled, cancellation
 from seawall.config import config
 from seawall.config.values import seconds
 from seawall.limits import thread_budget
 
-MIN_PAUSE, MAX_PAUSE = 0.01, 0.25  # Between two looks at the row.
+MIN_PAUSE, MAX_PAUSE = 0.01, 0.25  # Seconds between polls of the delivery's row.
 
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*(?:=\s*"?([^,;"]*)|(?=[,;]|$))', re.IGNORECASE)
 
 
-def asked_wait(sent: Mapping[str, str]) -> float:
-    """Seconds, up to `server.deadline`. Other preferences are ignored, as the RFC says."""
+def requested_wait(sent: Mapping[str, str]) -> float:
+    """Return the requested wait, capped at `server.deadline`. Other preferences are ignored, per the RFC."""
     if (found := _WAIT.search(sent.get("prefer", ""))) is None:
         return 0
     try:
@@ -32,10 +32,10 @@ def asked_wait(sent: Mapping[str, str]) -> float:
         raise BadHeader("Prefer: write the wait in seconds, such as `Prefer: wait=10`.") from None
 
 
-def answer_within(delivery: Delivery, wait: float) -> UpstreamResponse | None:
-    """The answer with which the delivery ends, if it does so in time. `delivery.state` is kept up to date.
+def wait_for_response(delivery: Delivery, wait: float) -> UpstreamResponse | None:
+    """Return the delivery's final response if it ends in time. `delivery.state` is kept up to date.
 
-    The write is stored by now, so whatever goes wrong here leaves the caller with the usual 202.
+    The write is already stored, so any failure here returns None and the caller gets the usual 202.
     """
     if connection.in_atomic_block or (delivery.due_at - timezone.now()).total_seconds() > wait:
         return None  # No sender would start it in time.
@@ -47,7 +47,7 @@ def answer_within(delivery: Delivery, wait: float) -> UpstreamResponse | None:
                 delivery.state = row.values_list("state", flat=True).get()
         if delivery.state not in OPEN and delivery.state != State.CANCELLED:
             ended = row.defer("body").get()
-            # An earlier attempt's answer is kept when the last one gets none.
+            # If the last attempt got no response, the stored one is from an earlier attempt.
             if ended.attempts.filter(number=ended.attempt_count, status__range=(200, 599)).exists():
-                return ended.answer
+                return ended.latest_response
     return None

@@ -7,16 +7,16 @@ from contextlib import suppress
 from seawall.redis import RedisDown, pubsub
 
 TOPIC = "relay.due"
-# A process sends at most one in this time. A sender that hears one looks again after it, for the rest.
-QUIET = 0.02
+# A process publishes at most one wake-up in this time, so a woken sender polls again once it has passed.
+MIN_INTERVAL = 0.02
 
-_quiet_until = 0.0
+_next_send_at = 0.0
 
 
 def send() -> None:
-    global _quiet_until
-    if (now := time.monotonic()) >= _quiet_until:
-        _quiet_until = now + QUIET
+    global _next_send_at
+    if (now := time.monotonic()) >= _next_send_at:
+        _next_send_at = now + MIN_INTERVAL
         with suppress(RedisDown):
             pubsub().publish(TOPIC, b"")
 

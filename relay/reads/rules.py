@@ -1,4 +1,4 @@
-"""What the configuration says about a path: how long its reads last, their tags, and what a write drops."""
+"""Applies the path rules: the cache key, lifetimes and tags of a read, and what a write invalidates."""
 
 import hashlib
 import json
@@ -41,8 +41,8 @@ def entry_for(route: Route, target: str, forwarded: Mapping[str, str]) -> ReadRu
             tags.add(_tag(route.name, dropped, values))
     ttl = setting("read_ttl")
     rules = sorted(tags), ttl, min(ttl, setting("not_found_ttl")), setting("stale_if_error")
-    # All that is sent, so callers share an entry only if the upstream cannot tell them apart. And the
-    # rules, so that what was stored under former ones is not found.
+    # The key covers all that is sent, so callers share an entry only if the upstream cannot tell them apart.
+    # It also covers the rules, so that entries stored under earlier rules are not found.
     configured = {name: secret.get_secret_value() for name, secret in route.upstream.headers.items()}
     parts = [route.upstream.url, target, dict(forwarded), configured, relay.response_headers, rules]
     return ReadRules(f"relay:{_FORMAT}:{route.name}:{_digest(json.dumps(parts, sort_keys=True))}", *rules)

@@ -100,9 +100,9 @@ def json_lines(text):
 
 
 def scrape(site, web):
-    answer = get(web, "/metrics", Authorization=f"Bearer {site.token}")
-    assert answer.headers["Content-Type"].startswith("text/plain; version=0.0.4")
-    return [sample for family in text_string_to_metric_families(answer.text) for sample in family.samples]
+    response = get(web, "/metrics", Authorization=f"Bearer {site.token}")
+    assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+    return [sample for family in text_string_to_metric_families(response.text) for sample in family.samples]
 
 
 def value(samples, metric, **labels):
@@ -117,8 +117,8 @@ def test_one_id_and_one_trace_follow_a_request_to_its_job_and_its_call(deployed,
         "traceparent": f"00-{trace_id}-{'a' * 16}-01",
         "tracestate": "a=b,c=d",
     }
-    answer = get(getattr(deployed, server), f"/billing/order/{server}", baggage="user=hunter2", **sent)
-    assert answer.headers["X-Request-ID"] == request_id
+    response = get(getattr(deployed, server), f"/billing/order/{server}", baggage="user=hunter2", **sent)
+    assert response.headers["X-Request-ID"] == request_id
 
     def spans():
         found = [it for it in json_lines((deployed.folder / "spans").read_text()) if trace_id in str(it)]
@@ -139,7 +139,7 @@ def test_one_id_and_one_trace_follow_a_request_to_its_job_and_its_call(deployed,
         "200",
         trace_id,
     )
-    job = get(deployed.asgi, f"/api/v1/jobs/{answer.text}/", Authorization=f"Bearer {deployed.token}")
+    job = get(deployed.asgi, f"/api/v1/jobs/{response.text}/", Authorization=f"Bearer {deployed.token}")
     assert job.json()["request_id"] == request_id
 
 
@@ -153,8 +153,8 @@ def test_a_request_without_a_usable_id_gets_its_own_and_no_cache_repeats_it(depl
     assert len({each for each in ids if re.fullmatch("[0-9a-f]{32}", each)}) == 8
 
     def answered_in_front():
-        answer = get(deployed.asgi, "/billing/public")
-        return "detail=public" in answer.headers["Cache-Status"] and answer
+        response = get(deployed.asgi, "/billing/public")
+        return "detail=public" in response.headers["Cache-Status"] and response
 
     assert "X-Request-ID" not in eventually(answered_in_front).headers
     assert value(scrape(deployed, deployed.asgi), "seawall_front_answered_total", app="cache_app") == 1

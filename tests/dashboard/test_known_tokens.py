@@ -8,12 +8,12 @@ from django.core.management import call_command
 from django.db import transaction
 from rest_framework.exceptions import AuthenticationFailed
 
-from dashboard import known_tokens as store
+from dashboard import token_cache as store
 from dashboard import tokens
-from dashboard.access_changes import unsent
+from dashboard.access_changes import publish_retrier
 from dashboard.authentication import BearerAuthentication
-from dashboard.known_tokens import known_tokens
 from dashboard.models import Token
+from dashboard.token_cache import token_cache
 from seawall.identities import identity_of, recognise
 from seawall.interfaces.operators import is_operator
 from seawall.redis import RedisDown, pubsub
@@ -47,12 +47,12 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=1000.0)
     clock.monotonic, clock.time = lambda: clock.now, lambda: time.time() + clock.now - 1000
     monkeypatch.setattr(store, "time", clock)
-    known_tokens.reset()
+    token_cache.reset()
     yield clock
-    known_tokens.reset()
+    token_cache.reset()
 
 
-def test_a_known_token_costs_no_query_for_its_user_groups_or_permissions(
+def test_a_cached_token_costs_no_query_for_its_user_groups_or_permissions(
     secret, clock, django_assert_num_queries
 ):
     assert recognise(f"Bearer {secret}") is None
@@ -65,12 +65,14 @@ def test_a_known_token_costs_no_query_for_its_user_groups_or_permissions(
         assert recognise(f"Bearer {secret[:-1]}") is recognise("Bearer \ud800") is recognise("") is None
 
 
-@pytest.mark.parametrize(("news_lag", "trusted_for"), [(None, 1), (0, 30), (5, 1)])
-def test_it_is_trusted_for_a_second_without_news_and_for_thirty_with(secret, clock, news_lag, trusted_for):
+@pytest.mark.parametrize(("pubsub_lag", "trusted_for"), [(None, 1), (0, 30), (5, 1)])
+def test_it_is_trusted_for_a_second_without_pubsub_and_for_thirty_with(
+    secret, clock, pubsub_lag, trusted_for
+):
     def after(seconds):
         clock.now = 1000 + seconds
-        if news_lag is not None:
-            known_tokens()._news = SimpleNamespace(current_until=clock.now - news_lag + 0.1)
+        if pubsub_lag is not None:
+            token_cache()._pubsub = SimpleNamespace(current_until=clock.now - pubsub_lag + 0.1)
         return user_of(secret)
 
     assert after(0)
@@ -79,7 +81,7 @@ def test_it_is_trusted_for_a_second_without_news_and_for_thirty_with(secret, clo
     assert not after(trusted_for)
 
 
-def test_a_known_token_still_expires(clock):
+def test_a_cached_token_still_expires(clock):
     secret = tokens.create("ana", actor="test", lifetime=600)
     assert user_of(secret)
     clock.time = lambda: time.time() + 600
@@ -88,23 +90,25 @@ def test_a_known_token_still_expires(clock):
 
 def test_a_change_during_the_read_keeps_its_result_out(secret, clock, monkeypatch):
     def read_then_revoke(*arguments, read=store._read):
-        known = read(*arguments)
+        cached = read(*arguments)
         Token.objects.all().delete()
-        return known
+        return cached
 
     monkeypatch.setattr(store, "_read", read_then_revoke)
     assert user_of(secret)
     assert not user_of(secret)
 
 
-def test_the_store_is_bounded(clock, monkeypatch):
+def test_the_cache_is_bounded(clock, monkeypatch):
     monkeypatch.setattr(store, "MAX_TOKENS", 2)
     secrets = [tokens.create(name, actor="test") for name in "abc"]
     assert all(map(user_of, secrets))
     assert [bool(recognise(f"Bearer {secret}")) for secret in secrets] == [False, True, True]
 
 
-def test_news_leaves_after_the_commit_and_is_sent_again_if_it_could_not(secret, redis, monkeypatch):
+def test_an_invalidation_is_published_after_the_commit_and_is_sent_again_if_it_could_not(
+    secret, redis, monkeypatch
+):
     sent, failures = [], [RedisDown(), RedisDown()]
 
     def publish(topic, payload):
@@ -118,7 +122,7 @@ def test_news_leaves_after_the_commit_and_is_sent_again_if_it_could_not(secret, 
         assert not sent
     assert sent == [b"%d" % User.objects.get().pk]
     Group.objects.get().delete()
-    eventually(lambda: sent[1:] == [b""] and not unsent().waiting)
+    eventually(lambda: sent[1:] == [b""] and not publish_retrier().waiting)
 
 
 CHANGES = {
@@ -150,7 +154,7 @@ def test_a_change_in_another_process_arrives_within_a_second_with_or_without_red
             name = f"{prefix}{number}"
             peer.ask(f"user, group = User.objects.get(username={name!r}), Group.objects.get(name={name!r})")
             peer.ask(f"{change}; None")
-            if prefix == "up":  # One by one, or the news of one change could cover for another's.
+            if prefix == "up":  # One at a time, or one invalidation could hide the lack of another.
                 eventually(lambda: seen(secrets[number]) == expected, 10)  # noqa: B023
         time.sleep(1)  # The promised bound. A slow machine only makes it longer.
         assert [seen(secret) for secret in secrets] == list(CHANGES.values())

@@ -39,8 +39,8 @@ def test_the_schema_is_valid_and_has_every_route_with_its_problems(schema):
     for path, _, operation in operations_of(schema):
         assert operation["description"], path
         assert {"token": []} in operation["security"]
-        errors = [answer for status, answer in operation["responses"].items() if status >= "400"]
-        assert {kind for answer in errors for kind in answer["content"]} == {"application/problem+json"}
+        errors = [response for status, response in operation["responses"].items() if status >= "400"]
+        assert {kind for response in errors for kind in response["content"]} == {"application/problem+json"}
 
 
 def test_every_list_pages_filters_and_refuses_alike(schema, admin_client):
@@ -58,9 +58,9 @@ def test_every_list_pages_filters_and_refuses_alike(schema, admin_client):
             f"{min(filters)}=",
             "limit=1&limit=2",
         ]:
-            answer = admin_client.get(f"{path}?{query}")
-            assert answer.status_code == 400, (path, query)
-            assert list(answer.json()["errors"]) == [query.partition("=")[0]]
+            response = admin_client.get(f"{path}?{query}")
+            assert response.status_code == 400, (path, query)
+            assert list(response.json()["errors"]) == [query.partition("=")[0]]
 
 
 def test_a_list_in_memory_is_filtered_before_it_is_paged(admin_client, settings):
@@ -78,9 +78,9 @@ def test_a_failing_database_is_a_503_that_names_no_host(admin_client, monkeypatc
         raise OperationalError("no answer from db.internal")
 
     monkeypatch.setattr(operations, "upstreams", fail)
-    answer = admin_client.get("/api/v1/upstreams/")
-    assert (answer.status_code, answer.json()["code"]) == (503, "database_unavailable")
-    assert "db.internal" not in answer.text
+    response = admin_client.get("/api/v1/upstreams/")
+    assert (response.status_code, response.json()["code"]) == (503, "database_unavailable")
+    assert "db.internal" not in response.text
 
 
 def test_the_schema_and_its_viewer_are_for_operators_and_need_no_other_host(client, admin_client):
@@ -104,9 +104,9 @@ ROWS = """
     client = Client(headers={"Authorization": f"Bearer {token}", "Host": "localhost"})
 
     def post(path, **body):
-        answer = client.post(path, body, content_type="application/json")
-        assert answer.status_code < 300, answer.text
-        return answer.json()
+        response = client.post(path, body, content_type="application/json")
+        assert response.status_code < 300, response.text
+        return response.json()
 
     data_cache.set("price", 7, ttl=3600)
     post("/api/v1/schedules/", name="hourly", job="jobs.prune", every="1h")

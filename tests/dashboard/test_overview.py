@@ -65,7 +65,7 @@ def status(*arguments):
 
 
 def troubles():
-    return {trouble.key: trouble.level for trouble in overview.look().troubles}
+    return {trouble.key: trouble.level for trouble in overview.collect().troubles}
 
 
 def fail_calls(count):
@@ -124,7 +124,7 @@ def test_traffic_is_told_apart_and_becomes_trouble_only_as_a_pattern(redis, upst
         ["requests failing", "requests shed", "upstreams failing api"], "warning"
     )
 
-    seen = overview.look()
+    seen = overview.collect()
     shown = {label: (figure.text, figure.note) for label, figure in seen.headlines.items()}
     assert shown["requests"] == ("100", "5 failed, p95 24 ms")
     assert shown["shed requests"] == ("2", "3 abandoned")
@@ -152,7 +152,7 @@ def test_what_has_waited_too_long_or_waits_for_a_person_is_trouble(redis, upstre
         "schedules late": "warning",
         "schedules broken": "warning",
     }
-    page = admin_client.get(overview.look().troubles[0].url).text
+    page = admin_client.get(overview.collect().troubles[0].url).text
     assert [row.state for row in Delivery.objects.all() if str(row.id) in page] == ["unknown"]
 
 

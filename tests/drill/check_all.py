@@ -11,6 +11,6 @@ def test_seawall_passes_every_drill_and_the_usual_recipe_passes_none(user):
     assert run.returncode == 0, run.stdout + run.stderr
     drills = json.loads(run.stdout)["drills"]
     assert len(drills) == 12
-    for drill in drills:  # Or it would show nothing.
+    for drill in drills:  # A drill that the usual site also passes would prove nothing.
         assert not all(it["at_least"] <= it["usual"] <= it["at_most"] for it in drill["counts"]), drill
     assert list(user.scratch.iterdir()) == []

@@ -64,10 +64,13 @@ def test_the_probes_follow_the_database_and_redis_through_their_outages(server, 
             assert probe(web, name, **by_address)[0] == 200
         assert requests.head(f"{web.url}/health/live", timeout=20).headers["Cache-Control"] == "no-store"
 
-        for break_it, mend_it in [(site.redis.freeze, site.redis.thaw), (site.redis.kill, site.redis.start)]:
+        for break_it, restore_it in [
+            (site.redis.freeze, site.redis.thaw),
+            (site.redis.kill, site.redis.start),
+        ]:
             break_it()
             becomes(web, 200, "Degraded")
-            mend_it()
+            restore_it()
             becomes(web, 200, "Healthy")
 
         logged = len(web.log)

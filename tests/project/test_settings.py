@@ -125,7 +125,7 @@ def test_the_cache_and_the_broker_reach_the_private_redis_wherever_the_data_is(
         broker.SimpleQueue("greetings").put("hello")
     assert Redis.from_url(settings["CACHES"]["default"]["LOCATION"]).llen("greetings") == 1
 
-    private_redis(data)  # As the next launcher would, if this one and its undertaker had been killed.
+    private_redis(data)  # As the next launcher would, if this one and its reaper had been killed.
     eventually(server.has_exited)
 
 

@@ -36,12 +36,12 @@ LAUNCHER = """
 
     from project.data_folder import DataFolder
     from project.launcher.child import Child
-    from project.launcher.claims import claim_folder
+    from project.launcher.folder_lock import lock_folder
     from project.launcher.supervisor import Supervisor
 
     grace, *names = sys.argv[1:]
     stages = [[Child(name, [sys.executable, "-S", "child.py", name], ready_text="running")] for name in names]
-    with claim_folder(DataFolder(Path("data"))) as claim:
+    with lock_folder(DataFolder(Path("data"))) as claim:
         Supervisor(stages, float(grace), [claim]).run(lambda: print("all ready"))
 """
 

@@ -20,7 +20,7 @@ from relay.deliveries import operations
 from relay.models import *
 import relay
 
-def story(id):
+def history(id):
     delivery = Delivery.objects.get(id=id)
     return [delivery.state, *delivery.attempts.values_list("outcome", flat=True)]
 
@@ -79,13 +79,13 @@ class Shell:
             ids
         """)
 
-    def story(self, id):
+    def history(self, id):
         """A delivery's state, and then the outcome of each attempt."""
-        return self(f"story({id!r})")
+        return self(f"history({id!r})")
 
     def ending(self, id):
-        eventually(lambda: self.story(id)[0] not in ("pending", "running"), 60)
-        return self.story(id)
+        eventually(lambda: self.history(id)[0] not in ("pending", "running"), 60)
+        return self.history(id)
 
     def states(self):
         return self("Counter(Delivery.objects.values_list('state', flat=True))")

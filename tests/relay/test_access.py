@@ -34,10 +34,10 @@ def test_an_admin_session_cannot_call_the_relay(admin_client, configure, upstrea
 def test_anothers_upstream_looks_like_one_that_does_not_exist():
     ben = Caller("ben", operator=True)
 
-    answers = [ben.get(f"/relay/{name}/a") for name in ["shop", "internal", "nowhere"]] + [ben.send()]
+    responses = [ben.get(f"/relay/{name}/a") for name in ["shop", "internal", "nowhere"]] + [ben.send()]
 
-    assert len({(each.status_code, each.content) for each in answers}) == 1
-    assert answers[0].status_code == 404
+    assert len({(each.status_code, each.content) for each in responses}) == 1
+    assert responses[0].status_code == 404
     assert not Delivery.objects.exists()
 
 

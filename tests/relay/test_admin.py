@@ -19,7 +19,7 @@ def confirm(client, url, question, answer):
     return client.post(url, form, follow=True).text
 
 
-def test_a_deliverys_page_tells_its_story_in_order_with_bodies_as_text(admin_client, ended):
+def test_a_deliverys_page_shows_its_timeline_in_order_with_bodies_as_text(admin_client, ended):
     delivery = ended(500, body=b"<script>ours</script>", key="<b>key</b>")
     url = f"{PAGE}{delivery.id}/change/"
     for verb, answer in [("settle", "failed"), ("replay", "yes")]:
@@ -27,8 +27,8 @@ def test_a_deliverys_page_tells_its_story_in_order_with_bodies_as_text(admin_cli
 
     page = admin_client.get(url).text
 
-    story = ["Stored for ana", "Attempt 1 may have been", "answered 500", "Settled as failed by admin"]
-    assert re.search(".*".join([*story, "Replayed by admin", "Waits for a worker"]), page, re.DOTALL)
+    history = ["Stored for ana", "Attempt 1 may have been", "answered 500", "Settled as failed by admin"]
+    assert re.search(".*".join([*history, "Replayed by admin", "Waits for a worker"]), page, re.DOTALL)
     for text in ["<script>ours", "<script>theirs", "<b>key"]:
         assert text not in page
         assert text.replace("<", "&lt;").replace(">", "&gt;") in page

@@ -75,7 +75,7 @@ def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_i
     finally:
         gate.set()
 
-    assert shell.story(elsewhere) == ["pending"]
+    assert shell.history(elsewhere) == ["pending"]
     shell("from project.celery import app; app.control.add_consumer('bulk')")
     assert shell.ending(elsewhere) == ["delivered", "accepted"]
 

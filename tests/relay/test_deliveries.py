@@ -385,6 +385,9 @@ def test_a_call_that_is_refused_after_its_claim_spends_no_attempt_and_none_of_th
 
     for claim in claims:
         sender.finished(claim, WITHDRAWN)
+    destination = sender.destinations["shop"]
+    assert destination.not_before > 0  # The sender waits one `poll_every` after a withdrawn call.
+    destination.not_before = 0
 
     assert [claim.attempt.number for claim in sender.step(["default"])] == [1, 1]
     assert Attempt.objects.count() == 2

@@ -7,7 +7,7 @@ from django.utils import timezone
 from jobs.testing import drain
 from outbound.testing import Reply
 from relay import deliver
-from relay.deliveries.timing import asked_time
+from relay.deliveries.timing import requested_time
 from relay.errors import BadHeader
 from relay.models import Delivery
 from tests.relay.conftest import Caller
@@ -106,10 +106,10 @@ def test_a_full_backlog_refuses_new_writes_and_answers_repeats_until_it_has_room
     configure(delivery={"max_backlog": 2})
     upstream.script("*", Reply(200))
 
-    answers = [ana.send(key=key) for key in "abca"]
+    responses = [ana.send(key=key) for key in "abca"]
 
-    assert [each.status_code for each in answers] == [202, 202, 503, 202]
-    assert (answers[2].json()["code"], answers[2]["Retry-After"]) == ("backlog_full", "30")
+    assert [each.status_code for each in responses] == [202, 202, 503, 202]
+    assert (responses[2].json()["code"], responses[2]["Retry-After"]) == ("backlog_full", "30")
     drain()
     eventually(lambda: ana.send(key="c").status_code == 202)
 
@@ -127,7 +127,7 @@ def test_a_full_backlog_refuses_new_writes_and_answers_repeats_until_it_has_room
 )
 def test_not_before_is_read_in_each_usual_spelling(text, settings):
     settings.TIME_ZONE = "Asia/Tokyo"
-    when = asked_time({"seawall-not-before": text}, now=datetime(2030, 1, 1, tzinfo=UTC))
+    when = requested_time({"seawall-not-before": text}, now=datetime(2030, 1, 1, tzinfo=UTC))
 
     assert when.not_before == datetime(2030, 1, 31, 9, 30, tzinfo=UTC)
 
@@ -158,7 +158,7 @@ def test_a_delayed_delivery_is_sent_when_it_is_due(ana, upstream, header):
 )
 def test_a_date_that_could_be_misread_is_refused(text):
     with pytest.raises(BadHeader, match="is not a time"):
-        asked_time({"seawall-not-before": text}, now=datetime(2030, 1, 1, tzinfo=UTC))
+        requested_time({"seawall-not-before": text}, now=datetime(2030, 1, 1, tzinfo=UTC))
 
 
 def test_a_time_that_is_past_means_now(ana):

@@ -114,7 +114,7 @@ def test_the_list_is_paged_and_filtered(ana):
     assert listed(f"{API}?until=1h") == []
 
 
-def test_a_pause_holds_deliveries_without_spending_attempts_and_resuming_wakes_only_those(
+def test_a_pause_holds_deliveries_without_spending_attempts_and_resuming_releases_only_those(
     olga, ana, upstream
 ):
     upstream.script("*", Reply(200))

@@ -82,7 +82,7 @@ def test_writes_with_a_key_arrive_one_at_a_time_in_the_order_accepted(site, data
     assert not any("The sender met" in worker.log for worker in workers)
 
 
-def test_an_open_transaction_holds_back_only_its_own_keys_and_a_late_answer_passes_none_on(
+def test_an_open_transaction_holds_back_only_its_own_keys_and_a_late_response_releases_none(
     site, postgres_url, upstream
 ):
     upstream.script("*", Reply(200))
@@ -111,7 +111,7 @@ def test_an_open_transaction_holds_back_only_its_own_keys_and_a_late_answer_pass
     start_worker(site).wait_until(lambda: len(upstream.calls("/accounts/late")) == 2)
     late.set()
     first.thaw()
-    eventually(lambda: shell.story(earlier)[1] == "accepted", 60)
-    assert (shell.story(earlier), shell.story(later)) == (["running", "accepted", "sending"], ["pending"])
+    eventually(lambda: shell.history(earlier)[1] == "accepted", 60)
+    assert (shell.history(earlier), shell.history(later)) == (["running", "accepted", "sending"], ["pending"])
     retry.set()
     assert shell.ending(later) == ["delivered", "accepted"]

@@ -28,7 +28,7 @@ def test_the_overview_counts_what_waits_for_each_upstream_up_to_a_limit(db, sett
     store("later", "unknown")
     Pause.objects.create(upstream="later")
 
-    gone, idle, later = overview.backlogs(most=3)
+    gone, idle, later = overview.backlogs(limit=3)
 
     assert (gone.pending, gone.failed, gone.unknown, gone.capped) == (3, 3, 0, ["pending"])
     assert gone.oldest_pending_age == pytest.approx(3600, abs=60)

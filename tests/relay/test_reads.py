@@ -8,9 +8,9 @@ from cache_app.data import failures
 from cache_app.data.levels import levels
 from outbound.testing import Reply
 from relay.access import find_route
-from relay.answers import UpstreamResponse
 from relay.reads.fetching import UpstreamFailed
 from relay.reads.rules import entry_for, path_tag
+from relay.responses import UpstreamResponse
 from tests.relay.conftest import Caller
 from tests.seawall.test_request_ids import during
 from tests.support.waiting import eventually
@@ -125,7 +125,7 @@ def test_a_redirect_is_handed_back_and_not_followed(ana, upstream, location, rel
     assert upstream.calls("/v1/b") == []
 
 
-def test_a_stale_answer_stands_in_while_the_upstream_fails(ana, configure, upstream):
+def test_a_stale_response_stands_in_while_the_upstream_fails(ana, configure, upstream):
     configure({"read_ttl": "50ms"})
     upstream.script("/v1/a", Reply(200, body=b"good"), Reply(503))
     ana.get("/relay/shop/a")
@@ -141,7 +141,7 @@ def test_a_stale_answer_stands_in_while_the_upstream_fails(ana, configure, upstr
     ("late", "kept"), [(Reply(200, body=b"new"), b"new"), (Reply(403), b"down")], ids=["renewed", "withdrawn"]
 )
 @pytest.mark.django_db(transaction=True)
-def test_a_stale_answer_does_not_wait_for_the_retries_whose_result_still_counts(
+def test_a_stale_response_does_not_wait_for_the_retries_whose_result_still_counts(
     ana, configure, upstream, late, kept
 ):
     configure({"read_ttl": 0, "soft_timeout": "50ms"}, retry={"retries": 1, "delay": 0})
@@ -164,7 +164,7 @@ def test_a_stale_answer_does_not_wait_for_the_retries_whose_result_still_counts(
     assert ana.get("/relay/shop/a").content == kept
 
 
-def test_an_answer_too_large_to_store_still_ends_the_stale_one(ana, configure, upstream):
+def test_a_response_too_large_to_store_still_ends_the_stale_one(ana, configure, upstream):
     configure({"read_ttl": 0, "max_response_size": "6MB"})
     upstream.script("/v1/a", Reply(200), Reply(200, body=b"x" * 5 * 1024**2), Reply(503))
 
@@ -240,11 +240,11 @@ def test_a_body_too_large_for_the_cache_is_still_relayed(ana, configure, upstrea
 def test_a_waiter_in_another_process_gets_a_failures_status_and_what_can_be_shared(body, private, is_relayed):
     failure = UpstreamFailed(UpstreamResponse(503, {"retry-after": "9"}, body), private=private)
 
-    answer = failures.rebuild(failures.describe(failure)).for_waiter()
+    response = failures.rebuild(failures.describe(failure)).for_waiter()
 
-    assert (answer.status, answer.headers["retry-after"]) == (503, "9")
-    assert (answer.body == body) == is_relayed
-    assert (b"upstream_failed" in answer.body) != is_relayed
+    assert (response.status, response.headers["retry-after"]) == (503, "9")
+    assert (response.body == body) == is_relayed
+    assert (b"upstream_failed" in response.body) != is_relayed
 
 
 @pytest.mark.parametrize("status", [101, 600, 999])
@@ -257,7 +257,7 @@ def test_a_status_that_cannot_end_a_response_is_a_bad_gateway(ana, upstream, sta
 
 
 @pytest.mark.parametrize("status", [101, 999])
-def test_a_stale_answer_stands_in_for_a_status_that_cannot_end_a_response(ana, configure, upstream, status):
+def test_a_stale_response_stands_in_for_a_status_that_cannot_end_a_response(ana, configure, upstream, status):
     configure({"read_ttl": "50ms"})
     upstream.script("/v1/a", Reply(200, body=b"kept"), Reply(status))
 
@@ -267,7 +267,7 @@ def test_a_stale_answer_stands_in_for_a_status_that_cannot_end_a_response(ana, c
 
 
 @pytest.mark.parametrize("status", [404, 410, 403])
-def test_an_answer_that_the_upstream_has_withdrawn_does_not_come_back_in_an_outage(
+def test_a_response_that_the_upstream_has_withdrawn_does_not_come_back_in_an_outage(
     ana, configure, upstream, status
 ):
     configure({"read_ttl": "50ms"})
@@ -287,7 +287,7 @@ def test_a_404_is_cached_for_its_own_lifetime(ana, configure, upstream, lifetime
     assert [ana.get("/relay/shop/a").status_code for _ in range(2)] == [404, second]
 
 
-def test_a_stale_answer_stands_in_while_the_circuit_is_open(ana, configure, upstream):
+def test_a_stale_response_stands_in_while_the_circuit_is_open(ana, configure, upstream):
     configure({"read_ttl": 0}, breaker={"minimum_calls": 2, "open_for": 60})
     upstream.script("/v1/a", Reply(200, body=b"good"))
     upstream.script("/v1/b", Reply(500))
@@ -307,7 +307,7 @@ def test_a_stale_answer_stands_in_while_the_circuit_is_open(ana, configure, upst
         ("Last-Modified", "Tue, 01 Jan 2030 00:00:00 GMT", "If-Modified-Since"),
     ],
 )
-def test_an_old_answer_is_revalidated_and_a_callers_own_copy_too(
+def test_an_old_response_is_revalidated_and_a_callers_own_copy_too(
     ana, configure, upstream, validator, value, condition
 ):
     configure({"read_ttl": 0})

@@ -1,4 +1,4 @@
-"""Interleavings that real processes meet too seldom for a test, made here one step at a time."""
+"""Races that are too rare to test with real processes, reproduced here one step at a time."""
 
 import time
 import uuid
@@ -26,7 +26,7 @@ def store(count=1):
 
 def test_two_commits_in_doubt_leave_no_mark_behind(configure, monkeypatch):
     @contextmanager
-    def commit_and_lose_the_answer(**_):
+    def commit_and_lose_the_reply(**_):
         with transaction.atomic():
             yield
         raise OperationalError
@@ -35,7 +35,7 @@ def test_two_commits_in_doubt_leave_no_mark_behind(configure, monkeypatch):
     one.step(QUEUES)
     [delivery] = store()
     with monkeypatch.context() as patch:
-        patch.setattr(sender, "bounded_transaction", commit_and_lose_the_answer)
+        patch.setattr(sender, "bounded_transaction", commit_and_lose_the_reply)
         for _ in range(2):
             with pytest.raises(OperationalError):
                 one.step(QUEUES)
@@ -67,7 +67,7 @@ def test_a_sender_looks_again_when_the_rate_allows_and_not_only_at_its_next_poll
     one.finished(*one.step(QUEUES), ACCEPTED)
 
     assert one.step(QUEUES) == []
-    assert 30 < one.look_again_at - time.monotonic() < 90
+    assert 30 < one.next_step_at - time.monotonic() < 90
 
 
 def test_a_delivery_that_an_older_worker_has_just_begun_is_not_taken_from_it(configure, monkeypatch):

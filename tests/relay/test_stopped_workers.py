@@ -60,7 +60,7 @@ def test_kills_and_freezes_leave_only_calls_in_flight_in_doubt(site, postgres_ur
     calls.left_only_its_calls_in_doubt()
     calls.gate.set()
     second.thaw()  # It now learns that the POST arrived.
-    eventually(lambda: shell.story(calls.post)[0] == "delivered", 60)
+    eventually(lambda: shell.history(calls.post)[0] == "delivered", 60)
     calls.sent_once([calls.post, *calls.waiting])
 
 

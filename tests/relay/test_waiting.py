@@ -7,7 +7,7 @@ import pytest
 import requests
 
 from outbound.testing import Reply
-from relay.deliveries.waiting import asked_wait
+from relay.deliveries.waiting import requested_wait
 from relay.models import Delivery
 
 
@@ -22,7 +22,7 @@ from relay.models import Delivery
     ],
 )
 def test_the_wait_is_read_among_other_preferences(header, wait):
-    assert asked_wait({"prefer": header}) == wait
+    assert requested_wait({"prefer": header}) == wait
 
 
 @pytest.mark.parametrize("header", ["wait", "wait=", "wait=soon", "wait=-1"])
@@ -31,7 +31,7 @@ def test_a_wait_that_cannot_be_read_stores_nothing(ana, header):
     assert not Delivery.objects.exists()
 
 
-def test_a_caller_who_waits_gets_the_real_answer_or_else_202(site, postgres_url, upstream):
+def test_a_caller_who_waits_gets_the_upstreams_response_or_else_202(site, postgres_url, upstream):
     release = Event()
     upstream.script("/orders", Reply(429), Reply(201, body=b"made", headers={"Location": "/orders/7"}))
     upstream.script("/declined", Reply(402, body=b"no funds"))
@@ -55,8 +55,8 @@ def test_a_caller_who_waits_gets_the_real_answer_or_else_202(site, postgres_url,
         return requests.post(f"{web.url}/relay/shop{path}", body, headers=headers, timeout=40)
 
     first, again = post("/orders"), post("/orders")
-    for answer in (first, again):
-        assert (answer.status_code, answer.text, answer.headers["Location"]) == (
+    for response in (first, again):
+        assert (response.status_code, response.text, response.headers["Location"]) == (
             201,
             "made",
             "/relay/shop/orders/7",

@@ -24,22 +24,22 @@ class Command(Reporting):
         super().add_arguments(parser)
 
     def handle(self, *args: Any, fail: str, json: bool, **_: Any) -> None:
-        seen = overview.look()
+        status = overview.collect()
         if json:
-            self.report(_as_data(seen), as_json=True)
+            self.report(_as_data(status), as_json=True)
         else:
-            self._print(seen)
-        if fail != "never" and seen.level.rank >= Level(fail).rank:
+            self._print(status)
+        if fail != "never" and status.level.rank >= Level(fail).rank:
             raise SystemExit(1)
 
-    def _print(self, seen: Overview) -> None:
-        self.stdout.write(f"{seen.verdict}.")
-        if seen.troubles:
-            self._table([[each.level.upper(), f"{each.text}. {each.advice}"] for each in seen.troubles])
-        traffic = "traffic is unknown without Redis" if seen.history is None else f"traffic {LATELY}"
+    def _print(self, status: Overview) -> None:
+        self.stdout.write(f"{status.verdict}.")
+        if status.troubles:
+            self._table([[each.level.upper(), f"{each.text}. {each.advice}"] for each in status.troubles])
+        traffic = "traffic is unknown without Redis" if status.history is None else f"traffic {LATELY}"
         self._heading(f"Now ({traffic})")
-        self._table([[label, figure.text, figure.note] for label, figure in seen.headlines.items()])
-        for name, panel in seen.panels.items():
+        self._table([[label, figure.text, figure.note] for label, figure in status.headlines.items()])
+        for name, panel in status.panels.items():
             if panel.rows or panel.empty:
                 self._heading(name.capitalize())
                 rows = [{column: _text(figure) for column, figure in row.items()} for row in panel.rows]
@@ -55,21 +55,17 @@ def _text(figure: Figure) -> str:
     return f"{figure.text} ({figure.note})" if figure.note else figure.text
 
 
-def _as_data(seen: Overview) -> dict[str, Any]:
+def _as_data(status: Overview) -> dict[str, Any]:
     def values(figures: dict[str, Figure]) -> dict[str, Any]:
         return {label.replace(" ", "_"): figure.value for label, figure in figures.items()}
 
     return {
-        "level": seen.level,
+        "level": status.level,
         "troubles": [
             {"level": each.level, "key": each.key, "text": each.text, "advice": each.advice, "url": each.url}
-            for each in seen.troubles
+            for each in status.troubles
         ],
-        "now": values(seen.headlines),
-        "notes": {name: panel.note for name, panel in seen.panels.items() if panel.note},
-        **{
-            name: list(map(values, panel.rows))
-            for name, panel in seen.panels.items()
-            if panel.rows or panel.empty
-        },
+        "now": values(status.headlines),
+        "notes": {name: panel.note for name, panel in status.panels.items() if panel.note},
+        **{name: list(map(values, it.rows)) for name, it in status.panels.items() if it.rows or it.empty},
     }

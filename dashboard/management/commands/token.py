@@ -3,9 +3,9 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from dashboard import tokens
-from dashboard.access_changes import unsent
-from dashboard.known_tokens import READ_AGAIN_AFTER
+from dashboard.access_changes import publish_retrier
 from dashboard.models import Token
+from dashboard.token_cache import MAX_AGE
 from seawall.config.values import seconds
 from seawall.identities import identity_of
 from seawall.interfaces.commands import VerbCommand
@@ -47,10 +47,10 @@ class Command(VerbCommand):
         """Revoke tokens, and list those revoked."""
         found = tokens.find(which)
         tokens.revoke(found, actor=self.actor)
-        if unsent().waiting:
+        if publish_retrier().waiting:
             self.stderr.write(
                 "Revoked, but Redis did not answer. A web process that still reaches it may accept the "
-                f"token for up to {READ_AGAIN_AFTER:g} s more.",
+                f"token for up to {MAX_AGE:g} s more.",
                 style_func=self.style.WARNING,
             )
         return [_row(token) for token in found]

@@ -46,7 +46,7 @@ class Command(Reporting):
             for result in results:
                 line = f"  {result.name:{width}}  {result.status:9}  {one_line(result.detail)}"
                 self.stdout.write(line.rstrip())
-        # Python would wait for an async check's threads. Never under call_command, whose caller lives on.
+        # A normal exit would wait for a hung async check's threads. A caller of call_command must survive.
         if runner.busy and self._called_from_command_line:  # type: ignore[attr-defined]
             exits.at_once(int(status is Status.UNHEALTHY))
         if status is Status.UNHEALTHY:
@@ -56,7 +56,7 @@ class Command(Reporting):
 def _checks(url: str | None, process: str | None) -> list[Check]:
     if url:
         longest = max(check.timeout or config().health.timeout for check in registered.values())
-        return [Check("web", partial(remote.ask, url), frozenset(), longest + NETWORK_ALLOWANCE, True)]
+        return [Check("web", partial(remote.check, url), frozenset(), longest + NETWORK_ALLOWANCE, True)]
     if process:
         return [Check(process, Running(process, here=True), frozenset(), None, True)]
     return list(registered.values())

@@ -1,4 +1,4 @@
-"""Notes of what has begun and ended. A file outlives a rollback, and can be read while a site is jammed."""
+"""A log of the work that has begun and ended. A file survives a rollback, and can be read during a hang."""
 
 from pathlib import Path
 

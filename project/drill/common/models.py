@@ -2,7 +2,7 @@ from django.db import models
 
 
 class Effect(models.Model):
-    """What a job or a payment leaves behind."""
+    """The side effect of one job or payment. Drills count these rows."""
 
     kind = models.CharField(max_length=40)
     name = models.CharField(max_length=40)

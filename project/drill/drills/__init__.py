@@ -1,4 +1,4 @@
-"""One file for each drill. Its docstring is its summary, and its `run` takes one side and counts."""
+"""One module for each drill. Its docstring is its summary, and its `run` returns the counts for one side."""
 
 import difflib
 import re
@@ -30,7 +30,7 @@ class Drill:
     name: str
     summary: str
     run: Callable[[Side], list[Count]]
-    needs_the_cores: bool  # Then the sides take turns.
+    cpu_bound: bool  # If set, the two sides run one after the other.
 
 
 def find(text: str) -> Drill:
@@ -40,4 +40,4 @@ def find(text: str) -> Drill:
         advice = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(NAMES)}."
         raise DrillError(f"There is no drill {text[:50]!r}. {advice}")
     module = import_module(f"{__name__}.{name.replace('-', '_')}")
-    return Drill(name, module.__doc__ or "", module.run, getattr(module, "NEEDS_THE_CORES", False))
+    return Drill(name, module.__doc__ or "", module.run, getattr(module, "CPU_BOUND", False))

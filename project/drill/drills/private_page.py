@@ -10,8 +10,8 @@ def run(side: Side) -> list[Count]:
     sessions = {user: _sign_up(side, user) for user in USERS}
     seen = []
     for user in USERS * 2:
-        answer = side.web.ask("account", headers={"Cookie": f"sessionid={sessions[user]}"})
-        seen.append((user, answer.json()["account"] if answer.ok else None))
+        response = side.web.request("account", headers={"Cookie": f"sessionid={sessions[user]}"})
+        seen.append((user, response.json()["account"] if response.ok else None))
     leaks = sum(account not in (user, None) for user, account in seen)
     return [
         Count(f"pages with another user's account, of {len(seen)}", leaks, at_most=0),
@@ -20,6 +20,6 @@ def run(side: Side) -> list[Count]:
 
 
 def _sign_up(side: Side, user: str) -> str:
-    if not (answer := side.web.ask(f"sign-up/{user}", body="")).ok:
-        raise DrillError(f"Signing up was answered with {answer.status}.")
-    return str(answer.json()["session"])
+    if not (response := side.web.request(f"sign-up/{user}", body="")).ok:
+        raise DrillError(f"Signing up was answered with {response.status}.")
+    return str(response.json()["session"])

@@ -9,29 +9,30 @@ from contextlib import closing
 from project.drill.common.report import QUERY
 from project.drill.counts import Count
 from project.drill.side import Side
-from project.drill.traffic import at_once, within
+from project.drill.traffic import in_parallel, wait_until
 
-NEEDS_THE_CORES = True
-USERS, LASTS, REPORT_TAKES = 12, 15, 0.5
+CPU_BOUND = True
+USERS, DURATION, REPORT_TAKES = 12, 15, 0.5
 
 
 def run(side: Side) -> list[Count]:
     web, path = side.web, f"report/{_rows()}"
-    until = time.monotonic() + LASTS
+    until = time.monotonic() + DURATION
 
     def is_served(user: int) -> bool:
-        patience = 0.8 + 1.1 * user / (USERS - 1)
+        timeout = 0.8 + 1.1 * user / (USERS - 1)
         while (started := time.monotonic()) < until:
-            if web.ask(path, patience=patience).ok:
+            if web.request(path, timeout=timeout).ok:
                 return True
-            time.sleep(max(0, started + patience - time.monotonic()))  # A refusal does not make them quicker.
+            # A user who is refused still waits as long before refreshing.
+            time.sleep(max(0, started + timeout - time.monotonic()))
         return False
 
     def running() -> int:
-        return side.noted("report began") - side.noted("report ended")
+        return side.journal_count("report began") - side.journal_count("report ended")
 
-    served = sum(at_once(is_served, range(USERS)))
-    within(1, lambda: not running())
+    served = sum(in_parallel(is_served, range(USERS)))
+    wait_until(1, lambda: not running())
     if orphans := running():
         side.kill(web.process)
     return [
@@ -42,10 +43,11 @@ def run(side: Side) -> list[Count]:
 
 @functools.cache
 def _rows() -> int:
-    """How many rows the report needs to take its time on this machine. Both sides get the same."""
+    """Find the row count at which the report takes `REPORT_TAKES` here. Both sides use the same count."""
     rows = 1000
     for _ in range(3):
-        took = max(at_once(_time_report, [rows, rows]))  # Two, because two cores may be halves of one.
+        # Run two at once, because the two cores may be hyperthreads of one.
+        took = max(in_parallel(_time_report, [rows, rows]))
         rows = round(rows * math.sqrt(REPORT_TAKES / took))
     return rows
 

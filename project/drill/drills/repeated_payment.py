@@ -3,7 +3,7 @@
 from outbound.testing import Reply
 from project.drill.counts import Count
 from project.drill.side import Side
-from project.drill.traffic import DrillResponse, at_once, failed
+from project.drill.traffic import DrillResponse, failed, in_parallel
 
 KEYS = [f"order-{number}" for number in range(10)]
 
@@ -13,10 +13,10 @@ def run(side: Side) -> list[Count]:
     web = side.web
 
     def pay(key: str) -> DrillResponse:
-        return web.ask("pay", body="", headers={"Idempotency-Key": key})
+        return web.request("pay", body="", headers={"Idempotency-Key": key})
 
     for key in KEYS:
-        at_once(pay, [key] * 3)
+        in_parallel(pay, [key] * 3)
     unconfirmed = failed(map(pay, KEYS))
     charges = len(side.upstream.calls("/charge"))
     return [

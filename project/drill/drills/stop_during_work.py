@@ -3,7 +3,7 @@
 from project.drill.batches import Batch
 from project.drill.counts import Count, DrillError
 from project.drill.side import Side
-from project.drill.traffic import at_once, failed, meanwhile, steadily, within
+from project.drill.traffic import at_fixed_rate, failed, in_background, in_parallel, wait_until
 
 GRACE = 7
 IN_PROGRESS, LATE = 5, 20
@@ -13,16 +13,18 @@ def run(side: Side) -> list[Count]:
     web, batch = side.web, Batch(side, "stopped", jobs=1, each_takes=GRACE + 2)
     worker = side.worker()
     batch.wait_until_begun(1)
-    slow = meanwhile(lambda: at_once(lambda _: web.ask("slow-page/2"), range(IN_PROGRESS)))
-    if not within(10, lambda: side.noted("slow page began") == IN_PROGRESS):
+    slow = in_background(lambda: in_parallel(lambda _: web.request("slow-page/2"), range(IN_PROGRESS)))
+    if not wait_until(10, lambda: side.journal_count("slow page began") == IN_PROGRESS):
         raise DrillError("The slow requests did not begin in 10 s.")
 
     old = [web.process, worker]
     for process in old:
         process.terminate()
     # A load balancer needs a moment to notice, and sends requests meanwhile.
-    late = meanwhile(lambda: steadily(lambda: web.ask("other-page", patience=GRACE), times=LATE, over=1))
-    within(GRACE, lambda: all(process.has_exited() for process in old))
+    late = in_background(
+        lambda: at_fixed_rate(lambda: web.request("other-page", timeout=GRACE), times=LATE, over=1)
+    )
+    wait_until(GRACE, lambda: all(process.has_exited() for process in old))
     killed = sum(not process.has_exited() for process in old)
     for process in old:
         side.kill(process)

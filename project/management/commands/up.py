@@ -9,15 +9,16 @@ from django.db import connections
 
 from project import demo, environment
 from project.data_folder import DataFolder
+from project.errors import LaunchError
 from project.launcher import console, roles, welcome
-from project.launcher.claims import check_port, claim_folder
-from project.launcher.errors import LaunchError
+from project.launcher.folder_lock import lock_folder
 from project.launcher.redis_server import check_redis, private_redis
 from project.launcher.supervisor import Supervisor
+from project.ports import check_port
 from seawall.config import config
 
 FLOWER_PASSWORD = "flower-password"
-EXIT_MARGIN = 5  # For a process to exit once its own shutdown_timeout has passed.
+EXIT_MARGIN = 5  # Extra seconds for a process to exit after its own shutdown_timeout has passed.
 
 
 class Command(BaseCommand):
@@ -30,15 +31,16 @@ class Command(BaseCommand):
         parser.add_argument("--demo", action="store_true", help="run the sample shop, on data of its own")
 
     def handle(self, *args: Any, port: int, flower_port: int, **options: Any) -> None:
-        if options["demo"]:  # The `seawall` command takes it out, having acted on it before the settings.
+        # `project.cli` handles and removes --demo, so this is an abbreviation that it missed.
+        if options["demo"]:
             raise LaunchError("Start the sample shop with `seawall up --demo`, written in full.")
         # Until the supervisor takes the signals over, there is no child to stop.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt), claim_folder(settings.DATA_FOLDER) as claim:
-            self._run(settings.DATA_FOLDER, claim, port, flower_port)
+        with suppress(KeyboardInterrupt), lock_folder(settings.DATA_FOLDER) as lock:
+            self._run(settings.DATA_FOLDER, lock, port, flower_port)
 
-    def _run(self, data: DataFolder, claim: int, port: int, flower_port: int) -> None:
+    def _run(self, data: DataFolder, lock: int, port: int, flower_port: int) -> None:
         if port == flower_port:
             raise LaunchError(f"--port and --flower-port are both {port}. Change one.")
         check_port(port, "--port")
@@ -68,4 +70,4 @@ class Command(BaseCommand):
             console.write(welcome.message(port, flower_port, admin, data.file(FLOWER_PASSWORD)))
 
         grace = config().server.shutdown_timeout + EXIT_MARGIN
-        Supervisor(stages, grace, keep_open=[claim]).run(on_ready)
+        Supervisor(stages, grace, keep_open=[lock]).run(on_ready)

@@ -1,25 +1,20 @@
-"""What a site needs for itself alone: its data folder and its ports."""
+"""The lock that keeps two launchers from using one data folder."""
 
-import errno
 import fcntl
 import os
-import random
-import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO
 
 from project.data_folder import DataFolder
+from project.errors import LaunchError
 from project.launcher import console, reaper
-from project.launcher.errors import LaunchError
-
-LOOPBACK = "127.0.0.1"
 
 
 @contextmanager
-def claim_folder(data: DataFolder) -> Iterator[int]:
-    """Yields a descriptor. The next launcher waits until every process that holds it has ended."""
+def lock_folder(data: DataFolder) -> Iterator[int]:
+    """Lock the folder and yield a file descriptor. The next launcher waits until all its holders exit."""
     with data.file("up.lock").open("a+") as launcher, data.file("children.lock").open("w") as children:
         if not _try_lock(launcher):
             launcher.seek(0)
@@ -38,28 +33,6 @@ def claim_folder(data: DataFolder) -> Iterator[int]:
                     raise LaunchError(f"A process of the last run still holds {children.name}. End it first.")
                 time.sleep(0.1)
         yield children.fileno()
-
-
-def check_port(port: int, option: str) -> None:
-    if not 1 <= port <= 65535:
-        raise LaunchError(f"{option} must be between 1 and 65535.")
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except OSError as error:
-        cause = (
-            "is in use"
-            if error.errno == errno.EADDRINUSE
-            else f"cannot be used ({os.strerror(error.errno or 0)})"
-        )
-        raise LaunchError(f"Port {port} {cause}. Choose another with {option}.") from None
-
-
-def free_port() -> int:
-    """One below the ephemeral range, so that no outgoing connection takes it before it is used."""
-    for port in random.sample(range(12000, 32000), 1000):
-        with suppress(OSError), socket.create_server((LOOPBACK, port)):
-            return port
-    raise LaunchError(f"No port is free on {LOOPBACK}.")
 
 
 def _try_lock(file: IO[str]) -> bool:

@@ -26,15 +26,15 @@ def warm(caller):
 
 
 @pytest.fixture(autouse=True)
-def answers(upstream):
+def responses(upstream):
     upstream.script("*", Reply(200, body=b"\xff", headers={"ETag": '"1"', "Content-Type": "text/html"}))
 
 
 def test_a_hit_in_front_is_what_the_view_would_answer(ana):
-    answer, viewed = warm(ana), through_django(ana)
+    response, viewed = warm(ana), through_django(ana)
 
-    headers = {name.decode(): value.decode() for name, value in answer.headers}
-    assert (answer.status, answer.body) == (200, viewed.content)
+    headers = {name.decode(): value.decode() for name, value in response.headers}
+    assert (response.status, response.body) == (200, viewed.content)
     for name in (
         "Content-Security-Policy",
         "X-Content-Type-Options",
@@ -49,9 +49,9 @@ def test_a_hit_in_front_is_what_the_view_would_answer(ana):
 def test_a_hit_in_front_has_the_id_of_its_own_request(ana):
     warm(ana)
 
-    answer = eventually(lambda: ask(ana, x_request_id="order-7"))
+    response = eventually(lambda: ask(ana, x_request_id="order-7"))
 
-    assert dict(answer.headers)[b"X-Request-Id"] == b"order-7"
+    assert dict(response.headers)[b"X-Request-Id"] == b"order-7"
 
 
 def test_whatever_differs_from_the_cached_read_or_has_not_passed_the_middleware_is_left_to_django(ana):
