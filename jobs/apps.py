@@ -19,6 +19,6 @@ class JobsApp(AppConfig):
         # Not only in workers: cancelling a job in the admin calls its failure hook.
         autodiscover_modules("tasks")
         for backend in getattr(settings, "TASKS", {}).values():
-            # Ours declares a job as it is imported, which a worker needs even if it has imported no task.
+            # Importing Seawall's backend declares a job, which a worker needs even if it imports no task.
             with suppress(ImportError):  # The Tasks API reports that.
                 import_string(backend.get("BACKEND", ""))

@@ -1,4 +1,4 @@
-"""What code can do to a job or a queue, with no audit record. False means that its state forbade it."""
+"""Operations on jobs and queues, with no audit record. Each returns False if the state does not allow it."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -9,8 +9,8 @@ from django.db import OperationalError, transaction
 from django.db.models.functions import Now
 
 from jobs import events
-from jobs.definition.decorator import find, registry
 from jobs.definition.options import Choices, Options, queue_name
+from jobs.definition.registry import find, registry
 from jobs.errors import JobError
 from jobs.execution import cancel_files, hooks
 from jobs.models import Dependency, Job, PausedQueue, State
@@ -51,7 +51,7 @@ def retry(job_id: UUID) -> bool:
     A job that was cancelled while it waited for others waits for them again.
     """
     with bounded_transaction():
-        # Its parents are locked first, as upkeep does it, or each could wait for the other.
+        # Lock its parents first, in the same order as maintenance, to avoid a deadlock.
         parents = Job.objects.filter(id__in=Dependency.objects.filter(job=job_id).values("parent"))
         list(parents.select_for_update(no_key=True).order_by("id").values_list("id"))
         job = _locked(job_id, RETRYABLE)
@@ -145,11 +145,11 @@ def _cancel(job_id: UUID) -> bool:
         row.update(cancel_requested=True)
         return True
     row.update(state=State.CANCELLED, finished_at=Now(), promoted=False, awaited=job.dependents.exists())
-    if job.state != State.FAILED:  # Whose hooks were called when it failed.
+    if job.state != State.FAILED:  # A failed job's hooks were called when it failed.
         hooks.call(job)
     transaction.on_commit(lambda: events.cancelled(job=job.name, id=job.id))
     if job.promoted:
-        transaction.on_commit(lambda: limits.pass_on(job))
+        transaction.on_commit(lambda: limits.promote_next(job))
     return True
 
 

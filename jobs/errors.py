@@ -1,7 +1,12 @@
 """What enqueueing raises, and what a job raises to choose how it goes on."""
 
+import traceback
+
 from seawall.config.values import DurationLike, seconds
 from seawall.errors import SeawallError, Unavailable
+from seawall.interfaces.formatting import one_line, shorten
+
+MAX_ERROR_LENGTH = 1000
 
 
 class JobError(SeawallError):
@@ -57,3 +62,8 @@ class Snooze(SeawallError):
 
 class Interrupted(SeawallError):
     """An attempt was stopped by its timeout or by an exit. Unlike those, this is an `Exception`."""
+
+
+def summary(error: BaseException) -> str:
+    text = "".join(traceback.format_exception_only(error)).strip().removeprefix("jobs.errors.")
+    return one_line(shorten(text, MAX_ERROR_LENGTH))

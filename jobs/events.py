@@ -37,4 +37,6 @@ hook_failed = Event("jobs.hook_failed", "An {hook} hook of {job} {id} raised", E
 broker_lost = Event("jobs.broker_lost", "The broker does not answer ({error}); jobs wait as rows", WARNING)
 pruned = Event("jobs.pruned", "Deleted {count} finished jobs")
 sidecar_died = Event("jobs.sidecar_died", "The {name} exited with status {status}, and starts again", ERROR)
-upkeep_failed = Event("jobs.upkeep_failed", "Cannot {duty}, and will keep trying: {error}", ERROR, ("duty",))
+maintenance_failed = Event(
+    "jobs.upkeep_failed", "Cannot {duty}, and will keep trying: {error}", ERROR, ("duty",)
+)

@@ -1,4 +1,4 @@
-"""Jobs wait in the database meanwhile, so neither check is critical."""
+"""Health checks for jobs. Neither is critical, because jobs wait safely in the database."""
 
 from jobs import overview
 from jobs.celery.publishing import publisher

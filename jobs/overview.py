@@ -1,4 +1,4 @@
-"""How the queues stand. The cost grows with their number, and only so far with their depth."""
+"""The status of each queue. The cost grows with the number of queues, and is capped for deep ones."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 
-from jobs.definition.decorator import registry
 from jobs.definition.options import DEFAULT_QUEUE
+from jobs.definition.registry import registry
 from jobs.models import Job, PausedQueue, Priority, State
 from jobs.states import PENDING
 from seawall.interfaces.formatting import number, span
@@ -65,7 +65,7 @@ def queues(most: int = MAX_COUNTED, including: str | None = None) -> list[QueueS
     overdue_since = dict(reversed(list(overdue.values_list("queue", "run_at")[: max(most, MAX_COUNTED)])))
 
     def status(name: str) -> QueueStatus:
-        due = _next_in_line(name) if tallies[State.QUEUED].counts[name] else []
+        due = _first_due_times(name) if tallies[State.QUEUED].counts[name] else []
         due += [overdue_since[name]] if name in overdue_since else []
         return QueueStatus(
             name=name,
@@ -110,7 +110,7 @@ def _count_each_queue(state: State, most: int) -> _Tally:
         after = list(sample)[-1]
 
 
-def _next_in_line(queue: str) -> list[datetime]:
+def _first_due_times(queue: str) -> list[datetime]:
     """When the first job of each priority became due."""
     jobs = Job.objects.filter(state=State.QUEUED, queue=queue).order_by("run_at")
     firsts = (jobs.filter(priority=each).values_list("run_at", flat=True).first() for each in Priority)

@@ -1,8 +1,8 @@
 """Work that each worker does beside its pool, in a child process that the worker starts and stops itself.
 
-It suits a loop that mostly waits on sockets, such as the relay's sender. In a pool process, that loop would
-either keep jobs from starting, or share the fate of a job that is killed at its hard limit. In the worker's
-main process, its threads could hold a lock at the moment when the pool forks.
+This suits a loop that mostly waits on sockets, such as the relay's sender. In a pool process, that loop would
+keep jobs from starting, or be killed along with a job that passes its hard limit. In the worker's main
+process, its threads could hold a lock at the moment when the pool forks.
 """
 
 import math

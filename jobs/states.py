@@ -4,7 +4,7 @@ from django.db.models import IntegerChoices, TextChoices
 class State(TextChoices):
     WAITING = "waiting"  # For other jobs to end.
     SCHEDULED = "scheduled"  # Waits for `run_at`: delayed, snoozed or between attempts.
-    QUEUED = "queued"  # Due, and in line for a worker.
+    QUEUED = "queued"  # Due, and waits for a worker.
     PAUSED = "paused"  # Due, but its queue is paused.
     BLOCKED = "blocked"  # Due, but at its concurrency or rate limit.
     RUNNING = "running"

@@ -54,16 +54,16 @@ def costs(url):
     from django.test import Client
 
     from jobs.execution import running
-    from jobs.execution.claimant import Claimant
+    from jobs.execution.fetcher import Fetcher
     from jobs.maintenance import queueing, releasing, rescue
     from seawall.sql.leases import ExpiredLeases
 
     client = Client(headers={"Host": "localhost"})
     client.force_login(User.objects.create(username="operator", is_staff=True, is_superuser=True))
-    claimant, leases = Claimant("bench", "default"), ExpiredLeases()
+    fetcher, leases = Fetcher("bench", "default"), ExpiredLeases()
 
     def claim():
-        assert running.run(claimant.next(), claimant)
+        assert running.run(fetcher.next(), fetcher)
 
     def sweep():
         queueing.wake_for_waiting_jobs(["default"])

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
 from jobs import overview
-from jobs.definition.decorator import registry
+from jobs.definition.registry import registry
 from jobs.models import State
 from jobs.operating.selection import PRIORITIES
 from seawall.interfaces.admin import listing

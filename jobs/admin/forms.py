@@ -3,24 +3,24 @@ from typing import Any
 
 from django import forms
 
-from jobs.definition.decorator import registry
 from jobs.definition.options import MAX_KEY_LENGTH
+from jobs.definition.registry import registry
 from jobs.operating.selection import PRIORITIES
 from seawall.config.values import seconds
 from seawall.interfaces import parsing
 from seawall.interfaces.json_input import json_object
 
 
-class _ReadField(forms.CharField):
-    """Takes what `read` takes, and refuses with its message."""
+class _ParsedField(forms.CharField):
+    """Parses its value with `parse`, and reports a ValueError as a validation error."""
 
-    def __init__(self, read: Callable[[str], Any], required: bool = False, **options: Any) -> None:
+    def __init__(self, parse: Callable[[str], Any], required: bool = False, **options: Any) -> None:
         super().__init__(required=required, **options)
-        self.read = read
+        self.parse = parse
 
     def clean(self, value: Any) -> Any:
         try:
-            return self.read(text) if (text := super().clean(value)) else None
+            return self.parse(text) if (text := super().clean(value)) else None
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 
@@ -29,25 +29,25 @@ class EnqueueForm(forms.Form):
     name = forms.ChoiceField(
         label="Job", choices=lambda: [("", "Choose one"), *((name, name) for name in sorted(registry))]
     )
-    arguments = _ReadField(
+    arguments = _ParsedField(
         json_object,
         widget=forms.Textarea({"rows": 5, "spellcheck": "false"}),
         help_text='A JSON object, by the names of its parameters: {"order_id": 7}',
     )
-    delay = _ReadField(seconds, help_text="Such as 5m. Without it or a time, the job runs now.")
-    run_at = _ReadField(parsing.moment, help_text="Such as 2030-01-31 09:30.")
+    delay = _ParsedField(seconds, help_text="Such as 5m. Without it or a time, the job runs now.")
+    run_at = _ParsedField(parsing.moment, help_text="Such as 2030-01-31 09:30.")
     priority = forms.TypedChoiceField(
         choices=[("", "The job's own"), *((name, name) for name in PRIORITIES)],
         required=False,
         empty_value=None,
     )
-    queue = _ReadField(str, max_length=64, help_text="If not the job's own. A worker must serve it.")
-    key = _ReadField(
+    queue = _ParsedField(str, max_length=64, help_text="If not the job's own. A worker must serve it.")
+    key = _ParsedField(
         str, label="Idempotency key", max_length=MAX_KEY_LENGTH, help_text="The same key again adds no job."
     )
 
 
 class PruneForm(forms.Form):
-    keep = _ReadField(
+    keep = _ParsedField(
         seconds, required=True, label="Keep the past", help_text="Such as 7d or 12h. 0 keeps none of them."
     )

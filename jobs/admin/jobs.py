@@ -13,7 +13,7 @@ from django.urls import URLPattern, path
 from jobs.admin import filters
 from jobs.admin.forms import EnqueueForm, PruneForm
 from jobs.api.serializers import JobDetailSerializer
-from jobs.definition.decorator import registry
+from jobs.definition.registry import registry
 from jobs.errors import JobError
 from jobs.models import Job, State
 from jobs.operating import operations, timeline

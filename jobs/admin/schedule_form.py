@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from django import forms
 from django.conf import settings
 
-from jobs.definition.decorator import registry
+from jobs.definition.registry import registry
 from jobs.models import Schedule
 from jobs.schedules import drafts, operations
 from jobs.schedules.errors import BadSchedule, ScheduleConflict

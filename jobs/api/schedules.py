@@ -49,7 +49,7 @@ class ScheduleFilter(django_filters.FilterSet):
 
 
 def _bulk(verb: str) -> Callable[[Any], Any]:
-    """Under `-`, which is no schedule's name."""
+    """Bulk actions are routed under `-`, which cannot be a schedule's name."""
 
     def decorate(view: Any) -> Any:
         return extend_schema(

@@ -20,26 +20,26 @@ from seawall.interfaces.api.history import FilterSerializer, SelectionSerializer
 MAX_PARENTS_LISTED = 100
 
 
-class _Read(serializers.Field):  # type: ignore[type-arg]
-    """Takes what `read` takes, and refuses with its message."""
+class _Parsed(serializers.Field):  # type: ignore[type-arg]
+    """Parses its value with `parse`, and reports a ValueError as a validation error."""
 
-    read: Callable[[Any], Any]
+    parse: Callable[[Any], Any]
 
     def to_internal_value(self, data: Any) -> Any:
         try:
-            return self.read(data)
+            return self.parse(data)
         except ValueError as error:
             raise serializers.ValidationError(str(error)) from None
 
 
 @extend_schema_field({"oneOf": [{"type": "number", "minimum": 0}, {"type": "string", "example": "5m"}]})
-class _Duration(_Read):
-    read = staticmethod(seconds)
+class _Duration(_Parsed):
+    parse = staticmethod(seconds)
 
 
 @extend_schema_field(OpenApiTypes.DATETIME)
-class _Moment(_Read):
-    read = staticmethod(lambda value: parsing.moment(value if isinstance(value, str) else ""))
+class _Moment(_Parsed):
+    parse = staticmethod(lambda value: parsing.moment(value if isinstance(value, str) else ""))
 
 
 class _Priority(Word):

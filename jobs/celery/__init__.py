@@ -1,4 +1,4 @@
-"""Where jobs meet Celery."""
+"""Connects jobs to a Celery app: its settings, its tasks, and the hooks in its worker and beat."""
 
 from typing import Any
 
@@ -17,29 +17,29 @@ _SETTINGS = {
     "task_default_priority": publishing.NORMAL_PRIORITY,
     "broker_connection_retry_on_startup": True,
     "broker_connection_max_retries": None,
-    "broker_channel_error_retry": True,  # RabbitMQ closes the channel of a job that outlasts its patience.
-    "worker_cancel_long_running_tasks_on_connection_loss": False,  # A lease needs no broker.
+    "broker_channel_error_retry": True,  # RabbitMQ closes the channel when a job runs very long.
+    "worker_cancel_long_running_tasks_on_connection_loss": False,  # Leases work without the broker.
     "worker_proc_alive_timeout": 60,  # A spawned child loads the whole project, for which Celery allows 4 s.
-    "worker_consumer": "jobs.celery.consumer:ReconnectingConsumer",
+    "worker_consumer": "jobs.celery.internals:ReconnectingConsumer",
     # Celery would otherwise reconnect to the database around every task.
     "CELERY_DB_REUSE_MAX": 1000,
 }
 
 
 def install(app: Celery) -> None:
-    """Make `app` carry jobs: its plain `worker`, `beat` and `flower` commands then do all that they need."""
+    """Set `app` up for jobs. Its ordinary `worker`, `beat` and `flower` commands then handle them."""
     app.add_defaults(_SETTINGS.copy)
     publishing.app = app
     publishing.publisher.reset()
     signals.worker_init.connect(_worker_starts)
     signals.worker_process_shutdown.connect(send_the_rest)
-    signals.worker_process_shutdown.connect(task_events.send_the_rest)
+    signals.worker_process_shutdown.connect(task_events.flush_at_exit)
     signals.task_postrun.connect(_drop_broken_connections)
     signals.beat_init.connect(_beat_starts)
 
 
 def _drop_broken_connections(sender: Any, **_: Any) -> None:
-    """Connections outlive tasks here, so one that broke must not be left for the next task."""
+    """Database connections are reused between tasks, so a broken one must be closed before the next."""
     if not sender.request.is_eager:
         for connection in connections.all(initialized_only=True):
             connection.close_at = None  # CONN_MAX_AGE is about requests.

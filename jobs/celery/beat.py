@@ -27,9 +27,9 @@ class Ticker:
         if now >= self._declare_at:
             declaring.declare(replace=self._starting)
             self._starting, self._declare_at = False, now + DECLARE_EVERY
-        if retrying := now >= self._retry_at:  # Not at each poll: a try may take a lock and write a log line.
+        if retrying := now >= self._retry_at:  # Only once per sweep, since a try may take a lock and log.
             self._retry_at = now + config().jobs.sweep_every
         firing.fire_due(broken_too=retrying)
-        if now >= self._announce_at:  # From this thread, so that a beat that is stuck does not look alive.
+        if now >= self._announce_at:  # In this thread, so that a stuck beat does not look alive.
             presence.announce("beat")
             self._announce_at = now + presence.ANNOUNCE_EVERY

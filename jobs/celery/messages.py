@@ -1,7 +1,7 @@
-"""What travels through the broker: that a queue has work, and nothing that matters if it is lost.
+"""The broker's messages. They only say that a queue has work, so losing one loses no job.
 
 A message of version 2 calls the task `DRAIN` with a `queue` and a `priority`. One of version 1 calls a job's
-own task with the `job` to run. Workers take both.
+own task with the `job` to run. Workers accept both.
 """
 
 from contextlib import suppress

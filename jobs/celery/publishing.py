@@ -1,4 +1,4 @@
-"""Sends messages without keeping the caller waiting for long. Workers' polls make up for any not sent."""
+"""Publishes to the broker with short timeouts. If a message is not sent, a worker's poll finds the job."""
 
 import threading
 import time
@@ -19,7 +19,7 @@ from seawall.processes.state import per_process
 T = TypeVar("T")
 
 TIMEOUT = 0.5
-REST = 1.0  # After a failure, how long the broker is left alone.
+COOLDOWN = 1.0  # Seconds after a failure in which the broker is not tried again.
 
 NORMAL_PRIORITY = 6
 # Redis hands out the lowest number first, in steps of three, and RabbitMQ the highest.
@@ -35,13 +35,13 @@ def broker_queue(celery: Celery, queue: str) -> str:
 
 
 class Publisher:
-    """A connection of its own, because Celery's pooled ones retry for most of a minute."""
+    """Uses its own connection, because Celery's pooled ones retry for most of a minute."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._producer: Any = None
-        self._rests_until = 0.0
-        self._answering = True
+        self._cooldown_ends = 0.0
+        self._reachable = True
 
     def wake(self, queue: str, priority: int, task_id: str) -> None:
         self._call(partial(self._send, queue, priority, task_id))
@@ -75,7 +75,7 @@ class Publisher:
         producer, self._producer = self._producer, None
         if producer is not None:
             with suppress(Exception):
-                producer.connection.collect(socket_timeout=TIMEOUT)  # Unlike `close`, it says no goodbye.
+                producer.connection.collect(socket_timeout=TIMEOUT)  # `close` would wait for a reply.
 
     def _send(self, queue: str, priority: int, task_id: str, celery: Celery) -> None:
         celery.send_task(
@@ -92,22 +92,22 @@ class Publisher:
         )
 
     def _call(self, command: Callable[[Celery], T]) -> T | None:
-        if app is None or self._resting or not self._lock.acquire(timeout=TIMEOUT):
+        if app is None or self._cooling_down or not self._lock.acquire(timeout=TIMEOUT):
             return None
         try:
-            if self._resting:  # The caller before this one has just found out.
+            if self._cooling_down:  # The previous holder of the lock has just failed.
                 return None
             self._producer = self._producer or _producer(app)
             result = command(app)
         except Exception as error:  # Each transport has errors of its own, and none may reach the caller.
-            self._rests_until = time.monotonic() + REST
+            self._cooldown_ends = time.monotonic() + COOLDOWN
             self.close()
-            if self._answering:
+            if self._reachable:
                 events.broker_lost(error=type(error).__name__)
-            self._answering = False
+            self._reachable = False
             return None
         else:
-            self._answering = True
+            self._reachable = True
             return result
         finally:
             self._lock.release()
@@ -117,12 +117,12 @@ class Publisher:
         return bool(self._producer.connection.transport.driver_type == "redis")
 
     @property
-    def _resting(self) -> bool:
-        return time.monotonic() < self._rests_until
+    def _cooling_down(self) -> bool:
+        return time.monotonic() < self._cooldown_ends
 
 
 def _producer(celery: Celery) -> Any:
-    impatient = {
+    short_timeouts = {
         "max_retries": 0,
         "retry_on_timeout": False,
         "socket_timeout": TIMEOUT,
@@ -130,7 +130,7 @@ def _producer(celery: Celery) -> Any:
         "read_timeout": TIMEOUT,
         "write_timeout": TIMEOUT,
     }
-    connection = celery.connection_for_write(connect_timeout=TIMEOUT, transport_options=impatient)
+    connection = celery.connection_for_write(connect_timeout=TIMEOUT, transport_options=short_timeouts)
     return celery.amqp.Producer(connection, auto_declare=False)
 
 

@@ -5,7 +5,7 @@ from celery.worker.request import Request
 
 
 class JobRequest(Request):
-    """Stops a job with SIGKILL where Celery would use SIGTERM, to which a running job is deaf.
+    """Stops a job with SIGKILL where Celery would use SIGTERM, which a running job ignores.
 
     A cold shutdown would otherwise wait for the job, and terminating its message would do nothing.
     """

@@ -1,4 +1,4 @@
-"""The program of a sidecar's process. Its standard input brings the worker's settings, a line at a time."""
+"""The entry point of a sidecar's process. The worker sends its settings as JSON lines on standard input."""
 
 import json
 import logging

@@ -14,7 +14,7 @@ from contextlib import suppress
 from jobs import events, sidecars
 from jobs.execution.shutdown import shutdown_limit
 
-RESTART_EVERY = 2.0  # At most, so that one that cannot start does not take a whole core.
+RESTART_EVERY = 2.0  # The least time between restarts, so that a crash loop does not take a whole core.
 
 
 class Supervisor:
@@ -65,11 +65,11 @@ class _Child:
         self._name = name
         self._command = [sys.executable, "-m", "jobs.celery.sidecar", name, hostname, worker]
         self._start_at = 0.0
-        self._told = ""
+        self._sent = ""
         os.register_at_fork(after_in_child=self._close_input)
 
     def _close_input(self) -> None:
-        """The end of its input tells it that the worker is dead, so no pool process may keep that open."""
+        """A sidecar takes the end of its input as the worker's death, so pool children close the pipe."""
         if self.process and self.process.stdin:
             self.process.stdin.close()
 
@@ -80,13 +80,13 @@ class _Child:
             self.process.communicate()  # Closes the pipe.
             self.process = None
         if self.process is None and time.monotonic() >= self._start_at:
-            self._start_at, self._told = time.monotonic() + RESTART_EVERY, ""
+            self._start_at, self._sent = time.monotonic() + RESTART_EVERY, ""
             # Celery has the working directory on the path only while it imports the project.
             path = os.pathsep.join([*filter(None, sys.path), os.getcwd()])
             self.process = subprocess.Popen(
                 self._command, stdin=subprocess.PIPE, bufsize=0, env=os.environ | {"PYTHONPATH": path}
             )
-        if self.process and self.process.stdin and settings != self._told:
-            self._told = settings
+        if self.process and self.process.stdin and settings != self._sent:
+            self._sent = settings
             with suppress(BrokenPipeError):
                 self.process.stdin.write(f"{settings}\n".encode())

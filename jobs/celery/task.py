@@ -10,7 +10,7 @@ from jobs.celery.messages import DRAIN, task_name
 _OPTIONS: dict[str, Any] = {
     "bind": True,
     "ignore_result": True,
-    # Not for safety, which the row gives: a busy worker then holds no message that an idle one could run.
+    # This keeps a busy worker from reserving a message that an idle one could run. The row gives durability.
     "acks_late": True,
     "acks_on_failure_or_timeout": True,
     "reject_on_worker_lost": False,

@@ -21,7 +21,7 @@ class TaskEvents:
 
     def __init__(self) -> None:
         self.enabled = False
-        self.hostname = ""  # The worker's.
+        self.hostname = ""  # The worker's node name.
         self._origin = {"pid": os.getpid(), "utcoffset": utcoffset()}
         self._buffer: deque[dict[str, Any]] = deque(maxlen=MAX_BUFFERED)
         self._filled = threading.Event()
@@ -68,6 +68,6 @@ class TaskEvents:
 task_events = per_process(TaskEvents)
 
 
-def send_the_rest(**_: Any) -> None:
+def flush_at_exit(**_: Any) -> None:
     if task_events.value is not None:
         task_events.value.flush()

@@ -48,9 +48,9 @@ class Arguments:
         """Each value goes by its parameter's name, even `*args` and `**kwargs`, as in a stored job."""
         if unknown := [name for name in given if name not in self._signature.parameters]:
             known = ", ".join(self._signature.parameters) or "none"
-            raise self._refusal(str(unknown[0])[:60], f"is not one of its arguments ({known})")
+            raise self._error(str(unknown[0])[:60], f"is not one of its arguments ({known})")
         if missing := [name for name in self.required if name not in given]:
-            raise self._refusal(missing[0], "is required")
+            raise self._error(missing[0], "is required")
         stored = {name: self._store(name, value) for name, value in given.items()}
         text = json.dumps({"v": VERSION, "arguments": stored}, separators=(",", ":"))
         if len(text) > (largest := config().jobs.max_arguments_size):
@@ -66,7 +66,7 @@ class Arguments:
             raise BadArguments(f"{self._job_name}: the arguments were stored by a later version of Seawall.")
         stored = document["arguments"]
         if missing := [name for name in self.required if name not in stored]:
-            raise self._refusal(missing[0], "is required, but the stored job does not have it")
+            raise self._error(missing[0], "is required, but the stored job does not have it")
         call = self._signature.bind_partial()
         call.arguments.update({name: self._load(name, value) for name, value in stored.items()})
         call.apply_defaults()
@@ -74,27 +74,27 @@ class Arguments:
 
     def _store(self, name: str, value: Any) -> Any:
         if isinstance(value, Model | QuerySet):
-            raise self._refusal(name, "would be out of date when the job runs; pass an id, not a model")
+            raise self._error(name, "would be out of date when the job runs; pass an id, not a model")
         adapter = self._adapters[name]
         try:
             checked = adapter.validate_python((value,))
             (stored,) = adapter.dump_python(checked, mode="json", round_trip=True, by_alias=True)
             intact = adapter.validate_json(json.dumps([stored], allow_nan=False)) == checked
         except ValidationError as error:
-            raise self._misfit(name, error) from None
+            raise self._invalid(name, error) from None
         except (ValueError, TypeError, RecursionError):
-            raise self._refusal(name, f"cannot be written as JSON; {_PASS_AN_ID}") from None
+            raise self._error(name, f"cannot be written as JSON; {_PASS_AN_ID}") from None
         if not intact:
-            raise self._refusal(name, "would not come back from JSON unchanged; annotate its exact type")
+            raise self._error(name, "would not come back from JSON unchanged; annotate its exact type")
         return stored
 
     def _load(self, name: str, stored: Any) -> Any:
         if name not in self._adapters:
-            raise self._refusal(name, "is in the stored job, but no longer in the signature")
+            raise self._error(name, "is in the stored job, but no longer in the signature")
         try:
             return self._adapters[name].validate_json(json.dumps([stored]))[0]
         except ValidationError as error:
-            raise self._misfit(name, error) from None
+            raise self._invalid(name, error) from None
 
     @cached_property
     def _adapters(self) -> dict[str, TypeAdapter[tuple[Any]]]:
@@ -114,15 +114,15 @@ class Arguments:
         elif parameter.kind is Parameter.VAR_KEYWORD:
             hint = dict[str, hint]
         try:
-            # In a tuple, because pydantic takes no configuration for a bare model or dataclass.
+            # Wrapped in a tuple, because pydantic takes no configuration for a bare model or dataclass.
             return TypeAdapter(tuple[hint], config=_BYTES_AS_BASE64)
         except PydanticUserError:
-            raise self._refusal(parameter.name, f"has a type that JSON cannot hold; {_PASS_AN_ID}") from None
+            raise self._error(parameter.name, f"has a type that JSON cannot hold; {_PASS_AN_ID}") from None
 
-    def _misfit(self, name: str, error: ValidationError) -> BadArguments:
+    def _invalid(self, name: str, error: ValidationError) -> BadArguments:
         first = error.errors(include_input=False)[0]
         place = ".".join([name, *map(str, first["loc"][1:])])
-        return self._refusal(place, f"does not fit its annotation ({first['msg']})")
+        return self._error(place, f"does not fit its annotation ({first['msg']})")
 
-    def _refusal(self, name: str, why: str) -> BadArguments:
+    def _error(self, name: str, why: str) -> BadArguments:
         return BadArguments(f"{self._job_name}: the argument `{name}` {why}.")

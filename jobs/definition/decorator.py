@@ -1,19 +1,16 @@
-"""The `@job` decorator, and the jobs that this process knows."""
+"""The `@job` decorator."""
 
-import functools
 import inspect
 from collections.abc import Callable, Iterable
 from datetime import date
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from jobs.celery import task
-from jobs.definition.arguments import Arguments
 from jobs.definition.enqueuer import Enqueuer
-from jobs.definition.limit_keys import LimitKey
 from jobs.definition.options import DEFAULT_QUEUE, Choices, Options, duration, identifier
+from jobs.definition.registry import JobDefinition, find, registry
 from jobs.errors import JobError
 from jobs.schedules.timing import Timing
-from seawall.config import config
 from seawall.config.values import DurationLike
 
 if TYPE_CHECKING:
@@ -22,49 +19,15 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
-registry: dict[str, "JobFunction[..., Any]"] = {}
 
-
-class JobFunction(Generic[P, R]):
+class JobFunction(JobDefinition, Generic[P, R]):
     """A function that can also be enqueued. Calling it runs it at once, as if it had no decorator."""
 
-    def __init__(
-        self,
-        function: Callable[P, R],
-        name: str,
-        options: Options,
-        atomic: bool,
-        timeout: float | None,
-        timing: Timing | None,
-        aliases: tuple[str, ...] = (),
-        limit_key: str | None = None,
-    ) -> None:
-        functools.update_wrapper(self, function)
-        self.function = function
-        self.name = name
-        self.names = (name, *aliases)
-        self.options = options
-        self.atomic = atomic
-        self.timing = timing
-        self.arguments = Arguments(name, function)
-        self.limit_key = LimitKey(name, limit_key, function)
-        self.failure_hooks: list[Callable[P, object]] = []
-        self._timeout = timeout
-
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.function(*args, **kwargs)
+        return cast("R", self.function(*args, **kwargs))
 
     def __repr__(self) -> str:
         return f"<job {self.name}>"
-
-    @property
-    def timeout(self) -> float:
-        return self._timeout or config().jobs.timeout
-
-    @property
-    def hard_limit(self) -> float:
-        """Seconds from its start until the process of a job that ignores its timeout is killed."""
-        return self.timeout + config().jobs.kill_after
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
         """Store the job in the caller's transaction. It runs once that has committed."""
@@ -115,10 +78,10 @@ def job(
     With `atomic`, the job's writes to the default database commit with its success mark and happen
     once. Every other effect happens at least once. `cron` or `every` also runs it on a schedule.
     """
-    identifier("name", name, longest=200)
+    identifier("name", name, max_length=200)
     try:
         former = [aliases] if isinstance(aliases, str) else aliases
-        other_names = tuple(identifier("aliases", alias, longest=200) for alias in former)
+        other_names = tuple(identifier("aliases", alias, max_length=200) for alias in former)
         options = Options().changed(
             queue=queue,
             priority=priority,
@@ -128,7 +91,7 @@ def job(
             rate=rate,
         )
         options.changed(limit_key=limit_key)  # Only to check it: a template is filled at each enqueue.
-        limit = None if timeout is None else duration("timeout", timeout, least=0.001)
+        limit = None if timeout is None else duration("timeout", timeout, minimum=0.001)
         timing = Timing.declared(
             cron=cron, every=every, timezone=timezone, misfire=misfire, overlap=overlap, exclude=exclude
         )
@@ -142,7 +105,7 @@ def job(
         if timing and (required := definition.arguments.required):
             raise JobError(f"{name}: a schedule passes no arguments, so give `{required[0]}` a default.")
         for each in definition.names:
-            if (rival := find(each)) and (taken := _origin(rival.function)) != _origin(function):
+            if (other := find(each)) and (taken := _origin(other.function)) != _origin(function):
                 raise JobError(f"{each}: both {taken} and {_origin(function)} have this name.")
         registry[name] = definition
         for each in definition.names:
@@ -150,15 +113,6 @@ def job(
         return definition
 
     return declare
-
-
-def find(name: str) -> JobFunction[..., Any] | None:
-    """The job that has this name, or once had it."""
-    return registry.get(name) or next((it for it in list(registry.values()) if name in it.names), None)
-
-
-def known_names() -> list[str]:
-    return [name for definition in list(registry.values()) for name in definition.names]
 
 
 def _origin(function: Callable[..., Any]) -> str:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 from asgiref.sync import sync_to_async
 
 from jobs.definition.options import MAX_IN_BULK, Options
+from jobs.definition.registry import JobDefinition
 from jobs.errors import BadArguments, JobError
 
 if TYPE_CHECKING:
-    from jobs.definition.decorator import JobFunction
     from jobs.models import Job
 
 P = ParamSpec("P")
@@ -19,7 +19,7 @@ P = ParamSpec("P")
 class Enqueuer(Generic[P]):
     """Its methods import late, because jobs can be declared before models can be imported."""
 
-    def __init__(self, definition: "JobFunction[P, Any]", options: Options) -> None:
+    def __init__(self, definition: JobDefinition, options: Options) -> None:
         self._definition = definition
         self._options = options
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
+from typing import Any, Protocol, Self, TypeAlias, TypedDict, Unpack
 from uuid import UUID
 
 from django.utils import timezone
@@ -16,15 +16,19 @@ from jobs.states import Priority
 from seawall.config.values import MAX_DURATION, DurationLike, seconds
 from seawall.limits.rates import Rate
 
-if TYPE_CHECKING:
-    from jobs.models import Job
-
 DEFAULT_QUEUE = "default"
 MAX_COUNT = 1_000_000
 MAX_KEY_LENGTH = 255
 MAX_IN_BULK = 100_000
 
-Parents: TypeAlias = "Job | UUID | str | Iterable[Job | UUID | str]"
+
+class HasId(Protocol):
+    """The row that `enqueue` returns. The models import this module, so it cannot import `Job`."""
+
+    id: Any
+
+
+Parents: TypeAlias = HasId | UUID | str | Iterable[HasId | UUID | str]
 
 
 class Choices(TypedDict, total=False):
@@ -40,8 +44,8 @@ class Choices(TypedDict, total=False):
     concurrency: int | None
     rate: str | None
     limit_key: str | None
-    after: "Parents | None"
-    after_ended: "Parents | None"
+    after: Parents | None
+    after_ended: Parents | None
 
 
 @dataclass(frozen=True)
@@ -64,37 +68,37 @@ class Options:
         return self.concurrency is not None or self.rate is not None
 
     def changed(self, **choices: Unpack[Choices]) -> Self:
-        if unknown := choices.keys() - _READERS.keys():
-            raise JobError(f"`{min(unknown):.60}` is not an option; they are {', '.join(_READERS)}.")
+        if unknown := choices.keys() - _PARSERS.keys():
+            raise JobError(f"`{min(unknown):.60}` is not an option; they are {', '.join(_PARSERS)}.")
         given = {name: value for name, value in choices.items() if value is not None}
         if {"delay", "run_at"} <= given.keys():
             raise JobError("Give `delay` or `run_at`, not both.")
-        options = replace(self, **{name: _READERS[name](name, value) for name, value in given.items()})
+        options = replace(self, **{name: _PARSERS[name](name, value) for name, value in given.items()})
         if options.limit_key and not options.limited:
             raise JobError("`limit_key` is for `concurrency` or `rate`; it changes nothing without one.")
         return options
 
 
-def duration(option: str, value: DurationLike, *, least: float = 0) -> float:
+def duration(option: str, value: DurationLike, *, minimum: float = 0) -> float:
     try:
         length = seconds(value)
     except ValueError as error:
         raise JobError(f"`{option}`: {error}.") from None
-    if length < least:
-        raise JobError(f"`{option}` must be at least {least:g} s.")
+    if length < minimum:
+        raise JobError(f"`{option}` must be at least {minimum:g} s.")
     return length
 
 
-def identifier(option: str, value: object, longest: int) -> str:
+def identifier(option: str, value: object, max_length: int) -> str:
     if not (
-        isinstance(value, str) and len(value) <= longest and re.fullmatch(r"\w[\w.:-]*", value, re.ASCII)
+        isinstance(value, str) and len(value) <= max_length and re.fullmatch(r"\w[\w.:-]*", value, re.ASCII)
     ):
-        raise JobError(f"`{option}` is {value!r:.60}; use up to {longest} letters, digits and . : _ -")
+        raise JobError(f"`{option}` is {value!r:.60}; use up to {max_length} letters, digits and . : _ -")
     return value
 
 
 def queue_name(value: object) -> str:
-    return identifier("queue", value, longest=64)
+    return identifier("queue", value, max_length=64)
 
 
 def _key(option: str, key: object) -> str:
@@ -103,9 +107,9 @@ def _key(option: str, key: object) -> str:
     return key
 
 
-def _count(option: str, count: object, least: int) -> int:
-    if isinstance(count, bool) or not isinstance(count, int) or not least <= count <= MAX_COUNT:
-        raise JobError(f"`{option}` must be a whole number from {least} to {MAX_COUNT}.")
+def _count(option: str, count: object, minimum: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, int) or not minimum <= count <= MAX_COUNT:
+        raise JobError(f"`{option}` must be a whole number from {minimum} to {MAX_COUNT}.")
     return count
 
 
@@ -148,15 +152,15 @@ def _parents(option: str, value: Any) -> frozenset[UUID]:
     return frozenset(ids)
 
 
-_READERS: dict[str, Callable[[str, Any], Any]] = {
+_PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "key": _key,
     "delay": duration,
     "run_at": _moment,
     "queue": lambda _, value: queue_name(value),
     "priority": _priority,
-    "retries": partial(_count, least=0),
+    "retries": partial(_count, minimum=0),
     "retry_delay": duration,
-    "concurrency": partial(_count, least=1),
+    "concurrency": partial(_count, minimum=1),
     "rate": _rate,
     "limit_key": _key,
     "after": _parents,

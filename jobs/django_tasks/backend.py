@@ -6,7 +6,7 @@ from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 
 from jobs.definition.options import queue_name
-from jobs.django_tasks import carriers, results
+from jobs.django_tasks import results, wrappers
 from jobs.django_tasks.library import BaseTaskBackend, InvalidTask, base, exceptions, normalize_json, signals
 from jobs.errors import JobError
 
@@ -25,7 +25,7 @@ class Backend(BaseTaskBackend):
         try:
             if unknown := self._using.keys() - _OPTIONS.keys():
                 raise JobError(f"there is no option `{min(unknown)}`; there are {' and '.join(_OPTIONS)}.")
-            carriers.for_any_task.using(**self._using)
+            wrappers.for_any_task.using(**self._using)
             for queue in self.queues:
                 queue_name(queue)
         except JobError as error:
@@ -34,7 +34,7 @@ class Backend(BaseTaskBackend):
     def validate_task(self, task: "base.Task[Any, Any]") -> None:
         super().validate_task(task)
         if _every_worker_imports(task.func.__module__):  # The decorator calls this, so it happens there too.
-            carriers.declare(task)
+            wrappers.declare(task)
 
     def enqueue(self, task: "base.Task[Any, Any]", args: Any, kwargs: Any) -> "base.TaskResult[Any]":
         self.validate_task(task)
@@ -43,7 +43,7 @@ class Backend(BaseTaskBackend):
         except JobError as error:
             raise InvalidTask(str(error)) from None
         # With another backend in its decorator, workers have declared no job for it.
-        own = carriers.own(task) if isinstance(declared.get_backend(), Backend) else None
+        own = wrappers.own(task) if isinstance(declared.get_backend(), Backend) else None
         call = {"args": normalize_json(args), "kwargs": normalize_json(kwargs)}
         using = {
             "backend": self.alias,
@@ -52,7 +52,7 @@ class Backend(BaseTaskBackend):
         }
         # Through JSON first, as in other backends, where a key that is a number arrives as text.
         stored = json.loads(json.dumps(call | {"using": using} | ({} if own else {"task": task.module_path})))
-        enqueuer = (own or carriers.for_any_task).using(
+        enqueuer = (own or wrappers.for_any_task).using(
             queue=task.queue_name, priority=int(task.priority), run_at=task.run_after, **self._using
         )
         result = results.just_enqueued(enqueuer.enqueue(**stored), task, **call)

@@ -56,7 +56,7 @@ def just_enqueued(job: "Job", task: "base.Task[Any, Any]", args: Any, kwargs: An
 
 
 def read(job_id: UUID) -> "base.TaskResult[Any]":
-    """Raises JobError if there is no such job, or if it carries no task that this code has."""
+    """Raises JobError if there is no such job, or if this code does not have its task."""
     from jobs.models import Job  # Tasks can be declared before models can be imported.
 
     job = Job.objects.filter(id=job_id).first()

@@ -1,4 +1,4 @@
-"""Calls a project's function, and makes sense of whatever it returns or raises."""
+"""Calls a job's function or hook, and handles whatever it returns or raises."""
 
 import dis
 import inspect
@@ -15,7 +15,7 @@ from seawall.cancellation.interrupts import interruptible
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Run `function` to its end. A decorator can hide what kind it is, so this goes by what it returns."""
+    """Run `function` to completion. A decorator can hide an `async def`, so this inspects the result."""
     result = function(*args, **kwargs)
     if inspect.isawaitable(result):
         result = async_to_sync(_awaited)(result)

@@ -11,13 +11,13 @@ from uuid import UUID
 
 from django.db import connection
 
-from jobs.definition.decorator import find
+from jobs.definition.registry import find
 from jobs.models import Job, State
 
 
 def create(job_id: UUID) -> Job | None:
-    """Returns the job if it needed a file, and has one now."""
-    if connection.vendor != "sqlite" or connection.in_atomic_block:  # A transaction has the lock itself.
+    """Create the file if the job is atomic and is running on SQLite. Returns the job if it did."""
+    if connection.vendor != "sqlite" or connection.in_atomic_block:  # Then this process has the lock.
         return None
     job = Job.objects.filter(id=job_id, state=State.RUNNING).only("name", "claim").first()
     if job is None or ((definition := find(job.name)) and not definition.atomic):

@@ -67,14 +67,15 @@ class CurrentJob:
             text = stored_values.encode(value)
         except ValueError as error:
             raise JobError(f"The checkpoint cannot be saved: {error}.") from None
-        with cancellation.shield(), read_committed():  # Being told to stop is the very moment to save one.
+        # Shielded, because a job that is asked to stop is likely to save a checkpoint.
+        with cancellation.shield(), read_committed():
             saved = claims.held(self._job).update(stored_checkpoint=text)
         if not saved:  # Another worker has the job now.
             raise Cancelled
         self._job.stored_checkpoint = text
 
     def report_progress(self, done: float, total: float = 1, note: str = "") -> None:
-        """Show operators that `done` of `total` is behind. It is cheap enough to call in a tight loop."""
+        """Show operators that `done` of `total` is complete. It is cheap enough to call in a tight loop."""
         if self._progress is None:
             from jobs.execution.progress import Progress
 
@@ -97,7 +98,7 @@ def current_job() -> CurrentJob:
 
 
 def job_in_snapshot() -> UUID | None:
-    """The id of the job that runs here, if its transaction must leave its own row alone."""
+    """The current job's id, if its isolation level keeps its transaction from updating its own row."""
     current = _current.get(None)
     return current.id if current and current._job.in_snapshot else None
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from django.db import IntegrityError, connection, transaction
 
 from jobs import events
-from jobs.definition.decorator import JobFunction, find
+from jobs.definition.registry import JobDefinition, find
 from jobs.execution import calling, context, open_transactions, process_state
 from jobs.models import Job
 from seawall.cancellation.scopes import Scope
@@ -17,14 +17,14 @@ from seawall.sql.transactions import bounded_transaction
 
 T = TypeVar("T")
 
-_wary: ContextVar[bool] = ContextVar("seawall_wary_of_hooks", default=False)
+_checks_constraints: ContextVar[bool] = ContextVar("seawall_hooks_check_constraints", default=False)
 
 
 def transact(write: Callable[[], T]) -> T:
-    """Run `write`, which may call hooks, in a transaction that none of them can keep from committing.
+    """Run `write`, which may call hooks, in a transaction that no hook can keep from committing.
 
     Foreign keys are checked at the commit, when it is too late to undo one hook. Checking after each hook
-    reads all of a SQLite file, so that is kept for the second try.
+    reads the whole of a SQLite file, so that is done only on a second try.
     """
     try:
         with bounded_transaction():
@@ -32,12 +32,12 @@ def transact(write: Callable[[], T]) -> T:
     except IntegrityError:
         if connection.in_atomic_block:
             raise
-    token = _wary.set(True)
+    token = _checks_constraints.set(True)
     try:
         with bounded_transaction():
             return write()
     finally:
-        _wary.reset(token)
+        _checks_constraints.reset(token)
 
 
 def call(job: Job) -> None:
@@ -53,12 +53,12 @@ def call(job: Job) -> None:
             events.hook_failed(error, hook="on_failure", job=job.name, id=job.id)
 
 
-def _call_one(hook: Callable[..., object], definition: JobFunction[..., object], job: Job) -> None:
-    # In a scope of its own: an operator's request that is cancelled now must not skip the hook.
-    # It ends well before PostgreSQL would end the whole transaction for its silence.
+def _call_one(hook: Callable[..., object], definition: JobDefinition, job: Job) -> None:
+    # The hook has its own cancellation scope, so that cancelling an operator's request does not skip it. That
+    # scope's deadline comes well before PostgreSQL's timeout for an idle transaction.
     with transaction.atomic(), context.inside(job, atomic=True), Scope(config().jobs.lease / 2):
         arguments = definition.arguments.decode(job.arguments)
         with open_transactions.TransactionGuard():
             calling.call(hook, *arguments.args, **arguments.kwargs)
-        if _wary.get():
+        if _checks_constraints.get():
             connection.check_constraints()

@@ -1,4 +1,4 @@
-"""Notices a job or a hook that returns as if all were well, although its writes will never be committed."""
+"""Detects a job or hook that returns normally although its writes will never be committed."""
 
 from typing import Any
 
@@ -62,7 +62,7 @@ class TransactionGuard:
 
 
 def _status(connection: Any) -> int | None:
-    """What the driver knows, which includes transactions in raw SQL. None for other databases."""
+    """The driver's transaction status, which also reflects raw SQL. None for other databases."""
     driver = connection.connection
     if driver is None or connection.closed_in_transaction:
         return 0

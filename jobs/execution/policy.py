@@ -10,30 +10,32 @@ MAX_CRASHES = 3
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Decision:
     outcome: Outcome
     state: State
     delay: float = 0
 
 
-SUCCESS = Verdict(Outcome.SUCCEEDED, State.SUCCEEDED)
-CANCELLATION = Verdict(Outcome.CANCELLED, State.CANCELLED)
-PUT_BACK = Verdict(Outcome.SNOOZED, State.SCHEDULED)  # By a shutdown, which is not the job's fault.
+SUCCESS = Decision(Outcome.SUCCEEDED, State.SUCCEEDED)
+CANCELLATION = Decision(Outcome.CANCELLED, State.CANCELLED)
+PUT_BACK = Decision(Outcome.SNOOZED, State.SCHEDULED)  # A shutdown is not the job's fault.
 
 
 def after_error(
-    error: Exception, *, failures: int, retries: int, delay: float, longest: float, random: float
-) -> Verdict:
-    """`failures` are those before this attempt."""
+    error: Exception, *, failures: int, retries: int, delay: float, max_delay: float, random: float
+) -> Decision:
+    """`failures` counts the failures before this attempt."""
     if isinstance(error, Snooze):
-        return Verdict(Outcome.SNOOZED, State.SCHEDULED, error.duration)
+        return Decision(Outcome.SNOOZED, State.SCHEDULED, error.duration)
     if isinstance(error, Fail) or failures >= retries:
-        return Verdict(Outcome.FAILED, State.FAILED)
+        return Decision(Outcome.FAILED, State.FAILED)
     if isinstance(error, Retry) and error.after is not None:
-        return Verdict(Outcome.FAILED, State.SCHEDULED, error.after)
-    return Verdict(Outcome.FAILED, State.SCHEDULED, backoff(failures + 1, delay, max(delay, longest), random))
+        return Decision(Outcome.FAILED, State.SCHEDULED, error.after)
+    return Decision(
+        Outcome.FAILED, State.SCHEDULED, backoff(failures + 1, delay, max(delay, max_delay), random)
+    )
 
 
-def after_crash(*, crashes: int) -> Verdict:
+def after_crash(*, crashes: int) -> Decision:
     """A crash spends no retry, since it is seldom the job's fault. `crashes` are those before this one."""
-    return Verdict(Outcome.CRASHED, State.FAILED if crashes + 1 >= MAX_CRASHES else State.SCHEDULED)
+    return Decision(Outcome.CRASHED, State.FAILED if crashes + 1 >= MAX_CRASHES else State.SCHEDULED)

@@ -23,7 +23,7 @@ def isolated(work: Callable[[], T]) -> T:
 def in_own_context(work: Callable[[], T]) -> T:
     """Django keeps the time zone, the language and the URLconf in context variables."""
     with suppress(Exception):  # A cache that is misconfigured fails the job that uses it.
-        caches.all()  # It keeps cache clients there too, and each job would otherwise connect anew.
+        caches.all()  # Create the cache clients outside the copy, or each job would connect anew.
 
     def run() -> T:
         decimal.setcontext(decimal.getcontext().copy())  # Code changes this one in place.

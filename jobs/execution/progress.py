@@ -12,8 +12,8 @@ from jobs.storage import claims
 from seawall.interfaces.formatting import one_line, shorten
 from seawall.sql.transactions import read_committed
 
-WRITES_A_SECOND = 2
-BURST = 5  # So that a few quick steps, followed by a long one, still show the long one.
+WRITES_PER_SECOND = 2
+BURST = 5  # Allows a few quick steps, so that a long step after them is still shown.
 
 
 class Progress:
@@ -29,7 +29,9 @@ class Progress:
         self._job.progress_note = shorten(one_line(shorten(str(note), 200)), 200)
         now = time.monotonic()
         if self._spent_until <= now:
-            self._spent_until = max(self._spent_until, now - BURST / WRITES_A_SECOND) + 1 / WRITES_A_SECOND
+            self._spent_until = (
+                max(self._spent_until, now - BURST / WRITES_PER_SECOND) + 1 / WRITES_PER_SECOND
+            )
             self._write()
 
     def _write(self) -> None:

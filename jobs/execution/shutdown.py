@@ -2,7 +2,8 @@
 
 from seawall.config import config
 
-# Shares of `server.shutdown_timeout`. What is left after each is for unwinding and for recording.
+# Fractions of `server.shutdown_timeout` after which running jobs are cancelled, and then killed. The time
+# that remains after each is for cleaning up and for recording the outcome.
 GRACE = 0.75
 KILL = 0.9
 

@@ -1,8 +1,8 @@
-"""What a worker's main process and its pool tell each other: small files in a temporary folder.
+"""State that a worker's main process shares with its pool, as small files in a temporary folder.
 
-Celery's own account of a pool comes from its event loop, which stands still while the broker is away, and it
-knows messages and not jobs. Files work with every pool, and whether children are forked or spawned. A signal
-would not do either, because it interrupts whatever the job is doing.
+Celery's own view of the pool comes from its event loop, which stalls while the broker is down, and it tracks
+messages and not jobs. Files work with every pool, and with forked and spawned children. A signal would
+interrupt whatever the job is doing.
 """
 
 import math
@@ -24,16 +24,16 @@ from seawall.cancellation.scopes import Scope
 from seawall.errors import Reason
 
 FOLDER_VARIABLE = "SEAWALL_WORKER_STATE"
-LOOK_EVERY = 0.05
+POLL_EVERY = 0.05
 
 # Times are on the monotonic clock, which a host's processes share.
 _GRACE_ENDS = struct.Struct("d")  # 0 until the worker begins to shut down.
-_TASK_EVENTS, _ONE_AT_A_TIME = _GRACE_ENDS.size, _GRACE_ENDS.size + 1  # The places of two more flags.
+_TASK_EVENTS, _ONE_AT_A_TIME = _GRACE_ENDS.size, _GRACE_ENDS.size + 1  # The offsets of two more flags.
 _ATTEMPT = struct.Struct("d16s64s")  # Its hard limit, job and task id. The task id to stop follows it.
 
 
 class Flags:
-    """What holds for the whole worker. Outside a worker, nothing is set."""
+    """Flags for the whole worker. Outside a worker, none is set."""
 
     def __init__(self) -> None:
         self._page: mmap.mmap | bytearray = bytearray(_ONE_AT_A_TIME + 1)
@@ -55,7 +55,7 @@ class Flags:
                 self._page, self.folder = mmap.mmap(file.fileno(), 0), Path(folder)
 
     def touch(self) -> None:
-        """Or the system's cleaner of old temporary files would take them from a worker that runs for days."""
+        """Keep the system's cleaner of old temporary files from deleting those of a long-lived worker."""
         if self.folder is not None:
             os.utime(self.folder)
             os.utime(self.folder / "flags")
@@ -86,7 +86,7 @@ class Flags:
 
     @property
     def one_at_a_time(self) -> bool:
-        """Whether each job must count as a Celery task, because children are replaced by that count."""
+        """Whether to run one job per message, because `max_tasks_per_child` counts messages."""
         return bool(self._page[_ONE_AT_A_TIME])
 
 
@@ -94,7 +94,7 @@ flags = Flags()
 
 
 class Slot:
-    """A pool process's file, for as long as it takes jobs under one claim."""
+    """The file in which a pool process shows its current attempt, while it runs jobs under one claim."""
 
     def __init__(self, claim: UUID) -> None:
         assert flags.folder is not None, "Only a worker that `jobs.celery.install` prepared runs jobs."
@@ -114,7 +114,7 @@ class Slot:
         own, is_running = task_id.encode().ljust(64, b"\0"), True
         os.pwrite(self._file, _ATTEMPT.pack(time.monotonic() + hard_limit, job_id.bytes, own), 0)
 
-        def look() -> None:
+        def poll() -> None:
             if not is_running:
                 return
             if _read(self._path)[_ATTEMPT.size :] == own:
@@ -122,9 +122,9 @@ class Slot:
             elif flags.grace_ends <= time.monotonic():
                 scope.cancel(Reason.SHUTDOWN)
             else:
-                timers.call_at(_next_look(), look)
+                timers.call_at(_next_check(), poll)
 
-        first = timers.call_at(_next_look(), look)
+        first = timers.call_at(_next_check(), poll)
         try:
             yield
         finally:
@@ -168,6 +168,6 @@ def _read(path: Path) -> bytes:
         return b""
 
 
-def _next_look() -> float:
-    """The same for all the jobs of one interval, so that quick ones do not each wake the timers' thread."""
-    return (time.monotonic() // LOOK_EVERY + 1) * LOOK_EVERY
+def _next_check() -> float:
+    """Rounded up to a shared tick, so that short jobs do not each wake the timer thread."""
+    return (time.monotonic() // POLL_EVERY + 1) * POLL_EVERY

@@ -1,1 +1,1 @@
-"""Keeps jobs moving when processes die and messages vanish. One module for each duty."""
+"""Periodic tasks that keep jobs moving when processes die and messages are lost."""

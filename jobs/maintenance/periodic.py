@@ -1,4 +1,4 @@
-"""A thread that repeats one duty for as long as its process lives."""
+"""A thread that repeats one task for as long as its process lives."""
 
 import atexit
 import os
@@ -11,7 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobs import events
-from jobs.execution.outcomes import summary
+from jobs.errors import summary
 from seawall.processes import presence
 from seawall.processes.state import start_thread
 
@@ -56,18 +56,18 @@ class PeriodicTask:
             self._work()
         except Exception as error:
             if not self._failing:  # Once for each outage, not five times a second.
-                events.upkeep_failed(
+                events.maintenance_failed(
                     None if isinstance(error, Error) else error, duty=self._name, error=summary(error)
                 )
             self._failing = True
-            with suppress(Exception):  # Whatever it raises, the duty must go on.
+            with suppress(Exception):  # The thread must survive any error.
                 connection.close()
         else:
             self._failing = False
 
 
-def each(*steps: Callable[[], T]) -> list[T]:
-    """Take all the steps, so that one that always fails cannot starve the rest. Raises the first error."""
+def run_all(*steps: Callable[[], T]) -> list[T]:
+    """Run all the steps, so that one that always fails cannot starve the rest. Raises the first error."""
     results: list[T] = []
     first_error = None
     for step in steps:
@@ -80,12 +80,13 @@ def each(*steps: Callable[[], T]) -> list[T]:
     return results
 
 
-def stop_at_exit(role: str, duties: list[PeriodicTask]) -> None:
-    """Have the duties end with this process, and its sign of life go."""
+def stop_at_exit(role: str, tasks: list[PeriodicTask]) -> None:
+    """When this process exits, stop the tasks and remove its heartbeat record."""
     pid = os.getpid()
 
     def leave() -> None:
-        if os.getpid() == pid and all(duty.stop() for duty in duties):  # Else the database is stuck.
+        # A stuck database would hang the exit.
+        if os.getpid() == pid and all(task.stop() for task in tasks):
             with suppress(Error):
                 presence.withdraw(role)
 

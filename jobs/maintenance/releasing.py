@@ -1,4 +1,4 @@
-"""Lets jobs go on once what they waited for has happened."""
+"""Releases jobs that were waiting for other jobs, for a limit or for a paused queue."""
 
 from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Greatest, Now
@@ -6,41 +6,41 @@ from django.db.models.functions import Greatest, Now
 from jobs import control
 from jobs.execution import hooks
 from jobs.maintenance import queueing
-from jobs.maintenance.periodic import each
+from jobs.maintenance.periodic import run_all
 from jobs.models import Dependency, Job, Limiter, PausedQueue, State
 from jobs.states import ENDED
 from jobs.storage import limits
 
 BATCH = 500
-MAX_BATCHES = 10  # In one go, so that other duties get their turn.
+MAX_BATCHES = 10  # In one call, so that other maintenance gets its turn.
 
 
 def release_ready() -> int:
     """Returns how many jobs moved on."""
     return sum(
-        each(_after_their_parents, _within_their_limits, _in_resumed_queues, queueing.set_paused_jobs_aside)
+        run_all(_after_their_parents, _within_their_limits, _in_resumed_queues, queueing.mark_paused_jobs)
     )
 
 
 def _after_their_parents() -> int:
     ended = Job.objects.filter(awaited=True, state__in=ENDED)
 
-    def tell() -> int | None:
+    def release() -> int | None:
         parents = list(ended.select_for_update(skip_locked=True).only("state")[:BATCH])
-        return _tell_dependents(parents) if parents else None
+        return _release_dependents(parents) if parents else None
 
     moved = 0
     for _ in range(MAX_BATCHES):
-        if not ended.exists():  # The usual case, in which SQLite's write lock is not needed.
+        if not ended.exists():  # This is the usual case, and it needs no write lock on SQLite.
             break
-        told = hooks.transact(tell)
-        if told is None:
+        released = hooks.transact(release)
+        if released is None:
             break
-        moved += told
+        moved += released
     return moved
 
 
-def _tell_dependents(parents: list[Job]) -> int:
+def _release_dependents(parents: list[Job]) -> int:
     """A job that needs a failed parent waits on, since a person may retry that parent."""
     succeeded = [parent.id for parent in parents if parent.state == State.SUCCEEDED]
     cancelled = [parent.id for parent in parents if parent.state == State.CANCELLED]
@@ -49,18 +49,18 @@ def _tell_dependents(parents: list[Job]) -> int:
     met = dict(links.filter(is_met).values_list("id", "job_id")[:BATCH])
     # These links stay, so that retrying both jobs runs them in order.
     broken = links.filter(parent__in=cancelled, needs_success=True, job__state=State.WAITING)
-    doomed = list(broken.values_list("job_id", flat=True)[:BATCH])
+    to_cancel = list(broken.values_list("job_id", flat=True)[:BATCH])
 
     # Locked first, or two workers that each remove one of a job's last two links would both see the other.
-    dependents = Job.objects.filter(id__in=[*met.values(), *doomed])
+    dependents = Job.objects.filter(id__in=[*met.values(), *to_cancel])
     list(dependents.select_for_update(no_key=True).order_by("id").values_list("id"))
     Dependency.objects.filter(id__in=met).delete()
-    moved = sum(control.cancel(job_id) for job_id in set(doomed))
+    moved = sum(control.cancel(job_id) for job_id in set(to_cancel))
     waits_on = Exists(Dependency.objects.filter(job=OuterRef("id")))
     moved += dependents.filter(~waits_on, state=State.WAITING).update(
         state=State.SCHEDULED, run_at=Greatest("run_at", Now())
     )
-    if max(len(met), len(doomed)) < BATCH:
+    if max(len(met), len(to_cancel)) < BATCH:
         Job.objects.filter(id__in=[parent.id for parent in parents]).update(awaited=False)
     return moved
 
@@ -78,5 +78,5 @@ def _in_resumed_queues() -> int:
         or ""
     ):
         if not PausedQueue.objects.filter(name=queue).exists():
-            moved += queueing.queue(paused.filter(queue=queue).order_by(*queueing.IN_LINE))
+            moved += queueing.queue(paused.filter(queue=queue).order_by(*queueing.QUEUE_ORDER))
     return moved

@@ -10,10 +10,10 @@ from django.db import connection
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from jobs.definition.decorator import find
+from jobs.definition.registry import find
 from jobs.errors import Interrupted
 from jobs.execution import hooks, outcomes, policy
-from jobs.maintenance.periodic import each
+from jobs.maintenance.periodic import run_all
 from jobs.models import Job, State
 from jobs.storage import claims
 from seawall.sql import clock
@@ -23,7 +23,7 @@ CRASHED = "Its process died."
 OVERDUE = "The job ignored its timeout, so its process was killed."
 
 
-class Death(Enum):
+class ExitReason(Enum):
     """Why a pool process died. If it was killed on purpose, the value is what its job ignored."""
 
     CRASH = "nothing"
@@ -36,10 +36,10 @@ def sweep(leases: ExpiredLeases, alive_here: Collection[UUID] = ()) -> int:
     """Rescue the jobs whose lease is lost. `alive_here` are the claims of this worker's processes."""
     running = Job.objects.filter(state=State.RUNNING).exclude(claim__in=alive_here)
     if connection.vendor == "postgresql":
-        _unpin_overdue(running.filter(lease_until__lt=Now()).order_by("lease_until"))
+        _end_overdue_transactions(running.filter(lease_until__lt=Now()).order_by("lease_until"))
     # A transaction for each, so that one job's failure hook cannot hold up the rescue of the others.
     rescues = [partial(hooks.transact, partial(_rescue, *lease)) for lease in leases.sweep(running).items()]
-    return sum(each(*rescues))
+    return sum(run_all(*rescues))
 
 
 def _rescue(job_id: UUID, lease_until: datetime | None) -> bool:
@@ -50,7 +50,7 @@ def _rescue(job_id: UUID, lease_until: datetime | None) -> bool:
     return bool(outcomes.record(job, policy.after_crash(crashes=job.crashes), error))
 
 
-def _unpin_overdue(expired: QuerySet[Job]) -> None:
+def _end_overdue_transactions(expired: QuerySet[Job]) -> None:
     """A frozen worker keeps its atomic job's row locked, and cannot enforce the hard limit itself."""
     now = clock.now()
     for job in expired.only("name", "claim", "started_at")[:BATCH]:
@@ -58,20 +58,20 @@ def _unpin_overdue(expired: QuerySet[Job]) -> None:
         if not (definition and definition.atomic and job.started_at):
             continue
         if now - job.started_at > timedelta(seconds=definition.hard_limit):
-            claims.unpin(job)
+            claims.end_transaction(job)
 
 
-def after_death(claim: UUID, started: UUID | None, death: Death) -> list[Job]:
-    """Record what a dead process held. `started` is the job that it had begun, which alone is returned."""
+def record_exit(claim: UUID, started: UUID | None, reason: ExitReason) -> list[Job]:
+    """Record the outcome of the jobs that a dead process had claimed. Returns only the one it `started`."""
 
-    def record(job: Job) -> policy.Verdict | None:
-        if job.id != started or death is Death.SHUTDOWN:
+    def record(job: Job) -> policy.Decision | None:
+        if job.id != started or reason is ExitReason.SHUTDOWN:
             return outcomes.record(job, policy.PUT_BACK)
-        if death is Death.CANCELLATION:
+        if reason is ExitReason.CANCELLATION:
             return outcomes.record(job, policy.CANCELLATION)
-        if death is Death.CRASH:
+        if reason is ExitReason.CRASH:
             return outcomes.record(job, policy.after_crash(crashes=job.crashes), Interrupted(CRASHED))
-        return outcomes.record(job, outcomes.judge(job, Interrupted(OVERDUE)), Interrupted(OVERDUE))
+        return outcomes.record(job, outcomes.decide(job, Interrupted(OVERDUE)), Interrupted(OVERDUE))
 
     held = Job.objects.filter(state=State.RUNNING, claim=claim)
     return hooks.transact(

@@ -25,8 +25,8 @@ class Limiter(models.Model):
 
     key = models.CharField(max_length=255, primary_key=True)
     starts = models.JSONField(default=list)  # [[until when it counts, how many], ...], for the rate.
-    look_at = models.DateTimeField(null=True, db_index=True)  # When to look for blocked jobs that may start.
-    idle_at = models.DateTimeField(db_default=Now())  # After this it holds nothing worth keeping.
+    look_at = models.DateTimeField(null=True, db_index=True)  # When to check for blocked jobs that may start.
+    idle_at = models.DateTimeField(db_default=Now())  # After this time the row can be pruned.
 
     class Meta:
         default_permissions = ()

@@ -42,8 +42,8 @@ class Job(models.Model):
     progress = models.FloatField(null=True)  # From 0 to 1.
     progress_note = models.CharField(max_length=200, blank=True)
     cancel_requested = models.BooleanField(default=False)
-    promoted = models.BooleanField(default=False)  # It was blocked, and its limit keeps a place for it.
-    awaited = models.BooleanField(default=False)  # Other jobs have yet to hear how this one ends.
+    promoted = models.BooleanField(default=False)  # It was blocked, and now has a permit reserved.
+    awaited = models.BooleanField(default=False)  # Its dependents have yet to be released.
 
     created_at = models.DateTimeField(db_default=Now())
     run_at = models.DateTimeField(db_default=Now())
@@ -92,7 +92,7 @@ class Job(models.Model):
             ),
             # Operators' lists, which go by id. The first also finds the running jobs.
             models.Index(fields=["state", "id"], name="seawall_job_list_state"),
-            # These conditions keep SQLite from preferring the two in queries that are not lists.
+            # The conditions keep SQLite from choosing these two indexes for queries other than lists.
             models.Index(
                 fields=["queue", "id"], condition=~Q(queue="default"), name="seawall_job_list_queue"
             ),

@@ -72,12 +72,12 @@ class Schedule(models.Model):
         return Timing(self.cron, self.every, self.timezone, misfire, self.overlap, tuple(self.exclude))
 
     def set_timing(self, timing: Timing, now: datetime) -> None:
-        """The next run moves only if the ticks do."""
+        """Apply `timing`. The next run changes only if the times at which the schedule is due change."""
         before = (self.cron, self.every, self.timezone)
         excluded_before = tuple(self.exclude)
         self.cron, self.every, self.timezone = timing.cron, timing.every, timing.zone.key
         self.misfire, self.overlap, self.exclude = str(timing.misfire), timing.overlap, list(timing.exclude)
-        self.owed = min(self.owed, timing.most_runs - 1)
+        self.owed = min(self.owed, timing.max_runs - 1)
         if before != (self.cron, self.every, self.timezone):
             self.next_run_at, self.owed = timing.next_after(now), 0
         elif excluded_before != timing.exclude:

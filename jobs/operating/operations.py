@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from jobs import control, overview
-from jobs.definition.decorator import find, known_names
+from jobs.definition.registry import find, known_names
 from jobs.execution import hooks
 from jobs.maintenance import pruning
 from jobs.models import Job, State
@@ -42,7 +42,7 @@ class JobAction(Action[Job]):
 
 class _Cancel(JobAction):
     def change(self, row: Job, actor: str, *, recorded: bool) -> bool:
-        # It opens the transaction itself, because on SQLite it must first make the job give up the lock.
+        # `cancel_and` opens the transaction, because on SQLite the job must first release the write lock.
         return control.cancel_and(row.id, lambda: self.record(actor, str(row)) if recorded else None)
 
 

@@ -8,8 +8,8 @@ from django.db.models import QuerySet
 from django_filters import FilterSet
 
 from jobs import overview
-from jobs.definition.decorator import find, known_names
 from jobs.definition.options import DEFAULT_QUEUE
+from jobs.definition.registry import find, known_names
 from jobs.models import Job, Priority, State
 from seawall.ids import made
 from seawall.interfaces import parsing
@@ -46,7 +46,8 @@ class JobFilter(FilterSet):
         return jobs.filter(priority=PRIORITIES[priority])
 
     def with_key(self, jobs: QuerySet[Job], _: str, key: str) -> QuerySet[Job]:
-        # In the shape of the key's index, and a query of its own so that no ordering leads away from it.
+        # The filter matches the key's partial index. It is a separate query, so that no ordering defeats
+        # that.
         names = [*known_names(), self.form.cleaned_data["name"]]
         keyed = Job.objects.exclude(key="").filter(name__in=names, key=key)
         return jobs.filter(id__in=list(keyed.values_list("id", flat=True)))
@@ -55,7 +56,7 @@ class JobFilter(FilterSet):
         return made(jobs, bound, moment)
 
     def found_by(self, jobs: QuerySet[Job], _: str, text: str) -> QuerySet[Job]:
-        """The first of these readings that fits. Joined by OR, they would read the whole table."""
+        """Uses the first kind of match that finds a job. Joined by OR, they would read the whole table."""
         exact = self.with_key(jobs, "key", text)
         with suppress(ValueError):
             exact |= jobs.filter(id=UUID(text))

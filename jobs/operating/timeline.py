@@ -1,11 +1,11 @@
-"""A job's story in order: what has happened to it, and what it waits for now."""
+"""A job's history in order, and what it waits for now."""
 
 import json
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from jobs.definition.decorator import find
+from jobs.definition.registry import find
 from jobs.models import Attempt, Job, Outcome, PausedQueue, State
 from seawall.interfaces.formatting import NO_WORKER, as_json, span
 from seawall.interfaces.history.timeline import Link, TimelineEntry
@@ -13,37 +13,37 @@ from seawall.models import AuditRecord
 from seawall.processes import presence
 from seawall.sql import clock
 
-MAX_ACTS = 100
+MAX_ACTIONS = 100
 MAX_LINKED = 20
 MAX_TEXT_LENGTH = 20_000
 
-_ACTS = {"jobs.retry": "Retried by", "jobs.cancel": "Cancelled by"}
+_ACTIONS = {"jobs.retry": "Retried by", "jobs.cancel": "Cancelled by"}
 _OUTCOMES = {Outcome.CANCELLED.value: "was cancelled", Outcome.SNOOZED.value: "was snoozed"}
 
 
 def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
     records = AuditRecord.objects.filter(target=str(job)) if with_operators else AuditRecord.objects.none()
-    acts = list(records[: MAX_ACTS + 1])
-    acts, has_earlier_acts = acts[:MAX_ACTS], len(acts) > MAX_ACTS
+    actions = list(records[: MAX_ACTIONS + 1])
+    actions, has_earlier_actions = actions[:MAX_ACTIONS], len(actions) > MAX_ACTIONS
     attempts = list(job.attempts.all())
     past = [_attempt(each, is_latest=each is attempts[-1]) for each in attempts]
     past += [
-        TimelineEntry(f"{_ACTS[act.action]} {act.actor}", "act", act.at)
-        for act in acts
-        if act.action in _ACTS
+        TimelineEntry(f"{_ACTIONS[act.action]} {act.actor}", "act", act.at)
+        for act in actions
+        if act.action in _ACTIONS
     ]
     past.sort(key=lambda entry: entry.at or job.created_at)
-    by = next((f" by {act.actor}" for act in acts if act.action == "jobs.enqueue"), "")
+    by = next((f" by {act.actor}" for act in actions if act.action == "jobs.enqueue"), "")
     arguments = json.loads(job.arguments).get("arguments")
     notes = [] if arguments else ["It has no arguments."]
     if attempts and attempts[0].number > 1:
         notes.append(f"Only its latest {Attempt.KEPT} attempts are kept.")
-    if has_earlier_acts:
+    if has_earlier_actions:
         notes.append(
-            f"Only the latest {MAX_ACTS} actions by operators are shown. Audit records has the rest."
+            f"Only the latest {MAX_ACTIONS} actions by operators are shown. Audit records has the rest."
         )
     enqueued = TimelineEntry(f"Enqueued{by}", "act", job.created_at, notes, text=_json(arguments or None))
-    return [enqueued, *past, _present(job), *_followers(job)]
+    return [enqueued, *past, _present(job), *_dependents(job)]
 
 
 def _attempt(attempt: Attempt, is_latest: bool) -> TimelineEntry:
@@ -108,10 +108,10 @@ def _obstacles(job: Job, now: datetime) -> Iterator[str]:
         yield NO_WORKER
 
 
-def _followers(job: Job) -> Iterator[TimelineEntry]:
-    followers, more = _linked(Job.objects.filter(dependencies__parent=job))
-    if followers:
-        yield TimelineEntry("Other jobs wait for this one", State.WAITING, notes=more, links=followers)
+def _dependents(job: Job) -> Iterator[TimelineEntry]:
+    dependents, more = _linked(Job.objects.filter(dependencies__parent=job))
+    if dependents:
+        yield TimelineEntry("Other jobs wait for this one", State.WAITING, notes=more, links=dependents)
 
 
 def _linked(jobs: Any) -> tuple[list[Link], list[str]]:

@@ -2,8 +2,8 @@
 
 from django.db import InterfaceError, OperationalError
 
-from jobs.definition.decorator import find, registry
-from jobs.execution.outcomes import summary
+from jobs.definition.registry import find, registry
+from jobs.errors import summary
 from jobs.models import Schedule
 from jobs.schedules import events
 from jobs.schedules.timing import Timing
@@ -12,7 +12,7 @@ from seawall.sql.transactions import bounded_transaction
 
 
 def is_declared(name: str) -> bool:
-    """By this process's code. During a deploy, another's may differ."""
+    """Whether this process's code declares it. During a deploy, other processes may differ."""
     return name in registry and registry[name].timing is not None
 
 
@@ -31,7 +31,7 @@ def declare(*, replace: bool) -> None:
         try:
             _declare(name, timings[name], replace)
         except (OperationalError, InterfaceError):
-            raise  # The database's trouble, not this schedule's.
+            raise  # The database has failed, and not this schedule.
         except Exception as error:
             events.broken(error, schedule=name, job=name, error=summary(error))
 

@@ -5,8 +5,8 @@ from datetime import date, datetime
 from difflib import get_close_matches
 from typing import Any, TypedDict
 
-from jobs.definition.decorator import find, registry
 from jobs.definition.options import identifier
+from jobs.definition.registry import find, registry
 from jobs.errors import JobError
 from jobs.models import Schedule
 from jobs.schedules.errors import BadSchedule
@@ -34,7 +34,7 @@ class Fields(TimingFields, total=False):
 
 def new(name: str) -> Schedule:
     try:
-        return Schedule(name=identifier("name", name.strip(), longest=200))
+        return Schedule(name=identifier("name", name.strip(), max_length=200))
     except JobError as error:
         raise BadSchedule("name", str(error)) from None
 

@@ -15,7 +15,7 @@ _DATE = r"([0-9]{4})(?:[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})|([0-9]{2})([0-9]{2}))"
 _SPAN = re.compile(rf"{_DATE}(?: ?(?:\.\.|/|-|\N{{EN DASH}}|to) ?{_DATE})?")
 
 
-def tidy(given: object) -> tuple[str, ...]:
+def normalize(given: object) -> tuple[str, ...]:
     """Text may hold several, parted by commas or lines."""
     items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     entries = list(islice((entry for item in items for entry in _entries(item)), MAX_COUNT + 1))

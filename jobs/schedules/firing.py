@@ -5,14 +5,12 @@ A beat locks the row, reads it again, and commits the job together with the row'
 
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.models import Q, QuerySet
 
-from jobs.definition.decorator import JobFunction, find
-from jobs.errors import JobError
-from jobs.execution.outcomes import summary
+from jobs.definition.registry import JobDefinition, find
+from jobs.errors import JobError, summary
 from jobs.models import Job, Schedule
 from jobs.schedules import events
 from jobs.schedules.declaring import is_declared
@@ -40,7 +38,7 @@ def fire_due(*, broken_too: bool = True) -> int:
                 if not schedule.owed:
                     break
         except (OperationalError, InterfaceError):
-            raise  # The database's trouble, not this schedule's.
+            raise  # The database has failed, and not this schedule.
         except NotInThisCode as error:
             if schedule.next_run_at and now - schedule.next_run_at > GRACE:  # No other beat took it.
                 _note_broken(schedule, error)
@@ -51,7 +49,7 @@ def fire_due(*, broken_too: bool = True) -> int:
 
 def fire(schedule: Schedule, now: datetime) -> bool:
     """Enqueue one job at most, and bring `schedule.owed` up to date. False if another beat was first."""
-    # What can be told without a lock comes first: on SQLite, that lock stops every writer.
+    # Check what needs no lock first, because on SQLite the lock stops every writer.
     definition_of(schedule)
     if not _has_tick(schedule, now) and would_overlap(schedule):
         return False
@@ -87,7 +85,7 @@ def would_overlap(schedule: Schedule) -> bool:
     return Job.objects.filter(id=schedule.last_job_id).exclude(state__in=ENDED).exists()
 
 
-def definition_of(schedule: Schedule) -> JobFunction[..., Any]:
+def definition_of(schedule: Schedule) -> JobDefinition:
     """Raises if the code has changed so that the schedule's job could not run."""
     if schedule.declared and not is_declared(schedule.name):
         raise NotInThisCode(f"The code no longer declares the schedule {schedule.name}. It can be deleted.")
@@ -115,7 +113,7 @@ def _take_ticks(schedule: Schedule, now: datetime, held_back: bool) -> None:
         transaction.on_commit(partial(events.overlapped, None, id=schedule.last_job_id, **names))
         return
     runs = timing.runs_for(due, now)
-    schedule.owed = min(schedule.owed + runs, timing.most_runs)
+    schedule.owed = min(schedule.owed + runs, timing.max_runs)
     if now - due > GRACE or timing.next_after(due) != schedule.next_run_at:
         transaction.on_commit(partial(events.missed, None, since=due, runs=runs, **names))
 

@@ -1,4 +1,4 @@
-"""When a schedule is due, and what becomes of the ticks that it cannot keep."""
+"""When a schedule is due, and what happens to the ticks that it misses."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -59,7 +59,7 @@ class Timing:
             timezone="" if timezone is None else _zone(timezone),
             misfire=ONCE if misfire is None else _misfire(misfire),
             overlap=ALLOW if overlap is None else _overlap(overlap),
-            exclude=() if exclude is None else exclusions.tidy(exclude),
+            exclude=() if exclude is None else exclusions.normalize(exclude),
         )
 
     @property
@@ -67,7 +67,7 @@ class Timing:
         return ZoneInfo(self.timezone or settings.TIME_ZONE)
 
     @property
-    def most_runs(self) -> int:
+    def max_runs(self) -> int:
         """How many jobs any number of missed ticks can give."""
         return self.misfire if isinstance(self.misfire, int) else 1
 
@@ -93,24 +93,24 @@ class Timing:
             recent = self.next_after(now - GRACE - INSTANT, due)
             return int(recent is not None and recent <= now)
         return sum(
-            1 for _ in takewhile(lambda tick: tick <= now, islice(self.ticks_from(due), self.most_runs))
+            1 for _ in takewhile(lambda tick: tick <= now, islice(self.ticks_from(due), self.max_runs))
         )
 
     def _tick_after(self, after: datetime, anchor: datetime) -> datetime | None:
         if self.every is None:
-            return zones.next_tick(dialects.read(self.cron), self.zone, after)
+            return zones.next_tick(dialects.parse(self.cron), self.zone, after)
         step = timedelta(seconds=self.every)
         return anchor + step * ((after - anchor) // step + 1)
 
 
 def _cron(text: object) -> str:
-    dialects.read(str(text))
-    return dialects.tidy(str(text))
+    dialects.parse(str(text))
+    return dialects.normalize(str(text))
 
 
 def _every(every: DurationLike) -> float:
     try:
-        return duration("every", every, least=1)
+        return duration("every", every, minimum=1)
     except JobError as error:
         raise BadSchedule("every", str(error)) from None
 

@@ -1,6 +1,6 @@
-"""Starts a queued job, or sets it aside if its limit is reached.
+"""Starts a queued job, or blocks it if its limit is reached.
 
-A job that is set aside is in no queue's way and occupies no worker, so it delays no other job.
+A blocked job leaves its queue and occupies no worker, so it delays no other job.
 """
 
 from collections.abc import MutableSequence
@@ -12,9 +12,9 @@ from seawall.sql.transactions import bounded_transaction
 
 
 def start(
-    job_id: UUID, worker: str, claim: UUID, task_id: str = "", crowded: MutableSequence[str] | None = None
+    job_id: UUID, worker: str, claim: UUID, task_id: str = "", saturated: MutableSequence[str] | None = None
 ) -> Job | None:
-    """A limit's key is added to `crowded` if that limit has more queued jobs than one call sets aside."""
+    """A limit's key is added to `saturated` if that limit has more queued jobs than one call can block."""
     if started := claims.claim(job_id, worker, claim, task_id):
         return started
     job = Job.objects.filter(id=job_id, state=State.QUEUED).only(*limits.FIELDS).first()
@@ -28,7 +28,7 @@ def start(
             if started := claims.claim(job_id, worker, claim, task_id, admitted=True):
                 limit.count(started)
             return started
-        if limit.block(job) >= limits.MAX_BLOCKED and crowded is not None:
-            crowded.append(job.limit_key)
+        if limit.block(job) >= limits.MAX_BLOCKED and saturated is not None:
+            saturated.append(job.limit_key)
         limit.promote()
         return None

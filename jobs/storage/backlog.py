@@ -10,10 +10,10 @@ from jobs.states import PENDING
 from seawall.config import config
 from seawall.processes.state import per_process
 
-TRUSTED_FOR = 1.0  # Counting at each enqueue would cost more the fuller the queue.
+COUNT_TTL = 1.0  # Seconds. Counting at each enqueue would cost more as the queue fills.
 MAX_QUEUES = 1000
 
-# For each queue, until when its count is trusted, and that count with what this process has added since.
+# For each queue: when its count expires, and that count plus what this process has enqueued since.
 _estimates: per_process[dict[str, tuple[float, int]]] = per_process(dict)
 
 
@@ -22,8 +22,8 @@ def admit(queue: str, adding: int) -> None:
         return
     estimates, now = _estimates(), time.monotonic()
     until, waiting = estimates.get(queue, (-math.inf, 0))
-    if now > until or waiting + adding > cap:  # Nobody is refused on an estimate.
-        until = now + TRUSTED_FOR
+    if now > until or waiting + adding > cap:  # Count again before refusing a job.
+        until = now + COUNT_TTL
         waiting = sum(Job.objects.filter(state=state, queue=queue)[:cap].count() for state in PENDING)
     if waiting + adding > cap:
         events.refused(queue=queue, count=adding)

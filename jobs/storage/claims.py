@@ -1,4 +1,4 @@
-"""Who may run a job. A claim is random, and lasts while its lease is renewed."""
+"""Claims jobs. A claim is a random fencing token, which is valid while its lease is renewed."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,10 @@ from django.db import DatabaseError, connection, transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from jobs.definition.decorator import known_names
+from jobs.definition.registry import known_names
 from jobs.models import Attempt, Job, PausedQueue
 from jobs.storage import rows
-from jobs.storage.dialects import later_sql
-from jobs.storage.rows import COLUMNS, TABLE
+from jobs.storage.rows import COLUMNS, TABLE, later_sql
 from seawall.config import config
 from seawall.sql.transactions import idle_limit, read_committed
 
@@ -36,7 +35,7 @@ _SUCCEED = f"""
         SELECT *, 'succeeded', '', '' FROM done
     )
 """
-# Or a killed process's statement would run on, with the job's row locked.
+# Without this setting, a killed process's statement would keep running with the job's row locked.
 _CHECK_CLIENT = "set_config('client_connection_check_interval', %s, TRUE)"
 CHECK_CLIENT_EVERY = "1s"
 _INVALID_OR_UNKNOWN = ("22023", "42704")
@@ -44,15 +43,15 @@ _INVALID_OR_UNKNOWN = ("22023", "42704")
 _checks_client: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()  # By the driver's connection.
 
 
-class FirstInLine(NamedTuple):
+class NextJob(NamedTuple):
     id: UUID | None  # None if the queue has no job for this process.
     claimed: Job | None  # That job, if it could be claimed in the same statement.
-    has_followers: bool
-    recorded: bool = False  # Whether the job before it still had its claim, and is marked as succeeded.
+    has_more: bool
+    recorded: bool = False  # Whether the previous job still had its claim, and is now marked as succeeded.
 
 
 def claim(job_id: UUID, worker: str, claim: UUID, task_id: str = "", *, admitted: bool = False) -> Job | None:
-    """Start an attempt, unless the job is no longer queued. Of any number of rivals, one succeeds.
+    """Start an attempt, unless the job is no longer queued. Of concurrent callers, only one succeeds.
 
     A job in a paused queue is left alone, and so is one with a limit until it has been `admitted`.
     """
@@ -73,23 +72,23 @@ def claim(job_id: UUID, worker: str, claim: UUID, task_id: str = "", *, admitted
     return rows.as_job(found[0]) if found else None
 
 
-def first_in_line(
+def next_job(
     queue: str, worker: str, claim: UUID, skipped_keys: Sequence[str] = (), succeeded: Job | None = None
-) -> FirstInLine:
-    """Find the next job of a queue. On PostgreSQL, the same statement claims it, if no limit objects.
+) -> NextJob:
+    """Find the next job of a queue. On PostgreSQL this also claims it, unless it has a limit to check.
 
-    There it also records the success of the job before, so that a job costs one statement and one commit.
+    The same statement records the success of the previous job, so a job costs one statement and one commit.
     """
-    names, in_line = tuple(known_names()), [queue, queue, *skipped_keys]
+    names, queued = tuple(known_names()), [queue, queue, *skipped_keys]
     if connection.vendor != "postgresql":
-        ids = rows.fetch(f"SELECT id {_in_line(names, len(skipped_keys))} LIMIT 2", in_line)
-        return FirstInLine(UUID(ids[0][0]) if ids else None, None, len(ids) > 1)
+        ids = rows.fetch(f"SELECT id {_queued(names, len(skipped_keys))} LIMIT 2", queued)
+        return NextJob(UUID(ids[0][0]) if ids else None, None, len(ids) > 1)
     running = _running_values(worker, claim, f".{secrets.token_hex(4)}")
     [(recorded, first, second, *job)] = rows.fetch(
         _succeed_and_claim(names, len(skipped_keys)),
-        [*_success_values(succeeded), -config().jobs.lease / 2, *in_line, *running, *in_line],
+        [*_success_values(succeeded), -config().jobs.lease / 2, *queued, *running, *queued],
     )
-    return FirstInLine(first, rows.as_job(job) if job[0] else None, second is not None, recorded)
+    return NextJob(first, rows.as_job(job) if job[0] else None, second is not None, recorded)
 
 
 def release_as_succeeded(job: Job) -> bool:
@@ -102,13 +101,13 @@ def held(job: Job) -> QuerySet[Job]:
     return Job.objects.filter(id=job.id, claim=job.claim)
 
 
-def pin(job: Job, hard_limit: float) -> bool:
+def lock(job: Job, hard_limit: float) -> bool:
     """Keep the sweeper off the row until this transaction ends. False if the claim is already lost."""
     if connection.vendor != "postgresql":
         return held(job).exists()  # The transaction has SQLite's only write lock.
     check_client = [CHECK_CLIENT_EVERY] if _can_check_client() else []
     with connection.cursor() as cursor:
-        # The weakest lock: heartbeats pass it, and the sweeper's FOR UPDATE does not.
+        # FOR KEY SHARE is the weakest lock. It lets heartbeats through, but not the sweeper's FOR UPDATE.
         cursor.execute(
             f"""
             SELECT current_setting('transaction_isolation'), set_config('application_name', %s, TRUE),
@@ -138,7 +137,7 @@ def _can_check_client() -> bool:
     return _checks_client[connection.connection]
 
 
-def unpin(job: Job) -> None:
+def end_transaction(job: Job) -> None:
     """End the transaction of another process's atomic job, undoing its writes. PostgreSQL only."""
     with connection.cursor() as cursor:
         cursor.execute(
@@ -160,7 +159,7 @@ def renew(claims: Mapping[UUID, UUID]) -> None:
     if connection.vendor != "postgresql":
         mine.update(lease_until=Now() + timedelta(seconds=lease))
         return
-    # One row that somebody's transaction holds must not keep the others waiting. The sweeper skips it too.
+    # Skip locked rows, so that one cannot delay the other renewals. The sweeper skips such a row too.
     chosen, parameters = mine.values("id").query.sql_with_params()
     with read_committed(), connection.cursor() as cursor:
         cursor.execute(
@@ -175,7 +174,7 @@ def _session_name(job: Job) -> str:
 
 
 def _needs_no_check() -> str:
-    """It has no limit, or a fresh promise of a place. Its parameter is the promise's age limit, negated."""
+    """SQL for "it has no limit, or a recent reservation". The parameter is the maximum age, negated."""
     return f"(limit_key = '' OR (promoted AND rate_count IS NULL AND queued_at > {later_sql()}))"
 
 
@@ -194,7 +193,7 @@ def _success_values(job: Job | None) -> list[Any]:
     return [job.stored_result, job.progress, job.progress_note, job.id, job.claim] if job else [None] * 5
 
 
-def _in_line(names: Sequence[str], skipped_keys: int) -> str:
+def _queued(names: Sequence[str], skipped_keys: int) -> str:
     # A job that this process does not know is left to one that does. A name has no character to escape.
     known = ", ".join(f"'{name}'" for name in names)
     skipping = f"AND (promoted OR limit_key NOT IN ({', '.join(['%s'] * skipped_keys)}))"
@@ -211,13 +210,13 @@ def _succeed_and_claim(names: tuple[str, ...], skipped_keys: int) -> str:
     return f"""
         WITH {_SUCCEED}, first AS (
             SELECT id, {_needs_no_check()} AS free
-            {_in_line(names, skipped_keys)} LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+            {_queued(names, skipped_keys)} LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
         ), claimed AS (
             UPDATE {TABLE} SET {_running("id || %s")}
             WHERE id = (SELECT id FROM first WHERE free)
             RETURNING {COLUMNS}
         )
         SELECT EXISTS (SELECT FROM done), (SELECT id FROM first),
-            (SELECT id {_in_line(names, skipped_keys)} OFFSET 1 LIMIT 1), claimed.*
+            (SELECT id {_queued(names, skipped_keys)} OFFSET 1 LIMIT 1), claimed.*
         FROM (SELECT) AS one LEFT JOIN claimed ON TRUE
     """

@@ -1,4 +1,4 @@
-"""Makes jobs wait for other jobs. `upkeep.releasing` lets them go on."""
+"""Makes jobs wait for other jobs. `maintenance.releasing` queues them when those have ended."""
 
 from collections.abc import Sequence
 
@@ -18,10 +18,10 @@ def add(jobs: Sequence[Job], options: Options) -> None:
             f"{len(jobs)} jobs that each wait for {len(parents)} make more than {MAX_IN_BULK} links. "
             "Put one job between the two groups."
         )
-    own = context.job_in_snapshot()  # Its flag is set when its success is recorded.
+    own = context.job_in_snapshot()  # Its `awaited` flag is set when its success is recorded.
     for start in range(0, len(parents), BATCH):
         wanted = {parent for parent in parents[start : start + BATCH] if parent != own}
-        # The flag is on the parent's own row, so however its end and this commit fall, both are seen.
+        # The flag is on the parent's row, so it is seen whether the parent ends before or after this commit.
         rows = Job.objects.filter(id__in=wanted)
         found = set(rows.select_for_update(no_key=True).order_by("id").values_list("id", flat=True))
         if missing := wanted - found:

@@ -2,47 +2,46 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
 from jobs import events
-from jobs.definition.decorator import JobFunction
 from jobs.definition.options import Options
+from jobs.definition.registry import JobDefinition
 from jobs.errors import BacklogFull, KeyConflict
 from jobs.models import Job, State
 from jobs.storage import backlog, dependencies, rows, wakeups
 from seawall.telemetry import traces
 
 
-def store(definition: JobFunction[..., Any], arguments: str, options: Options) -> Job:
+def store(definition: JobDefinition, arguments: str, options: Options) -> Job:
     job = _row(definition, arguments, options)
-    # The key's index guards only the present name. A full queue must still answer a repeat.
+    # The unique index does not cover a job's former names, so look for the key under those first.
     if job.key and len(definition.names) > 1 and (earlier := _earlier(definition, job)):
         return earlier
     try:
         backlog.admit(job.queue, 1)
         if job.key or job.state == State.WAITING:
             with transaction.atomic():
-                rows.insert(job)  # A rival with the key makes this wait for its commit.
+                rows.insert(job)  # This waits for a concurrent insert with the same key.
                 dependencies.add([job], options)
         else:
             rows.insert(job)
     except (IntegrityError, BacklogFull) as error:
-        if job.key and (earlier := _earlier(definition, job)):
+        if job.key and (earlier := _earlier(definition, job)):  # A full queue still answers a repeat.
             return earlier
         if not job.key or isinstance(error, BacklogFull):
             raise
-        with transaction.atomic():  # The rival was pruned in between.
+        with transaction.atomic():  # The job that had the key has been pruned meanwhile.
             rows.insert(job)
             dependencies.add([job], options)
     transaction.on_commit(lambda: _committed([job]))
     return job
 
 
-def store_many(definition: JobFunction[..., Any], calls: Sequence[str], options: Options) -> list[Job]:
+def store_many(definition: JobDefinition, calls: Sequence[str], options: Options) -> list[Job]:
     jobs = [_row(definition, arguments, options) for arguments in calls]
     if jobs:
         backlog.admit(options.queue, len(jobs))
@@ -53,7 +52,7 @@ def store_many(definition: JobFunction[..., Any], calls: Sequence[str], options:
     return jobs
 
 
-def _row(definition: JobFunction[..., Any], arguments: str, options: Options) -> Job:
+def _row(definition: JobDefinition, arguments: str, options: Options) -> Job:
     job = Job(
         name=definition.name,
         queue=options.queue,
@@ -82,7 +81,7 @@ def _row(definition: JobFunction[..., Any], arguments: str, options: Options) ->
     return job
 
 
-def _earlier(definition: JobFunction[..., Any], job: Job) -> Job | None:
+def _earlier(definition: JobDefinition, job: Job) -> Job | None:
     """The job that has this one's key already."""
     # The exclusion is the condition of the key's index, which is not used without it.
     for earlier in Job.objects.exclude(key="").filter(name__in=definition.names, key=job.key)[:1]:

@@ -1,4 +1,8 @@
-"""Prepared statements for PostgreSQL, where planning over the job's indexes is most of a claim's cost."""
+"""Prepared statements for PostgreSQL, where planning over the job's indexes is most of a claim's cost.
+
+psycopg's own are no substitute. Django turns them off, and their names are serial numbers, so behind a
+connection pooler a name could stand for another client's statement.
+"""
 
 import hashlib
 import itertools
@@ -12,22 +16,22 @@ from weakref import WeakKeyDictionary
 from django.db import Error
 from django.db.backends.utils import CursorWrapper
 
-# A plan made for a small table reads all of it, so none is kept for long.
-USES_OF_A_PLAN = 200
+# A plan made while the table was small scans all of it, so each statement is prepared again regularly.
+MAX_PLAN_USES = 200
 _UNKNOWN_OR_TAKEN = ("26000", "42P05")
 
 _uses: WeakKeyDictionary[Any, Counter[str]] = WeakKeyDictionary()
-_sessions_last = True
+_sessions_persist = True
 
 
 def execute(cursor: CursorWrapper, sql: str, parameters: Sequence[Any]) -> None:
     """Like `cursor.execute`, for one of a fixed few statements."""
-    global _sessions_last
+    global _sessions_persist
     connection = cursor.db
     if (
-        _sessions_last
+        _sessions_persist
         and connection.vendor == "postgresql"
-        and connection.get_autocommit()  # In a transaction, a failure could not be made good.
+        and connection.get_autocommit()  # In a transaction, a failed statement could not be retried.
         and not connection.settings_dict["OPTIONS"].get("server_side_binding")  # EXECUTE takes no binding.
     ):
         try:
@@ -35,7 +39,7 @@ def execute(cursor: CursorWrapper, sql: str, parameters: Sequence[Any]) -> None:
         except Error as error:
             if getattr(error.__cause__, "sqlstate", None) not in _UNKNOWN_OR_TAKEN:
                 raise
-            _sessions_last = False  # A pooler such as PgBouncer has handed out another session.
+            _sessions_persist = False  # A pooler such as PgBouncer has handed out another session.
     cursor.execute(sql, parameters)
     return None
 
@@ -43,7 +47,7 @@ def execute(cursor: CursorWrapper, sql: str, parameters: Sequence[Any]) -> None:
 def _execute_prepared(cursor: CursorWrapper, sql: str, parameters: Sequence[Any]) -> None:
     name, prepare, call = _forms(sql)
     uses = _uses.setdefault(cursor.db.connection, Counter())
-    if uses[name] % USES_OF_A_PLAN == 0:
+    if uses[name] % MAX_PLAN_USES == 0:
         cursor.execute(f"DEALLOCATE {name}; {prepare}" if uses[name] else prepare)
     uses[name] += 1
     cursor.execute(call, parameters)

@@ -53,6 +53,13 @@ def fetch(sql: str, parameters: Sequence[Any]) -> list[Any]:
         return list(cursor.fetchall())  # SQLite commits a write only once all its rows are fetched.
 
 
+def later_sql() -> str:
+    """SQL for the database's time plus one parameter, in seconds."""
+    if connections[DEFAULT_DB_ALIAS].vendor == "postgresql":
+        return "STATEMENT_TIMESTAMP() + %s * INTERVAL '1 second'"
+    return "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW', %s || ' seconds')"
+
+
 def as_job(row: Sequence[Any]) -> Job:
     """From the values of `COLUMNS`."""
     return Job.from_db(DEFAULT_DB_ALIAS, _NAMES, _converted(connections[DEFAULT_DB_ALIAS], _ALL, row))
@@ -60,7 +67,7 @@ def as_job(row: Sequence[Any]) -> Job:
 
 def _converted(connection: BaseDatabaseWrapper, fields: Fields, row: Sequence[Any]) -> list[Any]:
     values = list(row)
-    if connection.vendor != "postgresql":  # Whose driver gives each type as the model holds it.
+    if connection.vendor != "postgresql":  # psycopg already returns the types that the model uses.
         for index, convert, column in _converters(connection, fields):
             values[index] = convert(values[index], column, connection)
     return values

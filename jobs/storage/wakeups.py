@@ -1,23 +1,19 @@
-"""Tells the workers that a queue has work. One message that is still on its way serves for all of it.
+"""Tells the workers that a queue has work. While one such message is pending, no other is needed.
 
-A flag in Redis names the latest such message. The process that takes that message clears the flag before it
-looks at the queue, so it sees every job whose own message was left out.
+A flag in Redis holds the id of the latest message. The process that receives the message clears the flag
+before it reads the queue, so it sees every job for which no message was sent.
 """
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from jobs.celery.publishing import publisher
-from jobs.states import Priority
+from jobs.models import Job, Priority
 from seawall.redis import RedisDown, Script, redis_client
 
-if TYPE_CHECKING:
-    from jobs.models import Job
-
 # In milliseconds.
-FLAG_LASTS = 3_600_000
+FLAG_TTL = 3_600_000
 RESEND_AFTER = 1000  # A message that has not been taken by then may be lost.
 
 _SET = Script("""
@@ -29,30 +25,30 @@ _CLEAR = Script("return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DE
 
 
 def send(queue: str, priority: int) -> None:
-    """The priority is the message's, among plain Celery tasks. Among jobs, the database decides."""
+    """`priority` only orders the message among plain Celery tasks. The database orders the jobs."""
     _send(queue, priority, RESEND_AFTER)
 
 
-def send_for(jobs: Iterable["Job"]) -> None:
+def send_for(jobs: Iterable[Job]) -> None:
     for queue, priority in _highest(jobs).items():
         send(queue, priority)
 
 
 def send_again(queue: str, priority: int) -> None:
-    """For the rest of a backlog, which must not starve plain tasks.
+    """Wake a worker for the rest of a backlog, without starving plain Celery tasks.
 
-    So it never goes ahead of them, and it is left out however long the latest message has been waiting.
-    Otherwise each long job would leave one more message in their way.
+    The message never goes ahead of those tasks, and it is not sent while another is pending, however old that
+    is. Otherwise each long job would put one more message in front of them.
     """
-    _send(queue, min(priority, Priority.NORMAL), FLAG_LASTS)
+    _send(queue, min(priority, Priority.NORMAL), FLAG_TTL)
 
 
-def send_again_for(jobs: Iterable["Job"]) -> None:
+def send_again_for(jobs: Iterable[Job]) -> None:
     for queue, priority in _highest(jobs).items():
         send_again(queue, priority)
 
 
-def taken(queue: str, priority: int, task_id: str) -> None:
+def received(queue: str, priority: int, task_id: str) -> None:
     with suppress(RedisDown):
         redis_client().run(_CLEAR, [_flag(queue, priority)], [task_id])
 
@@ -61,13 +57,13 @@ def _send(queue: str, priority: int, resend_after: int) -> None:
     task_id = str(uuid4())
     with suppress(RedisDown):
         if not redis_client().run(
-            _SET, [_flag(queue, priority)], [task_id, FLAG_LASTS, FLAG_LASTS - resend_after]
+            _SET, [_flag(queue, priority)], [task_id, FLAG_TTL, FLAG_TTL - resend_after]
         ):
             return
     publisher().wake(queue, priority, task_id)
 
 
-def _highest(jobs: Iterable["Job"]) -> dict[str, int]:
+def _highest(jobs: Iterable[Job]) -> dict[str, int]:
     """The highest priority in each queue."""
     highest: dict[str, int] = {}
     for job in jobs:

@@ -4,7 +4,7 @@ from django.apps import apps
 from django.db.models import DateTimeField, F
 
 from jobs import sidecars
-from jobs.definition.decorator import find
+from jobs.definition.registry import find
 from jobs.models import Attempt, Job, Limiter, PausedQueue, Schedule
 from jobs.schedules.declaring import declare
 from jobs.schedules.firing import fire_due
@@ -47,7 +47,7 @@ class Clock:
         for schedule in Schedule.objects.filter(paused=False):
             if schedule.next_run_at is None or _is_housekeeping(schedule):
                 continue
-            # A cron's ticks are those of the pretended date, of which the row knows nothing.
+            # Cron ticks follow the simulated date, which the row does not store.
             tick = schedule.next_run_at + self._passed
             due = tick <= now + passed
             following = schedule.timing.next_after(now + passed, tick) if due else tick

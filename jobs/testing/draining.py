@@ -7,9 +7,10 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from jobs import sidecars
-from jobs.definition.decorator import JobFunction, known_names
+from jobs.definition.decorator import JobFunction
+from jobs.definition.registry import known_names
 from jobs.execution import running
-from jobs.execution.claimant import Claimant
+from jobs.execution.fetcher import Fetcher
 from jobs.maintenance.queueing import queue_due_jobs
 from jobs.maintenance.releasing import release_ready
 from jobs.models import Job, Limiter, Outcome, PausedQueue, State
@@ -35,19 +36,19 @@ def drain(ahead: DurationLike = 0, *, limit: int = 1000) -> int:
             if attempts >= limit:
                 raise AssertionError(f"Jobs are still due after {limit} attempts. Does one enqueue itself?")
             Job.objects.filter(id=job_id, state=State.SCHEDULED).update(state=State.QUEUED)
-            if ending := _run(job_id):  # Or else its limit has blocked it.
+            if result := _run(job_id):  # Otherwise its limit has blocked it.
                 attempts += 1
-                if ending.verdict.outcome == Outcome.SNOOZED:
+                if result.decision.outcome == Outcome.SNOOZED:
                     snoozed.add(job_id)
         if not (others := sum(sidecar.drain(within) for sidecar in sidecars.registry.values())):
             return attempts
         attempts += others
 
 
-def _run(job_id: UUID) -> running.Ending | None:
-    claimant = Claimant(WORKER)
-    job = claimant.start(job_id)
-    return running.run(job, claimant) if job else None
+def _run(job_id: UUID) -> running.AttemptResult | None:
+    fetcher = Fetcher(WORKER)
+    job = fetcher.start(job_id)
+    return running.run(job, fetcher) if job else None
 
 
 def _next(ahead: timedelta, snoozed: set[UUID]) -> UUID | None:
@@ -82,8 +83,8 @@ def run_twice(job: JobFunction[P, Any], /, *args: P.args, **kwargs: P.kwargs) ->
 
 
 def _succeed(job: Job, which: str) -> None:
-    ending = _run(job.id)
-    if ending is None:
+    result = _run(job.id)
+    if result is None:
         raise AssertionError(f"{job.name} did not start. Is the queue {job.queue} paused?")
-    if ending.error is not None:
-        raise AssertionError(f"{job.name} raised {ending.error!r} in its {which} run.") from ending.error
+    if result.error is not None:
+        raise AssertionError(f"{job.name} raised {result.error!r} in its {which} run.") from result.error

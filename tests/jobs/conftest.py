@@ -1,7 +1,7 @@
 import pytest
 
 from jobs.celery.publishing import Publisher
-from jobs.definition.decorator import registry
+from jobs.definition.registry import registry
 
 
 @pytest.fixture(autouse=True)

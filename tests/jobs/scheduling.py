@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from jobs import job
-from jobs.definition.decorator import registry
+from jobs.definition.registry import registry
 from seawall.models import AuditRecord
 
 

@@ -2,7 +2,7 @@ import pytest
 from asgiref.sync import async_to_sync
 
 from jobs import BacklogFull, BadArguments, JobError, job
-from jobs.definition.decorator import registry
+from jobs.definition.registry import registry
 from jobs.models import Job
 from jobs.testing import drain
 from tests.jobs.running import run

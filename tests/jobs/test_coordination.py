@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from jobs import JobError, control, job
 from jobs.errors import Fail, Snooze
 from jobs.execution import outcomes, policy
-from jobs.execution.claimant import Claimant
+from jobs.execution.fetcher import Fetcher
 from jobs.maintenance import pruning, queueing, releasing
 from jobs.models import Dependency, Job, Limiter
 from jobs.storage import limits
@@ -42,10 +42,10 @@ def states(*rows):
 
 
 def end(running, error=None):
-    assert outcomes.record(running, outcomes.judge(running, error) if error else policy.SUCCESS, error)
+    assert outcomes.record(running, outcomes.decide(running, error) if error else policy.SUCCESS, error)
 
 
-def upkeep():
+def run_maintenance():
     Limiter.objects.exclude(look_at=None).update(look_at=timezone.now() - timedelta(seconds=1))
     releasing.release_ready()
     Job.objects.filter(state="scheduled", run_at__lte=timezone.now()).update(state="queued")
@@ -69,13 +69,13 @@ def test_a_limited_backlog_is_set_aside_in_batches_and_passed_over_meanwhile(wor
     unlimited = work.enqueue()
     running = start(first)
 
-    assert Claimant("worker", "default").next().id == unlimited.id
+    assert Fetcher("worker", "default").next().id == unlimited.id
     assert states(*backlog) == ["blocked"] * 10 + ["queued"] * 20
 
     end(running)
-    upkeep()
+    run_maintenance()
     work.enqueue()
-    assert Claimant("worker", "default").next().id == backlog[0].id  # Ahead of all that came after it.
+    assert Fetcher("worker", "default").next().id == backlog[0].id  # Ahead of all that came after it.
 
 
 def test_pausing_a_queue_takes_its_blocked_jobs_out_of_their_limits_line(work):
@@ -83,7 +83,7 @@ def test_pausing_a_queue_takes_its_blocked_jobs_out_of_their_limits_line(work):
     start(first), start(others[0])
     control.pause("default")
 
-    upkeep()
+    run_maintenance()
 
     assert states(*others) == ["paused"] * 2
 
@@ -93,11 +93,11 @@ def test_a_newcomer_does_not_take_the_place_of_a_job_that_waited_but_an_urgent_o
     first, second = limited.enqueue(), limited.enqueue()
     running, _ = start(first), start(second)
     end(running)
-    upkeep()
+    run_maintenance()
     newcomer, urgent = limited.enqueue(), work.using(concurrency=1, priority="Urgent").enqueue()
     assert (start(newcomer), start(urgent)) == (None, None)
     end(start(second))
-    upkeep()
+    run_maintenance()
     assert states(newcomer, urgent) == ["blocked", "queued"]
 
 
@@ -105,11 +105,11 @@ def test_a_place_kept_for_a_job_that_never_starts_is_given_to_another(work):
     first, stranded, third = work.using(concurrency=1).enqueue_many([()] * 3)
     running, *_ = map(start, [first, stranded, third])
     end(running)
-    upkeep()
-    upkeep()
+    run_maintenance()
+    run_maintenance()
     assert states(stranded, third) == ["queued", "blocked"]
     Job.objects.update(queued_at=timezone.now() - timedelta(seconds=31))
-    upkeep()
+    run_maintenance()
     assert start(stranded) is None  # Its place is promised to the third.
     assert states(stranded, third) == ["blocked", "queued"]
     assert start(third)
@@ -150,10 +150,10 @@ def test_a_rate_counts_starts_and_lets_the_next_job_go_when_the_period_has_passe
     assert start(rows[2]) is None
     assert 59 < (Limiter.objects.get().look_at - timezone.now()).total_seconds() < 61
     clock(58)
-    upkeep()
+    run_maintenance()
     assert states(rows[2]) == ["blocked"]
     clock(3)
-    upkeep()
+    run_maintenance()
     assert start(rows[2])
 
 
@@ -182,7 +182,7 @@ def test_an_idle_limit_is_pruned_and_one_that_still_counts_is_kept(work, clock):
     st.integers(1, 3),
     st.lists(
         st.tuples(
-            st.sampled_from(["enqueue", "start", "end", "cancel", "pause", "resume", "upkeep"]),
+            st.sampled_from(["enqueue", "start", "end", "cancel", "pause", "resume", "run_maintenance"]),
             st.integers(0, 9),
         ),
         max_size=25,
@@ -205,8 +205,8 @@ def test_whatever_happens_the_limit_holds_and_every_job_ends(limit, steps):
                 control.cancel(row.id)
             elif action in ("pause", "resume"):
                 getattr(control, action)("default")
-            elif action == "upkeep":
-                upkeep()
+            elif action == "run_maintenance":
+                run_maintenance()
             assert len(running) <= limit
 
         for action, pick in [*steps, ("resume", 0)]:
@@ -214,7 +214,7 @@ def test_whatever_happens_the_limit_holds_and_every_job_ends(limit, steps):
         for _ in range(2 * len(rows)):
             while running:
                 step("end", 0)
-            upkeep()
+            run_maintenance()
             for pick, state in enumerate(states(*rows)):
                 if state == "queued":
                     step("start", pick)
@@ -228,22 +228,22 @@ def test_a_paused_queue_starts_nothing_and_resumes_with_its_most_urgent_job(work
     assert [control.pause("default"), control.pause("default")] == [True, False]
     rows = [work.enqueue(), work.using(priority="high").enqueue(), work.using(queue="mail").enqueue()]
     assert [bool(start(row)) for row in rows] == [False, False, True]
-    assert Claimant("worker", "default").next() is None
+    assert Fetcher("worker", "default").next() is None
     assert (releasing.release_ready(), states(*rows[:2]), woken) == (2, ["paused", "paused"], [])
     assert [control.resume("default"), control.resume("default")] == [True, False]
     assert (releasing.release_ready(), woken) == (2, [("default", 1)])
-    assert Claimant("worker", "default").next().id == rows[1].id
+    assert Fetcher("worker", "default").next().id == rows[1].id
 
 
 def test_a_continuation_runs_once_its_parent_has_succeeded_even_if_that_was_earlier(work):
     parent = work.enqueue()
     child = work.using(after=parent).enqueue()
     running = start(parent)
-    upkeep()
+    run_maintenance()
     assert states(child) == ["waiting"]
     end(running)
     late = work.using(after=str(parent.id).upper()).enqueue()
-    upkeep()
+    run_maintenance()
     assert states(child, late) == ["queued", "queued"]
     assert not Job.objects.filter(awaited=True).exists()
 
@@ -252,29 +252,29 @@ def test_a_continuation_waits_through_its_parents_failure_for_a_retry(work):
     parent = work.enqueue()
     child = work.using(after=parent).enqueue()
     end(start(parent), Fail("not now"))
-    upkeep()
+    run_maintenance()
     assert states(child) == ["waiting"]
     control.retry(parent.id)
     end(start(parent))
-    upkeep()
+    run_maintenance()
     assert states(child) == ["queued"]
 
 
 def test_cancelling_a_parent_cancels_its_line_and_retrying_them_keeps_their_order(work):
     hooked = []
     work.on_failure(hooked.append)
-    line = [work.enqueue("a")]
+    chain = [work.enqueue("a")]
     for name in "bc":
-        line.append(work.using(after=line[-1]).enqueue(name))
-    control.cancel(line[0].id)
-    upkeep()
-    assert (states(*line), hooked) == (["cancelled"] * 3, ["a", "b", "c"])
-    assert all(control.retry(row.id) for row in line)
-    upkeep()
-    assert states(*line) == ["queued", "waiting", "waiting"]
-    end(start(line[0]))
-    upkeep()
-    assert states(*line) == ["succeeded", "queued", "waiting"]
+        chain.append(work.using(after=chain[-1]).enqueue(name))
+    control.cancel(chain[0].id)
+    run_maintenance()
+    assert (states(*chain), hooked) == (["cancelled"] * 3, ["a", "b", "c"])
+    assert all(control.retry(row.id) for row in chain)
+    run_maintenance()
+    assert states(*chain) == ["queued", "waiting", "waiting"]
+    end(start(chain[0]))
+    run_maintenance()
+    assert states(*chain) == ["succeeded", "queued", "waiting"]
 
 
 def test_a_batch_goes_on_when_all_its_jobs_have_ended_in_any_way(work, monkeypatch):
@@ -284,10 +284,10 @@ def test_a_batch_goes_on_when_all_its_jobs_have_ended_in_any_way(work, monkeypat
     end(start(batch[0]))
     end(start(batch[1]), Fail("no"))
     control.cancel(batch[2].id)
-    upkeep()
+    run_maintenance()
     assert states(*then) == ["waiting"] * 3
     end(start(batch[3]))
-    upkeep()
+    run_maintenance()
     assert (states(*then), Dependency.objects.count()) == (["queued"] * 3, 0)
 
 
@@ -304,7 +304,7 @@ def test_a_parent_is_not_pruned_before_its_dependents_have_heard(work):
     child = work.using(after=parent).enqueue()
     end(start(parent))
     assert pruning.prune(keep=-1) == 0
-    upkeep()
+    run_maintenance()
     assert (pruning.prune(keep=-1), states(child)) == (1, ["queued"])
 
 

@@ -176,8 +176,8 @@ def test_a_job_that_runs_out_of_memory_fails_and_its_worker_goes_on(live):
 
 
 @on_postgres
-def test_retrying_a_dependent_does_not_deadlock_with_upkeep(live):
-    assert live.ask(f"{FAULTS}.retry_while_upkeep_holds_the_parent()")
+def test_retrying_a_dependent_does_not_deadlock_with_maintenance(live):
+    assert live.ask(f"{FAULTS}.retry_while_maintenance_holds_the_parent()")
 
 
 def test_a_delay_outlasts_the_visibility_timeout(live):

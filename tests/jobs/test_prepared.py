@@ -6,7 +6,7 @@ from django.db import connection
 from jobs import job
 from jobs.storage import prepared
 from jobs.execution import running
-from jobs.execution.claimant import Claimant
+from jobs.execution.fetcher import Fetcher
 from jobs.models import Job
 
 @job(name="sample.echo")
@@ -15,8 +15,8 @@ def echo(text: str) -> str:
 
 def run(text):
     stored = echo.enqueue(text)
-    claimant = Claimant("worker's", "default")
-    assert running.run(claimant.next(), claimant).error is None
+    fetcher = Fetcher("worker's", "default")
+    assert running.run(fetcher.next(), fetcher).error is None
     row = Job.objects.get(id=stored.id)
     assert (row.result, row.attempt, row.created_at) == (text, 1, stored.created_at)
 
@@ -25,7 +25,7 @@ def plans():
         cursor.execute("SELECT generic_plans + custom_plans FROM pg_prepared_statements")
         return [uses for uses, in cursor.fetchall()]
 
-for number in range(prepared.USES_OF_A_PLAN + 3):
+for number in range(prepared.MAX_PLAN_USES + 3):
     run(f"100% o'clock %s $1 {number}")
 seen = [plans()]
 connection.close()

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobs import Fail, Retry, Snooze, control, current_job, job
-from jobs.definition.decorator import registry
+from jobs.definition.registry import registry
 from jobs.execution import policy
 from jobs.models import Attempt, Job
 from jobs.testing import drain
@@ -65,12 +65,12 @@ def test_a_job_is_retried_ten_times_by_default():
 def test_a_job_knows_its_id_and_its_last_attempt_and_then_fails_for_good():
     seen = []
 
-    @job(name="test.doomed", retries=5)
-    def doomed() -> None:
+    @job(name="test.to_cancel", retries=5)
+    def to_cancel() -> None:
         seen.append(current_job())
         raise OSError
 
-    row = doomed.using(retries=2).enqueue()
+    row = to_cancel.using(retries=2).enqueue()
     drain(ahead="1h")
     assert [(run.id, run.attempt, run.is_last_attempt) for run in seen] == [
         (row.id, 1, False),
@@ -178,18 +178,18 @@ def test_stored_arguments_that_no_longer_fit_fail_once_and_can_be_replayed():
 
 
 def test_the_failure_hook_sees_the_failed_row_and_runs_only_for_the_final_failure():
-    doomed, seen = raising(OSError(), OSError(), retries=1), []
-    doomed.on_failure(lambda label: seen.append((label, Job.objects.get(id=current_job().id).state)))
-    row = doomed.enqueue("x")
+    to_cancel, seen = raising(OSError(), OSError(), retries=1), []
+    to_cancel.on_failure(lambda label: seen.append((label, Job.objects.get(id=current_job().id).state)))
+    row = to_cancel.enqueue("x")
     drain(ahead=60)
     assert control.cancel(row.id)
     assert seen == [("x", "failed")]
 
 
 def test_a_failure_hook_that_raises_is_undone_and_the_job_still_ends():
-    doomed = raising(Fail())
-    doomed.on_failure(lambda label: Group.objects.create(name="hook") and 1 / 0)
-    doomed.enqueue()
+    to_cancel = raising(Fail())
+    to_cancel.on_failure(lambda label: Group.objects.create(name="hook") and 1 / 0)
+    to_cancel.enqueue()
     with recording() as seen:
         drain()
     assert (Job.objects.get().state, groups()) == ("failed", [])
@@ -239,19 +239,19 @@ def test_drain_gives_up_on_a_job_that_enqueues_itself():
 
 
 @given(st.integers(0, 20), st.lists(st.sampled_from(["error", "retry", "snooze", "crash"])), st.floats(0, 1))
-def test_a_job_fails_exactly_when_its_retries_or_crashes_run_out(retries, endings, random):
+def test_a_job_fails_exactly_when_its_retries_or_crashes_run_out(retries, outcomes, random):
     errors = {"error": OSError(), "retry": Retry(3), "snooze": Snooze(3)}
     failures = crashes = 0
-    for ending in endings:
-        if ending == "crash":
-            verdict = policy.after_crash(crashes=crashes)
+    for outcome in outcomes:
+        if outcome == "crash":
+            decision = policy.after_crash(crashes=crashes)
         else:
-            verdict = policy.after_error(
-                errors[ending], failures=failures, retries=retries, delay=5, longest=60, random=random
+            decision = policy.after_error(
+                errors[outcome], failures=failures, retries=retries, delay=5, max_delay=60, random=random
             )
-        failures += ending in ("error", "retry")
-        crashes += ending == "crash"
-        assert 0 <= verdict.delay <= 60
-        assert (verdict.state == "failed") == (failures > retries or crashes == 3)
-        if verdict.state == "failed":
+        failures += outcome in ("error", "retry")
+        crashes += outcome == "crash"
+        assert 0 <= decision.delay <= 60
+        assert (decision.state == "failed") == (failures > retries or crashes == 3)
+        if decision.state == "failed":
             break

@@ -3,7 +3,7 @@ from datetime import date
 
 import pytest
 
-from jobs.definition.decorator import registry
+from jobs.definition.registry import registry
 from jobs.models import Job, Schedule, State
 from jobs.schedules import operations
 from jobs.schedules.declaring import declare

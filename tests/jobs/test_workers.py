@@ -217,9 +217,11 @@ def test_an_urgent_job_behind_ten_thousand_starts_next(live):
 def test_cancelling_a_running_job_stops_its_sql_and_kills_one_that_will_not_stop(live):
     worker = live.worker()
     logged = len(worker.log)
-    obeys, ignores = live.ask("query.enqueue('cancel-sql').id, deaf.enqueue('cancel-deaf').id")
+    obeys, ignores = live.ask(
+        "query.enqueue('cancel-sql').id, unstoppable.enqueue('cancel-uncancellable').id"
+    )
     live.wait_at("cancel-sql")
-    live.wait_at("cancel-deaf")
+    live.wait_at("cancel-unstoppable")
     assert live.ask(f"control.cancel({obeys!r}), control.cancel({ignores!r})") == [True, True]
     live.wait_for("cancelled", obeys, ignores)
     assert live.outcomes(obeys) == live.outcomes(ignores) == ["cancelled"]
@@ -253,7 +255,7 @@ def test_a_job_that_a_worker_does_not_know_waits_for_one_that_does(live):
 def test_a_shutdown_puts_back_at_no_cost_what_does_not_finish_in_time(live):
     live.worker().stop()
     worker = live.worker(concurrency=3)
-    jobs = live.ask("[job.enqueue(f'down-{n}').id for n, job in enumerate([resumable, query, deaf])]")
+    jobs = live.ask("[job.enqueue(f'down-{n}').id for n, job in enumerate([resumable, query, unstoppable])]")
     for number in range(3):
         live.wait_at(f"down-{number}")
     assert worker.stop() == 0

@@ -1,1 +1,1 @@
-"""Cron expressions: `dialects` reads one, `pattern` matches a wall clock, `zones` makes that a moment."""
+"""Cron expressions: `dialects` parses one, `pattern` finds its wall-clock times, `zones` gives UTC."""

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from jobs.schedules.cron import fields
-from jobs.schedules.cron.fields import Ambiguous, Unreadable
+from jobs.schedules.cron.fields import Ambiguous, InvalidExpression
 from jobs.schedules.cron.pattern import MonthDay, Pattern, Weekday
 from jobs.schedules.errors import BadSchedule
 
@@ -28,19 +28,19 @@ _ANY = ("*", "?")
 _WEEKDAY_NUMBER = re.compile(r"(?<![#/0-9])[0-9]+")
 
 
-def tidy(text: str) -> str:
-    """The one spelling that is stored."""
+def normalize(text: str) -> str:
+    """The canonical spelling, which is the one that is stored."""
     text = re.sub(" ?, ?", ",", " ".join(text.replace("\ufeff", "").split()))
     return text.lower() if text.startswith("@") else text.upper()
 
 
 @lru_cache(maxsize=1024)
-def read(text: str) -> Pattern:
+def parse(text: str) -> Pattern:
     try:
-        pattern = _read(tidy(text))
+        pattern = _parse(normalize(text))
         if pattern.after(datetime.min) is None:  # noqa: DTZ901
-            raise Unreadable("bad day-of-month or weekday; none of those months has such a day")
-    except Unreadable as error:
+            raise InvalidExpression("bad day-of-month or weekday; none of those months has such a day")
+    except InvalidExpression as error:
         raise BadSchedule("cron", f"`cron` is {text!r:.80}: {error}.") from None
     except Ambiguous as error:
         raise BadSchedule(
@@ -49,13 +49,13 @@ def read(text: str) -> Pattern:
     return pattern
 
 
-def _read(text: str) -> Pattern:
+def _parse(text: str) -> Pattern:
     if len(text) > MAX_LENGTH:
-        raise Unreadable(f"it is longer than {MAX_LENGTH} characters")
+        raise InvalidExpression(f"it is longer than {MAX_LENGTH} characters")
     if text.startswith("@every"):
-        raise Unreadable("give an interval as `every`")
+        raise InvalidExpression("give an interval as `every`")
     if text.startswith(("TZ=", "CRON_TZ=")):
-        raise Unreadable("give the time zone as `timezone`")
+        raise InvalidExpression("give the time zone as `timezone`")
     match parts := _SHORTHANDS.get(text, text).split():
         case [_, _, day, _, weekday]:
             marked = re.search(r"[?LW]", day) or re.search(r"[?L#]", weekday)
@@ -64,21 +64,21 @@ def _read(text: str) -> Pattern:
             _refuse_year_last(parts)
             try:
                 return _pattern([*parts, "*"], quartz=True)
-            except Unreadable as error:
-                raise Unreadable(f"{error}. Of six fields, the first is seconds") from None
+            except InvalidExpression as error:
+                raise InvalidExpression(f"{error}. Of six fields, the first is seconds") from None
         case [_, _, _, _, _, _, _]:
             return _pattern(parts, quartz=True)
-    raise Unreadable(
+    raise InvalidExpression(
         'write five fields (minute, hour, day, month, weekday) such as "0 2 * * *", six with seconds first '
         f'such as "30 0 2 * * ?", seven with a year last, or one of {", ".join(_SHORTHANDS)}'
     )
 
 
 def _refuse_year_last(parts: list[str]) -> None:
-    if not re.match(r"\*$|[0-9]{4}", parts[5]) or not _is_readable(["0", *parts]):
+    if not re.match(r"\*$|[0-9]{4}", parts[5]) or not _is_valid(["0", *parts]):
         return
     year_last = " ".join(parts[:5] if parts[5] == "*" else ["0", *parts])
-    if not _is_readable([*parts, "*"]):
+    if not _is_valid([*parts, "*"]):
         raise Ambiguous(f'six fields end with a year in some, but not here. Write "{year_last}"')
     seconds_first = " ".join([*parts[:5], "?"] if parts[5] == "*" else [*parts, "*"])
     raise Ambiguous(
@@ -87,10 +87,10 @@ def _refuse_year_last(parts: list[str]) -> None:
     )
 
 
-def _is_readable(parts: list[str]) -> bool:
+def _is_valid(parts: list[str]) -> bool:
     try:
         _pattern(parts, quartz=True)
-    except Unreadable:
+    except InvalidExpression:
         return False
     except Ambiguous:
         pass

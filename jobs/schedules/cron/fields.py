@@ -10,7 +10,7 @@ _SPECIAL_DAY = re.compile(r"L(?:-(?P<back>[0-9]+))?W?|(?P<day>[0-9]+)W")
 _SPECIAL_WEEKDAY = re.compile(r"(?P<day>[A-Z0-9]+)(?:L|#(?P<nth>[1-5]))")
 
 
-class Unreadable(ValueError):
+class InvalidExpression(ValueError):
     """No dialect would take this."""
 
 
@@ -21,8 +21,8 @@ class Ambiguous(ValueError):
 @dataclass(frozen=True)
 class Field:
     title: str
-    least: int
-    most: int
+    minimum: int
+    maximum: int
     names: tuple[str, ...] = ()
     extras: str = ""
 
@@ -31,25 +31,27 @@ class Field:
         return tuple(sorted({number for term in text.split(",") for number in self._span(term, wraps)}))
 
     def number(self, word: str) -> int:
-        if word.isdecimal() and self.least <= int(word) <= self.most:
+        if word.isdecimal() and self.minimum <= int(word) <= self.maximum:
             return int(word)
-        for number, name in enumerate(self.names, self.least):
+        for number, name in enumerate(self.names, self.minimum):
             if len(word) >= 3 and name.startswith(word):
                 return number
         raise self.bad(word)
 
-    def bad(self, text: str) -> Unreadable:
-        return Unreadable(f"bad {self.title} {text!r}; write {self.least} to {self.most}{self.extras}")
+    def bad(self, text: str) -> InvalidExpression:
+        return InvalidExpression(
+            f"bad {self.title} {text!r}; write {self.minimum} to {self.maximum}{self.extras}"
+        )
 
     def _span(self, term: str, wraps: bool) -> list[int]:
         if not (match := _SPAN.fullmatch(term)):
             raise self.bad(term)
-        low = self.number(match["low"]) if match["low"] else self.least
+        low = self.number(match["low"]) if match["low"] else self.minimum
         open_ended = match["step"] or not match["low"]
-        high = self.number(match["high"]) if match["high"] else self.most if open_ended else low
-        step, size = int(match["step"] or 1), self.most - self.least + 1
+        high = self.number(match["high"]) if match["high"] else self.maximum if open_ended else low
+        step, size = int(match["step"] or 1), self.maximum - self.minimum + 1
         if not 1 <= step <= size:
-            raise Unreadable(
+            raise InvalidExpression(
                 f"bad {self.title} {term!r}; a step is 1 to {size} and starts again with each round "
                 "of its field, so use `every` for a longer interval"
             )
@@ -59,10 +61,10 @@ class Field:
             return list(range(low, high + 1, step))
         if self is YEAR:
             raise self.bad(term)
-        last = 6 if self is WEEKDAY else self.most
-        around = [*range(low, last + 1), *range(self.least, high + 1)][::step]
+        last = 6 if self is WEEKDAY else self.maximum
+        around = [*range(low, last + 1), *range(self.minimum, high + 1)][::step]
         if not wraps or step > 1:
-            listed = ",".join(self.names[n - self.least][:3] if self.names else str(n) for n in around)
+            listed = ",".join(self.names[n - self.minimum][:3] if self.names else str(n) for n in around)
             raise Ambiguous(f"only some run the range {term} round the end. Write {listed} instead")
         return around
 

@@ -74,5 +74,5 @@ class Pattern:
         return None
 
 
-def _from(numbers: tuple[int, ...], least: int) -> tuple[int, ...]:
-    return numbers[bisect_left(numbers, least) :]
+def _from(numbers: tuple[int, ...], minimum: int) -> tuple[int, ...]:
+    return numbers[bisect_left(numbers, minimum) :]

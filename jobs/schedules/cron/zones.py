@@ -1,8 +1,8 @@
-"""Places a pattern's wall-clock times in a time zone, whose clocks skip some and repeat others.
+"""Converts a pattern's wall-clock times to UTC, across daylight saving changes.
 
-A pattern that names all 24 hours keeps its pace: it runs in both passes of a repeated hour, and makes
-up for no skipped one. Any other names times of day. Each of those runs once: in the first pass, or
-at the end of the gap that swallowed it.
+A pattern that names all 24 hours runs in both passes of a repeated hour, and does not make up for a skipped
+one. Any other pattern names times of day, and each of those runs once: in the first pass of a repeated hour,
+or at the end of a skipped one.
 """
 
 from bisect import bisect_left
@@ -17,24 +17,24 @@ _SECOND = timedelta(seconds=1)
 def next_tick(pattern: Pattern, zone: ZoneInfo, after: datetime) -> datetime | None:
     """In UTC, because Python compares two times of one zone by their wall clocks."""
     after = after.astimezone(UTC).replace(microsecond=0)
-    keeps_pace = len(pattern.hours) == 24
+    is_hourly = len(pattern.hours) == 24
     start = _wall(after, zone)
-    first, second = _readings(start, zone)
+    first, second = _as_utc(start, zone)
     if first < second:  # `after` is in a repeated hour.
         change = _change(zone, first, second)
-        if not keeps_pace and after >= change:
+        if not is_hourly and after >= change:
             start = _wall(change - _SECOND, zone)
-        elif keeps_pace and after < change:
+        elif is_hourly and after < change:
             wall = pattern.after(start)
             if wall is None or wall > _wall(change - _SECOND, zone):
                 start, after = _wall(change, zone) - _SECOND, change - _SECOND
 
     while wall := pattern.after(start):
-        first, second = _readings(wall, zone)
+        first, second = _as_utc(wall, zone)
         if first <= second:
             return first if first > after else second
         change = _change(zone, second, first)  # The clocks skip this time.
-        if not keeps_pace:
+        if not is_hourly:
             return change
         start = _wall(change, zone) - _SECOND
     return None
@@ -44,8 +44,8 @@ def _wall(moment: datetime, zone: ZoneInfo) -> datetime:
     return moment.astimezone(zone).replace(tzinfo=None, fold=0)
 
 
-def _readings(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
-    """By the offsets before and after a change: in order if `wall` is repeated, reversed if skipped."""
+def _as_utc(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+    """In UTC, by the offsets before and after a change: ascending if repeated, reversed if skipped."""
     return wall.replace(tzinfo=zone).astimezone(UTC), wall.replace(tzinfo=zone, fold=1).astimezone(UTC)
 
 

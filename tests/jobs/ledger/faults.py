@@ -23,7 +23,7 @@ SCHEDULES = 50
 
 
 def stay_at(gate):
-    """Like `wait_at`, but deaf to cancellation: only the fence can keep such a job from succeeding."""
+    """Like `wait_at`, but it ignores cancellation: only the fence can keep such a job from succeeding."""
     Path(f"{gate}.pid").write_text(str(os.getpid()))
     Path(f"{gate}.reached").touch()
     while not Path(f"{gate}.open").exists():
@@ -101,7 +101,7 @@ def lay_the_trap(connection, **_):
         connection.execute_wrappers.append(trap_a_beat)
 
 
-def retry_while_upkeep_holds_the_parent():
+def retry_while_maintenance_holds_the_parent():
     """Maintenance locks a parent and then its dependent, and in between a person retries that dependent."""
     parent = post.using(delay=600).enqueue("parent")
     dependent = post.using(after=parent).enqueue("dependent")

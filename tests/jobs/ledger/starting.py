@@ -24,7 +24,7 @@ def start(name, how):
         )
         while not Path(f"{name}.reached").exists():
             time.sleep(0.01)
-    if how == "deaf":
+    if how == "ignore-sigterm":
         time.sleep(120)
     if how == "crash":
         os._exit(1)

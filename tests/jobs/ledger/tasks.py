@@ -68,8 +68,8 @@ def patient() -> None:
     raise ConnectionError("not yet")
 
 
-@job(name="ledger.deaf")
-def deaf(gate: str) -> None:
+@job(name="ledger.unstoppable")
+def unstoppable(gate: str) -> None:
     with cancellation.shield():
         wait_at(gate)
 

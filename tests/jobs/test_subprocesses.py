@@ -39,7 +39,7 @@ def runs(pid):
         return False
 
 
-@pytest.mark.parametrize("how", ["run", "system", "deaf"])
+@pytest.mark.parametrize("how", ["run", "system", "ignore-sigterm"])
 def test_a_timeout_ends_them(live, how):
     job, program = started(live, "hurried", f"timeout-{how}", how)
     live.wait_for("failed", job)

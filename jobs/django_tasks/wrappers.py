@@ -1,7 +1,7 @@
-"""The jobs that carry tasks.
+"""The jobs that wrap the tasks of Django's Tasks API.
 
-A task in an app's `tasks.py` has a job of its own name. One elsewhere cannot, since a worker would wait
-for ever to learn that name, so those share one job that imports them.
+A task in an app's `tasks.py` gets a job with its own name. Workers do not import other modules at startup and
+would never know such a name, so tasks declared elsewhere share one job that imports them.
 """
 
 import inspect
@@ -24,7 +24,7 @@ _own: dict[str, JobFunction[..., Any]] = {}
 def declare(task: "base.Task[Any, Any]") -> None:
     if task.module_path not in _own:
         with suppress(JobError):  # Python allows names that jobs do not. Such a task shares a job.
-            _own[task.module_path] = _carrier(task.module_path, _run_own, task.queue_name)
+            _own[task.module_path] = _wrapper(task.module_path, _run_own, task.queue_name)
 
 
 def own(task: "base.Task[Any, Any]") -> JobFunction[..., Any] | None:
@@ -57,7 +57,7 @@ def _run() -> Any:
     context = [base.TaskContext(task_result=result)] if task.takes_context else []
     # `task.call` would await a coroutine where the cancellation cannot reach it.
     function = task.func if inspect.iscoroutinefunction(task.func) else task.call
-    with open_transactions.TransactionGuard():  # Here too, or a success would be announced that is not one.
+    with open_transactions.TransactionGuard():  # Or `task_finished` could report lost writes as a success.
         returned = calling.call(function, *context, *result.args, **result.kwargs)
     try:
         value = normalize_json(returned)
@@ -70,17 +70,17 @@ def _run() -> Any:
 
 
 def _announce_failure(*_: Any, **__: Any) -> None:
-    """A hook, so that a crash or a cancel is announced too, and a failure with retries left is not."""
+    """As a failure hook, this also runs for a crash or a cancel, and not while retries are left."""
     with suppress(JobError):  # Without its task there is no result to announce.
         result = results.read(current_job().id)
         sender = type(result.task.get_backend())
         transaction.on_commit(lambda: signals.task_finished.send_robust(sender, task_result=result))
 
 
-def _carrier(name: str, function: Any, queue: str) -> JobFunction[..., Any]:
-    carrier: JobFunction[..., Any] = job(name=name, retries=0, queue=queue)(function)
-    carrier.on_failure(_announce_failure)
-    return carrier
+def _wrapper(name: str, function: Any, queue: str) -> JobFunction[..., Any]:
+    wrapper: JobFunction[..., Any] = job(name=name, retries=0, queue=queue)(function)
+    wrapper.on_failure(_announce_failure)
+    return wrapper
 
 
-for_any_task = _carrier(results.SHARED_NAME, _run_any, "default")
+for_any_task = _wrapper(results.SHARED_NAME, _run_any, "default")

@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from jobs import Fail, Snooze, control, job
 from jobs.execution import outcomes, running
-from jobs.execution.claimant import Claimant
+from jobs.execution.fetcher import Fetcher
 from jobs.maintenance import periodic, releasing, rescue
 from jobs.models import Job
 from jobs.operating import operations
@@ -39,34 +39,34 @@ def groups():
 
 
 @pytest.fixture
-def doomed():
+def to_cancel():
     """Its first hook breaks a foreign key, which a database checks only at the commit."""
 
-    @job(name="test.doomed")
-    def doomed(label: str) -> None:
+    @job(name="test.to_cancel")
+    def to_cancel(label: str) -> None:
         raise Fail("no")
 
-    doomed.on_failure(lambda label: User.groups.through.objects.create(user_id=404, group_id=404))
-    doomed.on_failure(lambda label: Group.objects.create(name=label))
-    return doomed
+    to_cancel.on_failure(lambda label: User.groups.through.objects.create(user_id=404, group_id=404))
+    to_cancel.on_failure(lambda label: Group.objects.create(name=label))
+    return to_cancel
 
 
 @committing
-def test_a_hook_that_cannot_be_committed_is_undone_however_its_job_ends(doomed):
-    failing = doomed.enqueue("failing")
+def test_a_hook_that_cannot_be_committed_is_undone_however_its_job_ends(to_cancel):
+    failing = to_cancel.enqueue("failing")
     drain()
 
-    crashing = start(doomed.enqueue("crashing"), "gone")
+    crashing = start(to_cancel.enqueue("crashing"), "gone")
     Job.objects.filter(id=crashing.id).update(lease_until=timezone.now() - timedelta(seconds=1), crashes=2)
     leases = ExpiredLeases()
     assert [rescue.sweep(leases), rescue.sweep(leases)] == [0, 1]
 
-    parent = doomed.enqueue("parent")
-    child = doomed.using(after=parent).enqueue("child")
+    parent = to_cancel.enqueue("parent")
+    child = to_cancel.using(after=parent).enqueue("child")
     assert control.cancel(parent.id)
     releasing.release_ready()
 
-    chosen = doomed.enqueue("chosen")
+    chosen = to_cancel.enqueue("chosen")
     assert operations.CANCEL.apply(JobSelection.of([chosen.id]), "ops").changed == 1
 
     assert states(failing, crashing, parent, child, chosen) == ["failed"] * 2 + ["cancelled"] * 3
@@ -91,17 +91,17 @@ def test_a_hook_may_be_async_or_exit_and_stops_before_its_transaction_would_time
 @committing
 def test_an_atomic_job_that_cannot_get_sqlites_lock_is_put_back_at_no_cost(monkeypatch):
     row = job(name="test.work", atomic=True, retries=0)(lambda: None).enqueue()
-    claimant = Claimant("worker")
-    claimed = claimant.start(row.id)
+    fetcher = Fetcher("worker")
+    claimed = fetcher.start(row.id)
 
-    with closing(sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None)) as rival:
-        rival.execute("BEGIN IMMEDIATE")
+    with closing(sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
         monkeypatch.setitem(connection.settings_dict["OPTIONS"], "timeout", 0)
         connection.close()
         monkeypatch.setattr(
-            "seawall.sql.reconnecting.time", Mock(monotonic=time.monotonic, sleep=lambda _: rival.rollback())
+            "seawall.sql.reconnecting.time", Mock(monotonic=time.monotonic, sleep=lambda _: other.rollback())
         )
-        assert isinstance(running.run(claimed, claimant).error, Snooze)
+        assert isinstance(running.run(claimed, fetcher).error, Snooze)
         monkeypatch.undo()
         connection.close()
     drain(ahead=1)
@@ -149,7 +149,7 @@ def test_a_place_kept_for_a_job_goes_to_the_next_at_once_when_that_job_leaves_th
 def test_a_step_that_fails_does_not_keep_the_next_from_its_turn():
     done = []
     with pytest.raises(ZeroDivisionError):
-        periodic.each(lambda: done.append(1), lambda: 1 / 0, lambda: done.append(2))
+        periodic.run_all(lambda: done.append(1), lambda: 1 / 0, lambda: done.append(2))
     assert done == [1, 2]
 
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from jobs import control, job
 from jobs.celery.publishing import Publisher
-from jobs.execution.claimant import Claimant
+from jobs.execution.fetcher import Fetcher
 from jobs.maintenance import pruning, queueing, releasing, rescue
 from jobs.models import Attempt, Job
 from jobs.storage import claims, limits, wakeups
@@ -57,11 +57,11 @@ def test_only_the_latest_message_of_a_backlog_gets_a_successor_however_long_it_w
     wakeups.send("default", 0)  # As for a message that may be lost.
     earlier, latest = sent
 
-    wakeups.taken(*earlier)
+    wakeups.received(*earlier)
     wakeups.send_again("default", 0)
     assert len(sent) == 2
 
-    wakeups.taken(*latest)
+    wakeups.received(*latest)
     wakeups.send_again("default", 2)
     assert [message[:2] for message in sent[2:]] == [("default", 0)]
 
@@ -130,13 +130,13 @@ def test_a_key_is_free_again_once_its_job_is_pruned(work):
     assert (again.id != first, again.state) == (True, "queued")
 
 
-def test_no_claim_or_upkeep_query_reads_the_whole_table_or_sorts_a_backlog(work):
+def test_no_claim_or_maintenance_query_reads_the_whole_table_or_sorts_a_backlog(work):
     work.using(key="k").enqueue()
     work.using(concurrency=1).enqueue_many([()] * 3)
     control.pause("held")
     with CaptureQueriesContext(connection) as queries:
-        claimant = Claimant("worker", "default")
-        row, *_ = iter(claimant.next, None)
+        fetcher = Fetcher("worker", "default")
+        row, *_ = iter(fetcher.next, None)
         queueing.wake_for_waiting_jobs(["default"])
         queueing.queue_due_jobs()
         releasing.release_ready()

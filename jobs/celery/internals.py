@@ -1,0 +1,101 @@
+"""All use of the parts of Celery and kombu that have no public equivalent.
+
+tests/jobs/test_celery_internals.py checks each assumption, and pyproject.toml pins the versions that it
+covers.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any
+
+from celery.concurrency import get_implementation
+from celery.utils.functional import maybe_list
+from celery.worker import state
+from celery.worker.consumer import Consumer
+from celery.worker.control import Panel
+
+from seawall.config import config
+
+
+def trace(task: Any, kwargs: dict[str, Any], request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Run `task` as a worker would, but without a message. Returns the kind and fields of its last event.
+
+    Celery's tracer sends the task signals and writes the log lines, and error trackers hook into it.
+    """
+    result, failure, runtime, shown = task.__trace__(request["id"], (), kwargs, request)
+    if failure is None:
+        return "succeeded", {"result": shown, "runtime": runtime}
+    kind, error = ("retried", failure.retval.exc) if failure.state == "RETRY" else ("failed", failure.retval)
+    return kind, {"exception": repr(error), "traceback": result.traceback}
+
+
+def revoked_ids(known: set[str]) -> set[str]:
+    """The task ids that this worker knows to be revoked. Returns `known` itself if nothing is new."""
+    return known if len(state.revoked) == len(known) < state.revoked.maxlen else _copy(state.revoked)
+
+
+def on_terminate(terminate: Callable[[list[str]], set[str]]) -> None:
+    """Pass on the task ids that remote control terminates. `terminate` returns those that it has found."""
+
+    def extend(command: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(command)
+        def extended(panel: Any, **arguments: Any) -> Any:
+            reply = command(panel, **arguments)
+            asked = arguments.get("terminate", command.__name__ == "terminate")
+            found = terminate(maybe_list(arguments["task_id"])) if asked else None
+            return {"ok": f"terminate: {', '.join(found)}"} if found else reply
+
+        return extended
+
+    Panel.data.update({name: extend(Panel.data[name]) for name in ("revoke", "terminate")})
+
+
+def consumed_queues(worker: Any) -> set[str]:
+    return _copy(worker.app.amqp.queues.consume_from)
+
+
+def pool_size(worker: Any) -> int:
+    return max(1, int(getattr(worker, "max_concurrency", None) or worker.pool.num_processes))
+
+
+def uses_greenlets(worker: Any) -> bool:
+    return bool(get_implementation(worker.pool_cls).is_green)
+
+
+def sends_task_events(worker: Any) -> bool:
+    dispatcher = worker.consumer.event_dispatcher
+    return bool(dispatcher and dispatcher.enabled and (not dispatcher.groups or "task" in dispatcher.groups))
+
+
+def _copy(changing: Iterable[str]) -> set[str]:
+    while True:
+        with suppress(RuntimeError):  # Celery's event loop changed it while it was being read.
+            return set(changing)
+
+
+class ReconnectingConsumer(Consumer):
+    """Survives losing the broker while a job runs, and reconnects within one sweep of its return.
+
+    kombu clears the address of a lost Redis connection, but Celery still uses that connection for the message
+    of each running job. The AttributeError would end the worker. Dropping the message is safe, because the
+    job is stored in the database.
+    """
+
+    def ensure_connected(self, conn: Any) -> Any:
+        # Celery has no setting for the pauses between tries, and kombu's defaults grow to 30 s.
+        step = config().jobs.sweep_every / 5
+        pauses = {"interval_start": step, "interval_step": step, "interval_max": 4 * step}
+        conn.ensure_connection = partial(conn.ensure_connection, **pauses)
+        return super().ensure_connected(conn)
+
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        with suppress(AttributeError):  # Raised while unacknowledged messages are restored.
+            super().on_connection_error_after_connected(exc)
+
+    def call_soon_ack(self, acknowledge: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
+        def if_still_connected() -> None:
+            with suppress(AttributeError):
+                acknowledge(*args, **kwargs)
+
+        return super().call_soon_ack(if_still_connected)  # type: ignore[misc]  # Not in celery-types.

@@ -1,0 +1,57 @@
+"""The jobs that this process has declared. Storing and running a job need only what is here."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jobs.definition.arguments import Arguments
+from jobs.definition.limit_keys import LimitKey
+from jobs.definition.options import Options
+from jobs.schedules.timing import Timing
+from seawall.config import config
+
+
+class JobDefinition:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        options: Options,
+        atomic: bool,
+        timeout: float | None,
+        timing: Timing | None,
+        aliases: tuple[str, ...] = (),
+        limit_key: str | None = None,
+    ) -> None:
+        functools.update_wrapper(self, function)  # type: ignore[arg-type]  # `JobFunction` is callable.
+        self.function = function
+        self.name = name
+        self.names = (name, *aliases)
+        self.options = options
+        self.atomic = atomic
+        self.timing = timing
+        self.arguments = Arguments(name, function)
+        self.limit_key = LimitKey(name, limit_key, function)
+        self.failure_hooks: list[Callable[..., object]] = []
+        self._timeout = timeout
+
+    @property
+    def timeout(self) -> float:
+        return self._timeout or config().jobs.timeout
+
+    @property
+    def hard_limit(self) -> float:
+        """Seconds from its start until the process of a job that ignores its timeout is killed."""
+        return self.timeout + config().jobs.kill_after
+
+
+registry: dict[str, JobDefinition] = {}
+
+
+def find(name: str) -> JobDefinition | None:
+    """The job that has this name, or once had it."""
+    return registry.get(name) or next((it for it in list(registry.values()) if name in it.names), None)
+
+
+def known_names() -> list[str]:
+    return [name for definition in list(registry.values()) for name in definition.names]

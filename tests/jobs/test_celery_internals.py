@@ -1,0 +1,83 @@
+"""What jobs/celery/internals.py assumes of Celery and kombu. If one of these fails, adapt that module."""
+
+import inspect
+from types import SimpleNamespace
+
+import pytest
+from celery import Celery
+from celery.app.trace import build_tracer
+from celery.exceptions import Retry
+from celery.worker import state
+from celery.worker.consumer import Consumer
+from celery.worker.control import Panel
+from kombu import Connection
+
+from jobs.celery import internals
+from seawall.config import config
+
+
+@pytest.fixture
+def app():
+    with Celery(broker="memory://", set_as_current=False, fixups=[]) as app:
+        yield app
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "shown"),
+    [
+        (None, "succeeded", {"result": "'done'"}),
+        (KeyError("k"), "failed", {"exception": "KeyError('k')"}),
+        (Retry("later", KeyError("k")), "retried", {"exception": "KeyError('k')"}),
+    ],
+)
+def test_celerys_tracer_returns_the_result_the_failure_and_the_runtime(app, error, kind, shown):
+    @app.task(shared=False, ignore_result=True)
+    def work(text):
+        if error:
+            raise error
+        return text
+
+    work.__trace__ = build_tracer(work.name, work, app=app)
+    seen, fields = internals.trace(work, {"text": "done"}, {"id": "one"})
+    assert seen == kind
+    assert fields.items() >= shown.items()
+    assert "Traceback" in fields["traceback"] if error else fields["runtime"] >= 0
+
+
+def test_celerys_remote_control_still_takes_task_ids_and_keeps_the_revoked_ones(app, monkeypatch):
+    monkeypatch.setattr(Panel, "data", dict(Panel.data))
+    monkeypatch.setattr(state, "revoked", type(state.revoked)(maxlen=state.revoked.maxlen))
+    internals.on_terminate(lambda task_ids: {"b", "c"}.intersection(task_ids))
+    panel = SimpleNamespace(app=app)
+    Panel.data["revoke"](panel, task_id="a")
+    assert Panel.data["revoke"](panel, task_id="b", terminate=True) == {"ok": "terminate: b"}
+    assert Panel.data["terminate"](panel, task_id=["c"], signal="TERM") == {"ok": "terminate: c"}
+    assert internals.revoked_ids(set()) == {"a", "b", "c"}
+
+
+def test_celerys_worker_still_shows_its_queues_pool_and_event_dispatcher(app):
+    app.amqp.queues.select(["mail"])
+    worker = app.WorkController(pool_cls="threads", concurrency=3, send_events=True)
+    assert internals.consumed_queues(worker) == {"mail"}
+    assert internals.pool_size(worker) == 3
+    assert not internals.uses_greenlets(worker)
+    assert not internals.sends_task_events(worker)
+    for groups, expected in [(None, True), (["worker"], False)]:
+        with app.events.Dispatcher(app.connection(), groups=groups) as worker.consumer.event_dispatcher:
+            assert internals.sends_task_events(worker) == expected
+
+
+def test_celerys_consumer_still_connects_through_ensure_connection_without_pauses_of_its_own(app):
+    seen = {}
+    connection = app.connection()
+    connection.ensure_connection = lambda *_, **options: seen.update(options)
+    app.WorkController(
+        pool_cls="solo", consumer_cls=internals.ReconnectingConsumer
+    ).consumer.ensure_connected(connection)
+    assert seen["interval_max"] < config().jobs.sweep_every
+    assert seen.keys() <= inspect.signature(Connection._ensure_connection).parameters.keys()
+
+
+@pytest.mark.parametrize("method", ["on_connection_error_after_connected", "call_soon_ack"])
+def test_celerys_consumer_still_has_the_methods_that_are_overridden(method):
+    assert f"self.{method}" in inspect.getsource(Consumer)
