@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial, wraps
 from typing import Any
 
+from celery.app.trace import build_tracer
 from celery.concurrency import get_implementation
 from celery.utils.functional import maybe_list
 from celery.worker import state
@@ -23,6 +24,8 @@ def trace(task: Any, kwargs: dict[str, Any], request: dict[str, Any]) -> tuple[s
 
     Celery's tracer sends the task signals and writes the log lines, and error trackers hook into it.
     """
+    if task.__trace__ is None:  # Celery builds tracers only for the tasks that exist when the worker starts.
+        task.__trace__ = build_tracer(task.name, task, app=task.app)
     result, failure, runtime, shown = task.__trace__(request["id"], (), kwargs, request)
     if failure is None:
         return "succeeded", {"result": shown, "runtime": runtime}

@@ -1,11 +1,21 @@
 from django.db import migrations, models
+from django.db.models import Q
 
 # The indexes that served one state each. Those that are added here serve several.
 REPLACED = [
     *("scheduled", "queued", "paused", "waiting", "blocked", "promoted", "limit_running", "running"),
     *("failed", "succeeded", "cancelled", "list_waiting", "list_scheduled", "list_queued", "list_paused"),
-    *("list_blocked", "list_succeeded", "list_cancelled"),
+    *("list_blocked", "list_cancelled"),
 ]
+
+
+def _in_any(*states: str) -> Q:
+    return Q(*(("state", state) for state in states), _connector=Q.OR)
+
+
+def _add(name: str, fields: list[str], condition: Q) -> migrations.AddIndex:
+    index = models.Index(fields=fields, condition=condition, name=f"seawall_job_{name}")
+    return migrations.AddIndex("job", index)
 
 
 class Migration(migrations.Migration):
@@ -14,55 +24,23 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        migrations.AddField(
-            model_name="attempt",
-            name="stored_result",
-            field=models.TextField(blank=True, db_default=""),
+        migrations.AddField("attempt", "stored_result", models.TextField(blank=True, db_default="")),
+        *(migrations.RemoveIndex("job", f"seawall_job_{name}") for name in REPLACED),
+        _add(
+            "line",
+            ["state", "queue", "-priority", "run_at", "id"],
+            _in_any("waiting", "queued", "paused", "blocked"),
         ),
-        *(migrations.RemoveIndex(model_name="job", name=f"seawall_job_{name}") for name in REPLACED),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(
-                condition=models.Q(
-                    ("state", "waiting"),
-                    ("state", "queued"),
-                    ("state", "paused"),
-                    ("state", "blocked"),
-                    _connector="OR",
-                ),
-                fields=["state", "queue", "-priority", "run_at", "id"],
-                name="seawall_job_line",
-            ),
+        _add(
+            "limit",
+            ["limit_key", "state", "promoted", "-priority", "run_at", "id"],
+            ~Q(limit_key="") & _in_any("queued", "blocked", "running"),
         ),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(
-                condition=models.Q(
-                    models.Q(("limit_key", ""), _negated=True),
-                    models.Q(
-                        ("state", "queued"), ("state", "blocked"), ("state", "running"), _connector="OR"
-                    ),
-                ),
-                fields=["limit_key", "state", "promoted", "-priority", "run_at", "id"],
-                name="seawall_job_limit",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(
-                condition=models.Q(("state", "scheduled")), fields=["state", "run_at"], name="seawall_job_due"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(
-                condition=models.Q(("state", "succeeded"), ("state", "cancelled"), _connector="OR"),
-                fields=["state", "finished_at"],
-                name="seawall_job_finished",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(fields=["state", "id"], name="seawall_job_list_state"),
+        _add("due", ["state", "run_at"], Q(state="scheduled")),
+        _add("finished", ["state", "finished_at"], _in_any("succeeded", "cancelled")),
+        _add(
+            "list_state",
+            ["state", "id"],
+            _in_any("waiting", "scheduled", "queued", "paused", "blocked", "running", "failed", "cancelled"),
         ),
     ]

@@ -15,6 +15,9 @@ def _in_any(*states: State) -> Q:
     return Q(*(("state", state) for state in states), _connector=Q.OR)
 
 
+_NOT_SUCCEEDED = _in_any(*(state for state in State if state != State.SUCCEEDED))
+
+
 class Job(models.Model):
     """One call of a job function, from its enqueue to its end. Its times are on the database's clock."""
 
@@ -90,8 +93,10 @@ class Job(models.Model):
             models.Index(
                 fields=["state", "finished_at"], condition=_in_any(*FINISHED), name="seawall_job_finished"
             ),
-            # Operators' lists, which go by id. The first also finds the running jobs.
-            models.Index(fields=["state", "id"], name="seawall_job_list_state"),
+            # Operators' lists, which go by id. The first also finds the running jobs. Succeeded jobs are most
+            # of the table, and without an index of their own PostgreSQL looks for them in the primary key.
+            models.Index(fields=["state", "id"], condition=_NOT_SUCCEEDED, name="seawall_job_list_state"),
+            models.Index(fields=["id"], condition=Q(state="succeeded"), name="seawall_job_list_succeeded"),
             # The conditions keep SQLite from choosing these two indexes for queries other than lists.
             models.Index(
                 fields=["queue", "id"], condition=~Q(queue="default"), name="seawall_job_list_queue"

@@ -38,6 +38,7 @@ _SUCCEED = f"""
 # Without this setting, a killed process's statement would keep running with the job's row locked.
 _CHECK_CLIENT = "set_config('client_connection_check_interval', %s, TRUE)"
 CHECK_CLIENT_EVERY = "1s"
+MAX_LOCK_WAIT = 0.5
 _INVALID_OR_UNKNOWN = ("22023", "42704")
 
 _checks_client: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()  # By the driver's connection.
@@ -193,24 +194,28 @@ def _success_values(job: Job | None) -> list[Any]:
     return [job.stored_result, job.progress, job.progress_note, job.id, job.claim] if job else [None] * 5
 
 
-def _queued(names: Sequence[str], skipped_keys: int) -> str:
+def _queued(names: Sequence[str], skipped_keys: int, condition: str = "TRUE") -> str:
     # A job that this process does not know is left to one that does. A name has no character to escape.
     known = ", ".join(f"'{name}'" for name in names)
     skipping = f"AND (promoted OR limit_key NOT IN ({', '.join(['%s'] * skipped_keys)}))"
     return f"""
         FROM {TABLE}
         WHERE state = 'queued' AND queue = %s AND NOT EXISTS ({_PAUSED} = %s) AND name IN ({known})
-            {skipping if skipped_keys else ""}
+            AND {condition} {skipping if skipped_keys else ""}
         ORDER BY priority DESC, run_at, id
     """
 
 
 @lru_cache(maxsize=32)
 def _succeed_and_claim(names: tuple[str, ...], skipped_keys: int) -> str:
+    # Reading `done` makes PostgreSQL update the previous job before it locks the next. In the other order it
+    # would hold the next job while it waits for a lock, and could deadlock with an enqueue that depends on
+    # both. After a long wait it claims nothing, because the lease would count from the statement's start.
+    late = f"SELECT FROM done WHERE CLOCK_TIMESTAMP() > STATEMENT_TIMESTAMP() + INTERVAL '{MAX_LOCK_WAIT} s'"
     return f"""
         WITH {_SUCCEED}, first AS (
             SELECT id, {_needs_no_check()} AS free
-            {_queued(names, skipped_keys)} LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+            {_queued(names, skipped_keys, f"NOT EXISTS ({late})")} LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
         ), claimed AS (
             UPDATE {TABLE} SET {_running("id || %s")}
             WHERE id = (SELECT id FROM first WHERE free)

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 from celery import Celery
-from celery.app.trace import build_tracer
 from celery.exceptions import Retry
 from celery.worker import state
 from celery.worker.consumer import Consumer
@@ -37,7 +36,7 @@ def test_celerys_tracer_returns_the_result_the_failure_and_the_runtime(app, erro
             raise error
         return text
 
-    work.__trace__ = build_tracer(work.name, work, app=app)
+    assert work.__trace__ is None  # As for a job that is declared after its worker has started.
     seen, fields = internals.trace(work, {"text": "done"}, {"id": "one"})
     assert seen == kind
     assert fields.items() >= shown.items()

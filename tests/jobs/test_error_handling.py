@@ -39,34 +39,34 @@ def groups():
 
 
 @pytest.fixture
-def to_cancel():
+def doomed():
     """Its first hook breaks a foreign key, which a database checks only at the commit."""
 
-    @job(name="test.to_cancel")
-    def to_cancel(label: str) -> None:
+    @job(name="test.doomed")
+    def doomed(label: str) -> None:
         raise Fail("no")
 
-    to_cancel.on_failure(lambda label: User.groups.through.objects.create(user_id=404, group_id=404))
-    to_cancel.on_failure(lambda label: Group.objects.create(name=label))
-    return to_cancel
+    doomed.on_failure(lambda label: User.groups.through.objects.create(user_id=404, group_id=404))
+    doomed.on_failure(lambda label: Group.objects.create(name=label))
+    return doomed
 
 
 @committing
-def test_a_hook_that_cannot_be_committed_is_undone_however_its_job_ends(to_cancel):
-    failing = to_cancel.enqueue("failing")
+def test_a_hook_that_cannot_be_committed_is_undone_however_its_job_ends(doomed):
+    failing = doomed.enqueue("failing")
     drain()
 
-    crashing = start(to_cancel.enqueue("crashing"), "gone")
+    crashing = start(doomed.enqueue("crashing"), "gone")
     Job.objects.filter(id=crashing.id).update(lease_until=timezone.now() - timedelta(seconds=1), crashes=2)
     leases = ExpiredLeases()
     assert [rescue.sweep(leases), rescue.sweep(leases)] == [0, 1]
 
-    parent = to_cancel.enqueue("parent")
-    child = to_cancel.using(after=parent).enqueue("child")
+    parent = doomed.enqueue("parent")
+    child = doomed.using(after=parent).enqueue("child")
     assert control.cancel(parent.id)
     releasing.release_ready()
 
-    chosen = to_cancel.enqueue("chosen")
+    chosen = doomed.enqueue("chosen")
     assert operations.CANCEL.apply(JobSelection.of([chosen.id]), "ops").changed == 1
 
     assert states(failing, crashing, parent, child, chosen) == ["failed"] * 2 + ["cancelled"] * 3

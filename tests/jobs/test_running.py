@@ -65,12 +65,12 @@ def test_a_job_is_retried_ten_times_by_default():
 def test_a_job_knows_its_id_and_its_last_attempt_and_then_fails_for_good():
     seen = []
 
-    @job(name="test.to_cancel", retries=5)
-    def to_cancel() -> None:
+    @job(name="test.doomed", retries=5)
+    def doomed() -> None:
         seen.append(current_job())
         raise OSError
 
-    row = to_cancel.using(retries=2).enqueue()
+    row = doomed.using(retries=2).enqueue()
     drain(ahead="1h")
     assert [(run.id, run.attempt, run.is_last_attempt) for run in seen] == [
         (row.id, 1, False),
@@ -178,18 +178,18 @@ def test_stored_arguments_that_no_longer_fit_fail_once_and_can_be_replayed():
 
 
 def test_the_failure_hook_sees_the_failed_row_and_runs_only_for_the_final_failure():
-    to_cancel, seen = raising(OSError(), OSError(), retries=1), []
-    to_cancel.on_failure(lambda label: seen.append((label, Job.objects.get(id=current_job().id).state)))
-    row = to_cancel.enqueue("x")
+    doomed, seen = raising(OSError(), OSError(), retries=1), []
+    doomed.on_failure(lambda label: seen.append((label, Job.objects.get(id=current_job().id).state)))
+    row = doomed.enqueue("x")
     drain(ahead=60)
     assert control.cancel(row.id)
     assert seen == [("x", "failed")]
 
 
 def test_a_failure_hook_that_raises_is_undone_and_the_job_still_ends():
-    to_cancel = raising(Fail())
-    to_cancel.on_failure(lambda label: Group.objects.create(name="hook") and 1 / 0)
-    to_cancel.enqueue()
+    doomed = raising(Fail())
+    doomed.on_failure(lambda label: Group.objects.create(name="hook") and 1 / 0)
+    doomed.enqueue()
     with recording() as seen:
         drain()
     assert (Job.objects.get().state, groups()) == ("failed", [])

@@ -52,13 +52,13 @@ ours.update(next_run_at=F("next_run_at") - timedelta(hours=10))
 
 def test_three_beats_of_which_one_is_killed_fire_each_of_200_ticks_once(site, database_url):
     script = """
-to_cancel = start(lambda: beat_that_gets(signal.SIGKILL))
-to_cancel.join(60)
+doomed = start(lambda: beat_that_gets(signal.SIGKILL))
+doomed.join(60)
 beats = [start(beat) for _ in range(3)]
 wait_until(lambda: Job.objects.count() >= 50)
 beats[0].kill()
 wait_until(lambda: sum(jobs_of_each()) >= 200 and not ours.filter(owed__gt=0).exists())
-print(json.dumps([to_cancel.exitcode, jobs_of_each()]))
+print(json.dumps([doomed.exitcode, jobs_of_each()]))
 """
     assert json.loads(site.python(SETUP + script)) == [-9, [10] * 20]
 
