@@ -19,6 +19,7 @@ BACKLOG = 3000
 LONE_JOBS = 60
 PLAIN, RESULTS = "Celery", "Celery with django-celery-results"
 EVENTS = ", with task events"
+PEER_ENV = {"DJANGO_SETTINGS_MODULE": "bench.peer_settings", "CELERY_SKIP_CHECKS": "1"}
 
 FILES = {
     "work.py": """
@@ -76,6 +77,11 @@ FILES = {
         from project.settings import *
         INSTALLED_APPS += ["django_celery_results"]
     """,
+    # With Seawall's apps installed, the peers' workers would also run its signal handlers and maintenance.
+    "peer_settings.py": """
+        from project.settings import *
+        INSTALLED_APPS, MIDDLEWARE = ["django_celery_results"], []
+    """,
 }
 
 
@@ -130,7 +136,8 @@ def contenders(site):
     def celery(app, *more):
         name = f"--hostname=worker{len(site.processes)}@%h"
         options = ["--concurrency=2", "--without-mingle", "--without-gossip", name, *more]
-        return [site.start("worker", "-m", "celery", "-A", app, "worker", *options)]
+        env = {} if app == "project" else PEER_ENV
+        return [site.start("worker", "-m", "celery", "-A", app, "worker", *options, env=env)]
 
     pgqueuer = ["-m", "pgqueuer", f"--pg-dsn={site.database_url}"]
     assert site.start("schema", *pgqueuer, "install").wait() == 0

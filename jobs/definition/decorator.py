@@ -29,19 +29,23 @@ class JobFunction(JobDefinition, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<job {self.name}>"
 
+    @property
+    def _enqueuer(self) -> Enqueuer[P]:
+        return Enqueuer(self, self.options)
+
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
         """Store the job in the caller's transaction. It runs once that has committed."""
-        return Enqueuer(self, self.options).enqueue(*args, **kwargs)
+        return self._enqueuer.enqueue(*args, **kwargs)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
-        return await Enqueuer(self, self.options).aenqueue(*args, **kwargs)
+        return await self._enqueuer.aenqueue(*args, **kwargs)
 
     def enqueue_many(self, calls: Iterable[Any]) -> list["Job"]:
         """Store all the jobs or none. A call is a tuple of arguments, a dict of keywords, or one argument."""
-        return Enqueuer(self, self.options).enqueue_many(calls)
+        return self._enqueuer.enqueue_many(calls)
 
     async def aenqueue_many(self, calls: Iterable[Any]) -> list["Job"]:
-        return await Enqueuer(self, self.options).aenqueue_many(calls)
+        return await self._enqueuer.aenqueue_many(calls)
 
     def using(self, **choices: Unpack[Choices]) -> Enqueuer[P]:
         """Choose options for one enqueue. A second enqueue with the same `key` returns the first job."""
@@ -101,7 +105,7 @@ def job(
     def declare(function: Callable[P, R]) -> JobFunction[P, R]:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise JobError(f"{name}: a job cannot be a generator, because nothing would iterate it.")
-        definition = JobFunction(function, name, options, atomic, limit, timing, other_names, limit_key)
+        definition = JobFunction[P, R](function, name, options, atomic, limit, timing, other_names, limit_key)
         if timing and (required := definition.arguments.required):
             raise JobError(f"{name}: a schedule passes no arguments, so give `{required[0]}` a default.")
         for each in definition.names:

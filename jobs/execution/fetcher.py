@@ -24,7 +24,7 @@ class Fetcher:
         self.slot: Slot | None = None  # Only in a worker.
         # A time on the monotonic clock. After it no job is fetched, except that one fetch is always made.
         self.until = math.inf
-        self.saw_more = False  # Whether the latest fetch saw more queued jobs.
+        self.saw_more = False  # Whether more jobs may have been queued at the latest fetch.
         self._queue = queue
         self._has_fetched = False
         self._claimed: Job | None = None

@@ -20,7 +20,7 @@ from jobs.models import Job
 from jobs.storage import claims, stored_values
 from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled, Reason
-from seawall.sql.reconnecting import retry_on_disconnect
+from seawall.sql.reconnecting import PATIENCE, retry_on_disconnect
 from seawall.telemetry import traces
 
 
@@ -54,7 +54,7 @@ def run(job: Job, fetcher: Fetcher) -> AttemptResult | None:
 
 class _Attempt:
     def __init__(self, definition: JobDefinition, job: Job, fetcher: Fetcher) -> None:
-        self._claimant = fetcher
+        self._fetcher = fetcher
         self._definition = definition
         self._job = job
         self._scope = Scope()
@@ -67,7 +67,9 @@ class _Attempt:
             isolated(self._call)
         except BaseException as error:
             return self._record(error)
-        return AttemptResult(policy.SUCCESS) if self._claimant.succeed(self._job) else None
+        if slot := self._fetcher.slot:  # The function has returned, so a slow write is not its timeout.
+            slot.move_hard_limit(self._definition.hard_limit + PATIENCE)
+        return AttemptResult(policy.SUCCESS) if self._fetcher.succeed(self._job) else None
 
     def run_atomically(self) -> AttemptResult | None:
         job = self._job
@@ -110,7 +112,7 @@ class _Attempt:
         except JobError as error:
             raise Fail(str(error)) from None  # Retrying cannot help until the code is fixed.
 
-        slot = self._claimant.slot
+        slot = self._fetcher.slot
         in_pool_process = slot is not None and current_process().name != "MainProcess"
         with (
             slot.running(job.id, job.task_id, definition.hard_limit, self._scope) if slot else nullcontext(),

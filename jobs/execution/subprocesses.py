@@ -31,7 +31,7 @@ MAX_ROUNDS = 10  # A subprocess may start another while it is being ended.
 POLL_EVERY = 0.25
 _ENV_POSITION = 10  # Among the arguments of `Popen`.
 
-_current: ContextVar["Subprocesses | None"] = ContextVar("seawall_programs", default=None)
+_current: ContextVar["Subprocesses | None"] = ContextVar("seawall_subprocesses", default=None)
 
 
 class Subprocesses:

@@ -131,6 +131,10 @@ class Slot:
             is_running = False
             first.cancel()
 
+    def move_hard_limit(self, seconds: float) -> None:
+        """Have the process killed only `seconds` from now."""
+        os.pwrite(self._file, struct.pack("d", time.monotonic() + seconds), 0)
+
 
 @dataclass(frozen=True)
 class ActiveSlot:

@@ -47,7 +47,7 @@ _checks_client: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()  # By the dri
 class NextJob(NamedTuple):
     id: UUID | None  # None if the queue has no job for this process.
     claimed: Job | None  # That job, if it could be claimed in the same statement.
-    has_more: bool
+    has_more: bool  # Whether more jobs may be queued. After a success it is assumed, to save a lookup.
     recorded: bool = False  # Whether the previous job still had its claim, and is now marked as succeeded.
 
 
@@ -63,12 +63,7 @@ def claim(job_id: UUID, worker: str, claim: UUID, task_id: str = "", *, admitted
             AND (%s OR {_needs_no_check()})
         RETURNING {COLUMNS}
         """,
-        [
-            *_running_values(worker, claim, task_id[:64] or f"{job_id}.{secrets.token_hex(4)}"),
-            job_id.hex,
-            admitted,
-            -config().jobs.lease / 2,
-        ],
+        [claim.hex, worker, task_id[:64] or f"{job_id}.{secrets.token_hex(4)}", job_id.hex, admitted],
     )
     return rows.as_job(found[0]) if found else None
 
@@ -84,12 +79,12 @@ def next_job(
     if connection.vendor != "postgresql":
         ids = rows.fetch(f"SELECT id {_queued(names, len(skipped_keys))} LIMIT 2", queued)
         return NextJob(UUID(ids[0][0]) if ids else None, None, len(ids) > 1)
-    running = _running_values(worker, claim, f".{secrets.token_hex(4)}")
-    [(recorded, first, second, *job)] = rows.fetch(
-        _succeed_and_claim(names, len(skipped_keys)),
-        [*_success_values(succeeded), -config().jobs.lease / 2, *queued, *running, *queued],
+    claiming = [*queued, claim.hex, worker, f".{secrets.token_hex(4)}"]
+    [(recorded, first, has_more, *job)] = rows.fetch(
+        _claim_next(names, len(skipped_keys), succeeded is not None, config().jobs.lease),
+        [*_success_values(succeeded), *claiming] if succeeded else [*claiming, *queued],
     )
-    return NextJob(first, rows.as_job(job) if job[0] else None, second is not None, recorded)
+    return NextJob(first, rows.as_job(job) if job[0] else None, has_more, recorded)
 
 
 def release_as_succeeded(job: Job) -> bool:
@@ -164,9 +159,9 @@ def renew(claims: Mapping[UUID, UUID]) -> None:
     chosen, parameters = mine.values("id").query.sql_with_params()
     with read_committed(), connection.cursor() as cursor:
         cursor.execute(
-            f"UPDATE {TABLE} SET lease_until = {later_sql()} "
+            f"UPDATE {TABLE} SET lease_until = {later_sql(lease)} "
             f"WHERE id IN ({chosen} FOR NO KEY UPDATE SKIP LOCKED)",
-            [lease, *parameters],
+            parameters,
         )
 
 
@@ -175,23 +170,20 @@ def _session_name(job: Job) -> str:
 
 
 def _needs_no_check() -> str:
-    """SQL for "it has no limit, or a recent reservation". The parameter is the maximum age, negated."""
-    return f"(limit_key = '' OR (promoted AND rate_count IS NULL AND queued_at > {later_sql()}))"
+    """SQL that is true of a job that has no limit, or has a recent reservation."""
+    recently = later_sql(-config().jobs.lease / 2)
+    return f"(limit_key = '' OR (promoted AND rate_count IS NULL AND queued_at > {recently}))"
 
 
 def _running(task_id: str) -> str:
     return f"""
         state = 'running', attempt = attempt + 1, promoted = FALSE, claim = %s, worker = %s,
-        task_id = {task_id}, started_at = {later_sql()}, lease_until = {later_sql()}
+        task_id = {task_id}, started_at = {later_sql()}, lease_until = {later_sql(config().jobs.lease)}
     """
 
 
-def _running_values(worker: str, claim: UUID, task_id: str) -> list[Any]:
-    return [claim.hex, worker, task_id, 0, config().jobs.lease]
-
-
-def _success_values(job: Job | None) -> list[Any]:
-    return [job.stored_result, job.progress, job.progress_note, job.id, job.claim] if job else [None] * 5
+def _success_values(job: Job) -> list[Any]:
+    return [job.stored_result, job.progress, job.progress_note, job.id, job.claim]
 
 
 def _queued(names: Sequence[str], skipped_keys: int, condition: str = "TRUE") -> str:
@@ -207,21 +199,23 @@ def _queued(names: Sequence[str], skipped_keys: int, condition: str = "TRUE") ->
 
 
 @lru_cache(maxsize=32)
-def _succeed_and_claim(names: tuple[str, ...], skipped_keys: int) -> str:
+def _claim_next(names: tuple[str, ...], skipped_keys: int, after_success: bool, _lease: float) -> str:
+    """The text depends on the lease, which is an argument so that the cache tells leases apart."""
     # Reading `done` makes PostgreSQL update the previous job before it locks the next. In the other order it
     # would hold the next job while it waits for a lock, and could deadlock with an enqueue that depends on
     # both. After a long wait it claims nothing, because the lease would count from the statement's start.
     late = f"SELECT FROM done WHERE CLOCK_TIMESTAMP() > STATEMENT_TIMESTAMP() + INTERVAL '{MAX_LOCK_WAIT} s'"
+    queued = _queued(names, skipped_keys, f"NOT EXISTS ({late})" if after_success else "TRUE")
+    has_more = "TRUE" if after_success else f"(SELECT id {queued} OFFSET 1 LIMIT 1) IS NOT NULL"
     return f"""
-        WITH {_SUCCEED}, first AS (
-            SELECT id, {_needs_no_check()} AS free
-            {_queued(names, skipped_keys, f"NOT EXISTS ({late})")} LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+        WITH {f"{_SUCCEED}," if after_success else ""} first AS (
+            SELECT id, {_needs_no_check()} AS free {queued} LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
         ), claimed AS (
             UPDATE {TABLE} SET {_running("id || %s")}
             WHERE id = (SELECT id FROM first WHERE free)
             RETURNING {COLUMNS}
         )
-        SELECT EXISTS (SELECT FROM done), (SELECT id FROM first),
-            (SELECT id {_queued(names, skipped_keys)} OFFSET 1 LIMIT 1), claimed.*
+        SELECT {"EXISTS (SELECT FROM done)" if after_success else "FALSE"}, (SELECT id FROM first),
+            {has_more}, claimed.*
         FROM (SELECT) AS one LEFT JOIN claimed ON TRUE
     """

@@ -26,11 +26,12 @@ MAX_BLOCKED = 500  # In one statement.
 
 _OF_KEY = f"FROM {rows.TABLE} WHERE NOT (limit_key = '') AND limit_key = %s"
 _RUNNING = f"(SELECT COUNT(*) {_OF_KEY} AND state = 'running')"
+# A reservation expires, because the promoted job's queue may have no workers left.
 _RESERVED = f"""(
-    SELECT COUNT(*) {_OF_KEY} AND state = 'queued' AND promoted = TRUE AND id <> %s AND queued_at > {{later}}
+    SELECT COUNT(*) {_OF_KEY} AND state = 'queued' AND promoted = TRUE AND id <> %s AND queued_at > {{expiry}}
 )"""
 _HAND_OVER = f"""
-    UPDATE {rows.TABLE} SET state = 'queued', promoted = TRUE, queued_at = {{later}}
+    UPDATE {rows.TABLE} SET state = 'queued', promoted = TRUE, queued_at = {{now}}
     WHERE id = (
         SELECT id {_OF_KEY} AND state = 'blocked' AND promoted = FALSE
         ORDER BY priority DESC, run_at, id LIMIT 1 {{lock}}
@@ -104,8 +105,8 @@ class Limit:
     def _free_permits(self, job: Job) -> int:
         """The number of permits that are neither in use nor reserved for another job."""
         # In one statement, so that a promoted job that starts meanwhile is counted once.
-        counts = f"SELECT {_RUNNING}, {_RESERVED}".format(later=later_sql())
-        [(running, reserved)] = rows.fetch(counts, _counting(self._row.key, job))
+        counts = f"SELECT {_RUNNING}, {_RESERVED}".format(expiry=later_sql(-config().jobs.lease))
+        [(running, reserved)] = rows.fetch(counts, [self._row.key, self._row.key, job.id.hex])
         room = math.inf if job.concurrency is None else job.concurrency - running
         if rate := job.rate:
             room = min(room, rate.room(self._row.starts, self._now.timestamp()))
@@ -135,8 +136,8 @@ def release(job: Job, *, refund: bool = False) -> None:
     if not job.limit_key:
         return
     lock = "FOR NO KEY UPDATE SKIP LOCKED" if connection.vendor == "postgresql" else ""
-    hand_over, key = _HAND_OVER.format(later=later_sql(), lock=lock), job.limit_key
-    if job.rate is None and (promoted := rows.fetch(hand_over, [0, key, *_counting(key, job)])):
+    hand_over = _HAND_OVER.format(now=later_sql(), expiry=later_sql(-config().jobs.lease), lock=lock)
+    if job.rate is None and (promoted := rows.fetch(hand_over, [*[job.limit_key] * 3, job.id.hex])):
         transaction.on_commit(lambda: wakeups.send(*promoted[0]))
     else:
         transaction.on_commit(lambda: promote_next(job, refund=refund))
@@ -150,11 +151,6 @@ def promote_next(job: Job, *, refund: bool = False) -> None:
         if refund:
             limit.refund(job)
         limit.promote()
-
-
-def _counting(key: str, job: Job) -> list[object]:
-    # A reservation expires, because the promoted job's queue may have no workers left.
-    return [key, key, job.id.hex, -config().jobs.lease]
 
 
 def _moment(timestamp: float) -> datetime:

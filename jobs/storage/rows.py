@@ -1,4 +1,4 @@
-"""Writes and reads a whole job in plain SQL. Over so many columns the ORM takes twice as long."""
+"""Writes and reads a job in plain SQL. Over so many columns the ORM takes twice as long."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -21,12 +21,16 @@ def _listed(fields: Fields) -> str:
 
 
 _ALL: Fields = tuple(Job._meta.concrete_fields)
-_NAMES = [field.attname for field in _ALL]
+# Running a job needs none of these, and parsing timestamps is a large part of the cost of a claim.
+_DEFERRED = {"key", "error", "cancel_requested", "promoted", "awaited"}
+_DEFERRED |= {"created_at", "run_at", "queued_at", "finished_at", "lease_until"}
+_LOADED = tuple(field for field in _ALL if field.name not in _DEFERRED)
+_NAMES = {field.attname for field in _LOADED}
 _STAMPED = tuple(field for field in _ALL if isinstance(field.db_default, Now))
 _GIVEN = tuple(field for field in _ALL if field not in _STAMPED)
 
 TABLE = Job._meta.db_table
-COLUMNS = _listed(_ALL)
+COLUMNS = _listed(_LOADED)
 _INSERT = (
     f"INSERT INTO {TABLE} ({_listed(_GIVEN)}) VALUES ({', '.join(['%s'] * len(_GIVEN))}) "
     f"RETURNING {_listed(_STAMPED)}"
@@ -53,16 +57,16 @@ def fetch(sql: str, parameters: Sequence[Any]) -> list[Any]:
         return list(cursor.fetchall())  # SQLite commits a write only once all its rows are fetched.
 
 
-def later_sql() -> str:
-    """SQL for the database's time plus one parameter, in seconds."""
+def later_sql(seconds: float = 0) -> str:
+    """SQL for the database's time plus `seconds`. It is no parameter, because each costs time to send."""
     if connections[DEFAULT_DB_ALIAS].vendor == "postgresql":
-        return "STATEMENT_TIMESTAMP() + %s * INTERVAL '1 second'"
-    return "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW', %s || ' seconds')"
+        return f"STATEMENT_TIMESTAMP() + INTERVAL '{seconds:f} seconds'"
+    return f"STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW', '{seconds:f} seconds')"
 
 
 def as_job(row: Sequence[Any]) -> Job:
-    """From the values of `COLUMNS`."""
-    return Job.from_db(DEFAULT_DB_ALIAS, _NAMES, _converted(connections[DEFAULT_DB_ALIAS], _ALL, row))
+    """From the values of `COLUMNS`. The other fields are deferred, as with `QuerySet.defer`."""
+    return Job.from_db(DEFAULT_DB_ALIAS, _NAMES, _converted(connections[DEFAULT_DB_ALIAS], _LOADED, row))
 
 
 def _converted(connection: BaseDatabaseWrapper, fields: Fields, row: Sequence[Any]) -> list[Any]:

@@ -58,7 +58,7 @@ def test_jobs_over_a_concurrency_limit_wait_and_the_next_is_woken_when_one_ends(
     running = [start(row) for row in rows]
     assert states(*rows) == ["running", "running", "blocked", "blocked"]
     with django_capture_on_commit_callbacks(execute=True):
-        end(running[0], Fail("any ending frees the place"))
+        end(running[0], Fail("any outcome frees the permit"))
     assert (states(*rows[2:]), woken) == (["queued", "blocked"], [("default", 0)])
     assert start(rows[2]).attempt == 1
 
@@ -78,7 +78,7 @@ def test_a_limited_backlog_is_set_aside_in_batches_and_passed_over_meanwhile(wor
     assert Fetcher("worker", "default").next().id == backlog[0].id  # Ahead of all that came after it.
 
 
-def test_pausing_a_queue_takes_its_blocked_jobs_out_of_their_limits_line(work):
+def test_pausing_a_queue_takes_its_blocked_jobs_off_their_limit(work):
     first, *others = work.using(concurrency=1).enqueue_many([()] * 3)
     start(first), start(others[0])
     control.pause("default")
@@ -110,7 +110,7 @@ def test_a_place_kept_for_a_job_that_never_starts_is_given_to_another(work):
     assert states(stranded, third) == ["queued", "blocked"]
     Job.objects.update(queued_at=timezone.now() - timedelta(seconds=31))
     run_maintenance()
-    assert start(stranded) is None  # Its place is promised to the third.
+    assert start(stranded) is None  # Its permit is reserved for the third.
     assert states(stranded, third) == ["blocked", "queued"]
     assert start(third)
 

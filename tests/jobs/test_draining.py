@@ -34,7 +34,7 @@ def naps(live, count, seconds, **options):
 
 
 def test_a_long_limited_backlog_keeps_its_limit_full_and_delays_no_other_job(live):
-    naps(live, 2500, 0.1, concurrency=2, limit_key="long")  # More than one statement sets aside.
+    naps(live, 2500, 0.1, concurrency=2, limit_key="long")  # More than one statement blocks.
     other = live.ask("note.enqueue('other').id")
     live.wait_for("succeeded", other)
     done = "Job.objects.filter(limit_key='long', state='succeeded')"

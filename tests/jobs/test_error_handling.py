@@ -132,7 +132,7 @@ def test_a_job_does_not_start_if_its_queue_was_paused_while_it_waited_for_its_li
 
 @committing
 @pytest.mark.parametrize("leaves", ["paused", "cancelled"])
-def test_a_place_kept_for_a_job_goes_to_the_next_at_once_when_that_job_leaves_the_line(leaves):
+def test_a_reserved_permit_goes_to_the_next_job_at_once_when_its_holder_leaves_the_queue(leaves):
     work = job(name="test.work", concurrency=1)(lambda: None)
     first, second, third = work.enqueue(), work.using(queue="other").enqueue(), work.enqueue()
     started = [start(row) for row in (first, second, third)]

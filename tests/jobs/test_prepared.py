@@ -39,4 +39,4 @@ print(json.dumps([*seen, plans()]))
 
 
 def test_plans_are_renewed_and_a_session_that_lacks_them_fails_no_job(site, postgres_url):
-    assert json.loads(site.python(RUN)) == [[6], [2], []]
+    assert json.loads(site.python(RUN)) == [[3, 3], [1, 1], []]

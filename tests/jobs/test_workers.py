@@ -217,15 +217,23 @@ def test_an_urgent_job_behind_ten_thousand_starts_next(live):
 def test_cancelling_a_running_job_stops_its_sql_and_kills_one_that_will_not_stop(live):
     worker = live.worker()
     logged = len(worker.log)
-    obeys, ignores = live.ask(
-        "query.enqueue('cancel-sql').id, unstoppable.enqueue('cancel-uncancellable').id"
-    )
+    obeys, ignores = live.ask("query.enqueue('cancel-sql').id, unstoppable.enqueue('cancel-unstoppable').id")
     live.wait_at("cancel-sql")
     live.wait_at("cancel-unstoppable")
     assert live.ask(f"control.cancel({obeys!r}), control.cancel({ignores!r})") == [True, True]
     live.wait_for("cancelled", obeys, ignores)
     assert live.outcomes(obeys) == live.outcomes(ignores) == ["cancelled"]
     assert re.findall(r"whose job (\S+) ignored being cancelled", worker.log[logged:]) == [ignores]
+
+
+@pytest.mark.parametrize("live", [POSTGRES], indirect=True)
+def test_a_job_that_returned_in_time_is_not_killed_while_it_waits_to_record_its_success(live):
+    worker = live.worker()
+    job = live.ask("punctual.enqueue('punctual').id")
+    live.wait_at("punctual")
+    live.ask(f"lock_past_the_hard_limit({job!r}, 'punctual')")
+    assert eventually(lambda: live.outcomes(job)) == ["succeeded"]
+    assert f"whose job {job} ignored" not in worker.log
 
 
 @pytest.mark.parametrize("live", [POSTGRES], indirect=True)
@@ -236,6 +244,17 @@ def test_an_atomic_job_shows_its_progress_before_it_commits_and_can_be_cancelled
     assert (live.job(job)["progress"], live.job(job)["progress_note"]) == (0.25, "reading")
     assert live.ask(f"control.cancel({job!r})")
     live.wait_for("cancelled", job)
+
+
+@on_one_database
+def test_a_shutdown_by_remote_control_puts_a_running_job_back(live):
+    worker = live.worker()
+    job = live.ask("note.enqueue('remote', 'remote-shutdown').id")
+    live.wait_at("remote-shutdown")
+    live.ask("plain.app.control.shutdown()")
+    eventually(lambda: not worker.running, timeout=40)
+    assert f"{job} is stopped by a shutdown" in worker.log
+    assert live.ask(f"control.cancel({job!r})")
 
 
 @on_one_database

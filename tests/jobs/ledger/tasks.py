@@ -5,10 +5,11 @@ import time
 from pathlib import Path
 
 from celery import shared_task
-from django.db import connection
+from django.db import connection, transaction
 from ledger.models import Entry
 
 from jobs import Fail, Snooze, current_job, job
+from jobs.models import Job
 from seawall import cancellation
 
 
@@ -61,6 +62,19 @@ def hold_the_gil(gate: str) -> None:
 @job(name="ledger.stubborn", timeout=0.1, retries=0)
 def stubborn() -> None:
     time.sleep(60)
+
+
+@job(name="ledger.punctual", timeout=2, retries=0)
+def punctual(gate: str) -> None:
+    wait_at(gate)
+
+
+def lock_past_the_hard_limit(job_id, gate):
+    """Let the job return, and keep it from recording that until its hard limit is well past."""
+    with transaction.atomic():
+        Job.objects.select_for_update(no_key=True).get(id=job_id)
+        Path(f"{gate}.open").touch()
+        time.sleep(punctual.hard_limit + 0.5)
 
 
 @job(name="ledger.patient", retry_delay=600)
