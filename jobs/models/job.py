@@ -15,6 +15,9 @@ def _in_any(*states: State) -> Q:
     return Q(*(("state", state) for state in states), _connector=Q.OR)
 
 
+_NOT_SUCCEEDED = _in_any(*(state for state in State if state != State.SUCCEEDED))
+
+
 class Job(models.Model):
     """One call of a job function, from its enqueue to its end. Its times are on the database's clock."""
 
@@ -42,8 +45,8 @@ class Job(models.Model):
     progress = models.FloatField(null=True)  # From 0 to 1.
     progress_note = models.CharField(max_length=200, blank=True)
     cancel_requested = models.BooleanField(default=False)
-    promoted = models.BooleanField(default=False)  # It was blocked, and its limit keeps a place for it.
-    awaited = models.BooleanField(default=False)  # Other jobs have yet to hear how this one ends.
+    promoted = models.BooleanField(default=False)  # It was blocked, and now has a permit reserved.
+    awaited = models.BooleanField(default=False)  # Its dependents have yet to be released.
 
     created_at = models.DateTimeField(db_default=Now())
     run_at = models.DateTimeField(db_default=Now())
@@ -90,9 +93,11 @@ class Job(models.Model):
             models.Index(
                 fields=["state", "finished_at"], condition=_in_any(*FINISHED), name="seawall_job_finished"
             ),
-            # Operators' lists, which go by id. The first also finds the running jobs.
-            models.Index(fields=["state", "id"], name="seawall_job_list_state"),
-            # These conditions keep SQLite from preferring the two in queries that are not lists.
+            # Operators' lists, which go by id. The first also finds the running jobs. Succeeded jobs are most
+            # of the table, and without an index of their own PostgreSQL looks for them in the primary key.
+            models.Index(fields=["state", "id"], condition=_NOT_SUCCEEDED, name="seawall_job_list_state"),
+            models.Index(fields=["id"], condition=Q(state="succeeded"), name="seawall_job_list_succeeded"),
+            # The conditions keep SQLite from choosing these two indexes for queries other than lists.
             models.Index(
                 fields=["queue", "id"], condition=~Q(queue="default"), name="seawall_job_list_queue"
             ),

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobs import Fail, Retry, Snooze, control, current_job, job
-from jobs.definition.decorator import registry
+from jobs.definition.registry import registry
 from jobs.execution import policy
 from jobs.models import Attempt, Job
 from jobs.testing import drain
@@ -239,19 +239,19 @@ def test_drain_gives_up_on_a_job_that_enqueues_itself():
 
 
 @given(st.integers(0, 20), st.lists(st.sampled_from(["error", "retry", "snooze", "crash"])), st.floats(0, 1))
-def test_a_job_fails_exactly_when_its_retries_or_crashes_run_out(retries, endings, random):
+def test_a_job_fails_exactly_when_its_retries_or_crashes_run_out(retries, outcomes, random):
     errors = {"error": OSError(), "retry": Retry(3), "snooze": Snooze(3)}
     failures = crashes = 0
-    for ending in endings:
-        if ending == "crash":
-            verdict = policy.after_crash(crashes=crashes)
+    for outcome in outcomes:
+        if outcome == "crash":
+            decision = policy.after_crash(crashes=crashes)
         else:
-            verdict = policy.after_error(
-                errors[ending], failures=failures, retries=retries, delay=5, longest=60, random=random
+            decision = policy.after_error(
+                errors[outcome], failures=failures, retries=retries, delay=5, max_delay=60, random=random
             )
-        failures += ending in ("error", "retry")
-        crashes += ending == "crash"
-        assert 0 <= verdict.delay <= 60
-        assert (verdict.state == "failed") == (failures > retries or crashes == 3)
-        if verdict.state == "failed":
+        failures += outcome in ("error", "retry")
+        crashes += outcome == "crash"
+        assert 0 <= decision.delay <= 60
+        assert (decision.state == "failed") == (failures > retries or crashes == 3)
+        if decision.state == "failed":
             break

@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from jobs import Fail, Snooze, control, job
 from jobs.execution import outcomes, running
-from jobs.execution.claimant import Claimant
+from jobs.execution.fetcher import Fetcher
 from jobs.maintenance import periodic, releasing, rescue
 from jobs.models import Job
 from jobs.operating import operations
@@ -91,17 +91,17 @@ def test_a_hook_may_be_async_or_exit_and_stops_before_its_transaction_would_time
 @committing
 def test_an_atomic_job_that_cannot_get_sqlites_lock_is_put_back_at_no_cost(monkeypatch):
     row = job(name="test.work", atomic=True, retries=0)(lambda: None).enqueue()
-    claimant = Claimant("worker")
-    claimed = claimant.start(row.id)
+    fetcher = Fetcher("worker")
+    claimed = fetcher.start(row.id)
 
-    with closing(sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None)) as rival:
-        rival.execute("BEGIN IMMEDIATE")
+    with closing(sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
         monkeypatch.setitem(connection.settings_dict["OPTIONS"], "timeout", 0)
         connection.close()
         monkeypatch.setattr(
-            "seawall.sql.reconnecting.time", Mock(monotonic=time.monotonic, sleep=lambda _: rival.rollback())
+            "seawall.sql.reconnecting.time", Mock(monotonic=time.monotonic, sleep=lambda _: other.rollback())
         )
-        assert isinstance(running.run(claimed, claimant).error, Snooze)
+        assert isinstance(running.run(claimed, fetcher).error, Snooze)
         monkeypatch.undo()
         connection.close()
     drain(ahead=1)
@@ -132,7 +132,7 @@ def test_a_job_does_not_start_if_its_queue_was_paused_while_it_waited_for_its_li
 
 @committing
 @pytest.mark.parametrize("leaves", ["paused", "cancelled"])
-def test_a_place_kept_for_a_job_goes_to_the_next_at_once_when_that_job_leaves_the_line(leaves):
+def test_a_reserved_permit_goes_to_the_next_job_at_once_when_its_holder_leaves_the_queue(leaves):
     work = job(name="test.work", concurrency=1)(lambda: None)
     first, second, third = work.enqueue(), work.using(queue="other").enqueue(), work.enqueue()
     started = [start(row) for row in (first, second, third)]
@@ -149,7 +149,7 @@ def test_a_place_kept_for_a_job_goes_to_the_next_at_once_when_that_job_leaves_th
 def test_a_step_that_fails_does_not_keep_the_next_from_its_turn():
     done = []
     with pytest.raises(ZeroDivisionError):
-        periodic.each(lambda: done.append(1), lambda: 1 / 0, lambda: done.append(2))
+        periodic.run_all(lambda: done.append(1), lambda: 1 / 0, lambda: done.append(2))
     assert done == [1, 2]
 
 
