@@ -1,4 +1,4 @@
-# Prometheus alert rules to start from. docs/telemetry.md describes the metrics.
+# Prometheus alert rules to start from. docs/reference/telemetry.md describes the metrics.
 groups:
   - name: seawall
     rules:

@@ -1,4 +1,4 @@
-"""The wheel in a new `startproject` site, changed only by the lines that docs/adoption.md gives."""
+"""The wheel in a new `startproject` site, changed only by the lines that docs/how-to/adoption.md gives."""
 
 import re
 from textwrap import dedent

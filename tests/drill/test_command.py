@@ -61,7 +61,7 @@ def listed(capsys, *names):
 def test_every_drill_has_a_file_and_a_row_in_the_manual(capsys):
     files = {path.stem.replace("_", "-") for path in (CHECKOUT / "project/drill/drills").glob("[a-z]*.py")}
     assert sorted(listed(capsys)) == sorted(files)
-    assert re.findall(r"^\| `([a-z-]+)` \|", (CHECKOUT / "docs/drills.md").read_text(), re.M) == [
+    assert re.findall(r"^\| `([a-z-]+)` \|", (CHECKOUT / "docs/reference/drills.md").read_text(), re.M) == [
         *drills.NAMES
     ]
 

@@ -29,4 +29,6 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {f"docs/{page}" for page in PAGES if page != "README.md"} <= set(links(PAGES["README.md"]))
+    assert {f"docs/{file.parent.name}/{page}" for page, file in PAGES.items() if page != "README.md"} <= set(
+        links(PAGES["README.md"])
+    )

@@ -4,7 +4,7 @@ import re
 
 from tests.support.servers import CHECKOUT
 
-PAGES = {page.name: page for page in [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]}
+PAGES = {page.name: page for page in [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]}
 
 
 def examples(page, language, section=None):
