@@ -215,7 +215,7 @@ def test_the_pytest_plugin_runs_a_users_tests_without_redis_or_a_worker(host, ow
         host.follow(section)
     host.env["WEATHER_URL"] = "http://127.0.0.1:9"
     host.add("pytest.ini", "[pytest]\nDJANGO_SETTINGS_MODULE=mysite.settings\nusefixtures=seawall_offline")
-    host.add("test_mine.py", *examples("adoption.md", "python", "Testing your code"))
+    host.add("test_mine.py", *examples("testing.md", "python", "The pytest plugin"))
     host.add(
         "test_mine.py",
         """

@@ -35,13 +35,19 @@ class Price(models.Model):
     class Meta:
         app_label = "seawall"
 
-with connection.schema_editor() as editor:
-    editor.create_model(Price)
-Price.objects.create(sku="USB-64", cents=5)
+if Price._meta.db_table not in connection.introspection.table_names():  # The pages share a database.
+    with connection.schema_editor() as editor:
+        editor.create_model(Price)
+Price.objects.update_or_create(sku="USB-64", defaults={"cents": 5})
 load_price = lambda: 5
 
 @job(name="billing.push_price")
 def push_price_to_erp(sku: str, cents: int) -> None: ...
+"""
+SERVICES = """
+from django.core.asgi import get_asgi_application
+from unittest.mock import Mock
+price_list, remind_abandoned_carts, apply, read_feed, Search = (Mock() for _ in range(5))
 """
 AROUND = {
     "README.md": (
@@ -52,13 +58,25 @@ assert forecast(RequestFactory().get("/?city=Lyon", headers={"Host": "localhost"
 """,
     ),
     "admin.md": ("count_sold_out = lambda: 3", "assert stock(None).troubles"),
-    "data-cache.md": (
+    "cache-a-view.md": (
+        "",
+        """
+request = lambda: RequestFactory().get("/?city=Lyon", headers={"Host": "localhost"})
+assert "fwd=miss; stored" in forecast(request())["Cache-Status"]
+assert "hit" in forecast(request())["Cache-Status"]
+""",
+    ),
+    "cache-data.md": (
         PRICES,
         """
 assert get_price("USB-64") == 5
 set_price("USB-64", 7)
 assert get_price("USB-64") == 7
 """,
+    ),
+    "data-cache.md": (
+        PRICES,
+        "",
     ),
     "deliveries.md": ("", 'drain(); delivery.refresh_from_db(); assert delivery.state == "delivered"'),
     "health.md": (
@@ -67,6 +85,15 @@ assert get_price("USB-64") == 7
 from health import report
 assert {"search", "storage"} <= {each.name for each in report().checks}
 assert search_client.ping.called
+""",
+    ),
+    "idempotent-post.md": (
+        "from unittest.mock import Mock; Payment = Mock(); Payment.objects.create.return_value.pk = 1",
+        """
+headers = {"Host": "localhost", "Idempotency-Key": "7"}
+request = lambda: RequestFactory().post("/", {"order": 7}, headers=headers)
+assert [pay(request()).status_code for _ in range(2)] == [201, 201]
+assert Payment.objects.create.call_count == 1
 """,
     ),
     "jobs.md": (
@@ -83,27 +110,36 @@ sdk = types.SimpleNamespace(session=requests.Session())
 """,
         "",
     ),
-    "schedules.md": (
+    "protect-a-call.md": ("", 'assert forecast_for("Lyon") == {"sky": "clear"}'),
+    "run-a-job.md": (
+        "",
+        """
+exported = export.enqueue(3)
+drain()
+assert Job.objects.get(id=exported.id).state == "succeeded"
+assert Job.objects.filter(name="billing.send_receipt").latest("id").state == "succeeded"
+""",
+    ),
+    "schedule-a-job.md": (
         """
 @job(name="billing.invoice")
 def invoice(customer: int) -> None: ...
 """,
         "",
     ),
-    "services.md": (
-        """
-from django.core.asgi import get_asgi_application
-from unittest.mock import Mock
-price_list, remind_abandoned_carts, apply, read_feed, Search = (Mock() for _ in range(5))
-""",
+    "services.md": (SERVICES, ""),
+    "testing.md": (
+        SERVICES + examples("services.md", "python")[0],
         "assert price_list.called and remind_abandoned_carts.called and Search.objects.bulk_create.called",
     ),
 }
 
 
 def runnable(page):
-    """Adoption's examples run in a project of their own, and sample tests run as tests."""
-    return [] if page == "adoption.md" else [it for it in examples(page, "python") if "def test_" not in it]
+    """Sample tests run as tests, and two pages have tests that follow them step by step."""
+    if page in ("adoption.md", "getting-started.md"):
+        return []
+    return [it for it in examples(page, "python") if "def test_" not in it]
 
 
 def read(page, upstream):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.docs import PAGES
+from tests.support.docs import FILES, INDEX, PAGES
 
 
 def prose(file):
@@ -28,7 +28,10 @@ def test_every_link_leads_somewhere(page):
     assert list(filter(is_broken, links(PAGES[page]))) == []
 
 
-def test_the_readme_lists_every_page():
-    assert {f"docs/{file.parent.name}/{page}" for page, file in PAGES.items() if page != "README.md"} <= set(
-        links(PAGES["README.md"])
-    )
+def test_the_index_lists_every_page():
+    listed = {PAGES[INDEX].parent / link for link in links(PAGES[INDEX])}
+    assert set(FILES) - listed == {PAGES["README.md"], PAGES[INDEX]}
+
+
+def test_no_two_pages_share_a_name():
+    assert list(PAGES.values()) == FILES

@@ -32,7 +32,8 @@ def pay(request, order_id):
 
 urlpatterns = [path("billing/orders/<int:order_id>/pay/", pay)]
 
-for page in sorted(PAGES.keys() - {"adoption.md"}):
+# The example of the pytest plugin runs in tests/adoption, where the plugin is installed.
+for page in PAGES:
     for example in examples(page, "python"):
-        if "def test_" in example:
+        if "def test_" in example and "seawall_upstream" not in example:
             exec(compile(example, page, "exec"))

@@ -4,7 +4,10 @@ import re
 
 from tests.support.servers import CHECKOUT
 
-PAGES = {page.name: page for page in [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]}
+INDEX = "docs/README.md"
+FILES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
+# A page goes by its file's name, whatever its folder. Only the index shares its name with another page.
+PAGES = {INDEX if file == CHECKOUT / INDEX else file.name: file for file in FILES}
 
 
 def examples(page, language, section=None):
