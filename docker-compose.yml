@@ -1,4 +1,4 @@
-# Needs a .env (see .env.example) and a seawall.toml, which may be empty. docs/deployment.md has the steps.
+# Needs a .env (see .env.example) and a seawall.toml, which may be empty. docs/how-to/deployment.md has the steps.
 name: seawall
 
 x-environment: &environment

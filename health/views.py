@@ -7,6 +7,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods
 
 from health import probes
+from seawall.internals.django import mark_logged
 from seawall.lifecycle.health import note_probe
 
 
@@ -18,7 +19,7 @@ def probe(request: HttpRequest, name: str) -> HttpResponse:
     result = probes.ask(name).result()
     headers = {header.decode(): value.decode() for header, value in result.headers}
     response = HttpResponse(result.body, status=result.status, headers=headers)
-    response._has_been_logged = True  # type: ignore[attr-defined]  # The change was logged, once.
+    mark_logged(response)  # The change of status has been logged already.
     return response
 
 

@@ -9,11 +9,13 @@ from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
 from requests.exceptions import UnrewindableBodyError
 
-from outbound.call import Call, Progress
+from outbound.call import Call
 from outbound.clients import clients
 from outbound.errors import UpstreamError
 from outbound.origins import origin_of
+from outbound.pipeline import assemble
 from outbound.policy_overrides import overridden
+from outbound.progress import Progress
 from outbound.retry_policy import can_resend
 from seawall import Cancelled
 from seawall.cancellation.scopes import current
@@ -63,7 +65,7 @@ class Adapter(HTTPAdapter):
             if progress.sent and not can_resend(request):  # requests would send what is left of it: nothing.
                 raise UnrewindableBodyError("The body was asked for again, and it cannot be rewound.")
             origin, caller = origin_of(str(request.url)), current.get()
-            response = client.send(
+            response = assemble(client.policy.pipeline)(
                 Call(
                     request, client, policy, origin, progress, caller, stream, timeout, verify, cert, proxies
                 )

@@ -68,14 +68,14 @@ class UpstreamAdmin(PageAdmin):
         form = FaultForm(request.POST if action == "fault" else None)
         if request.method == "POST":
             answer = (
-                self._inject(request, name, form) if form.is_bound else self._steer(request, name, action)
+                self._inject(request, name, form) if form.is_bound else self._override(request, name, action)
             )
             if answer:
                 return answer
         policy = config().upstreams[name]
         return self.render(request, "detail", name, upstream=_shown(upstream), policy=policy, form=form)
 
-    def _steer(self, request: HttpRequest, name: str, action: str | None) -> HttpResponse:
+    def _override(self, request: HttpRequest, name: str, action: str | None) -> HttpResponse:
         if action not in _ACTIONS:
             raise BadRequest("There is no such action.")
         if action == "open" and "confirmed" not in request.POST:

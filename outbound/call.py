@@ -2,40 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from requests import PreparedRequest, Response
 
+from outbound.clients import Client
+from outbound.progress import Progress
 from seawall.cancellation.scopes import Scope
 from seawall.config.upstreams import Policy
-
-if TYPE_CHECKING:
-    from outbound.clients import Client
-
-
-class HooksAbroad(dict[str, Any]):
-    """The hooks of a request that has been redirected to another origin."""
-
-    first: object  # Those that it set out with.
-
-
-@dataclass(slots=True)
-class Progress:
-    """What the hops of one redirected call have in common."""
-
-    started: float
-    sent: bool = False
-    hooks: object = None  # requests gives each hop the first request's hooks, which so identify the call.
-
-    def covers(self, request: PreparedRequest) -> bool:
-        hooks = request.hooks
-        return self.hooks is (hooks.first if isinstance(hooks, HooksAbroad) else hooks)
 
 
 @dataclass(slots=True)
 class Call:
     request: PreparedRequest
-    client: "Client"
+    client: Client
     policy: Policy  # The client's, with this call's overrides.
     origin: str
     progress: Progress

@@ -9,7 +9,6 @@ from requests.utils import get_environ_proxies, select_proxy
 
 from outbound.errors import UnknownUpstream
 from outbound.origins import origin_of
-from outbound.pipeline import assemble
 from outbound.retry_policy import RetryBudget
 from outbound.wire.pools import Pools
 from seawall.config import config
@@ -35,7 +34,6 @@ class Client:
         self.permits = Semaphore(policy.max_concurrency, policy.max_queue) if policy.max_concurrency else None
         self.retry_budget = RetryBudget()
         self.pools = Pools(policy)
-        self.send = assemble(policy.pipeline)
         # Reading the environment costs more than the rest of a call, so it is read once for each origin.
         self.proxies_for = lru_cache(maxsize=256)(_proxies_for)
 

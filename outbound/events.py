@@ -25,6 +25,6 @@ hedged = Event("outbound.hedged", "A slow call to {upstream} was hedged", INFO, 
 fault_injected = Event(
     "outbound.fault_injected", "Injected a fault into a call to {upstream}", WARNING, labels=("upstream",)
 )
-steering_unread = Event(
+overrides_unread = Event(
     "outbound.steering_unread", "Cannot read operators' overrides ({error}); keeping the last ones", WARNING
 )

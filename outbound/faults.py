@@ -12,7 +12,7 @@ from urllib3 import HTTPResponse
 from outbound import events
 from outbound.call import Call, Send
 from outbound.errors import ConnectionFailed
-from outbound.operator_overrides import steering
+from outbound.operator_overrides import operator_overrides
 from outbound.wire.response import BoundedResponse
 from seawall import cancellation
 from seawall.config.values import Duration, Ratio, Section, Status
@@ -77,7 +77,7 @@ def inject(call: Call, exchange: Send) -> Response:
     """Make the attempt, or as much of it as the upstream's fault leaves."""
     if not (call.at_home and getattr(call.client.policy, "allow_faults", False)):
         return exchange(call)
-    decided = steering().of(call.client.name)
+    decided = operator_overrides().of(call.client.name)
     fault = active(decided.fault, decided.fault_until)
     if fault is None or random.random() >= fault.rate:
         return exchange(call)

@@ -18,7 +18,7 @@ class Steering(models.Model):
 
 
 class Upstream(Steering):
-    """Gives upstreams their place in the admin. One has a row only once it has been steered."""
+    """Gives upstreams their place in the admin. One has a row only once it has been overridden."""
 
     class Meta:
         proxy = True

@@ -15,7 +15,7 @@ from outbound.breaker import shared
 from outbound.breaker.circuits import circuits
 from outbound.clients import policy_of
 from outbound.models import Steering
-from outbound.operator_overrides import TOPIC, Decisions, Mode, decisions_in, steering
+from outbound.operator_overrides import TOPIC, Decisions, Mode, decisions_in, operator_overrides
 from outbound.retry_policy import is_failure
 from seawall.config import config
 from seawall.config.validation import validate
@@ -66,7 +66,7 @@ def capacity(name: str) -> float:
     """How many calls at once this process may make now. An open circuit allows none, and then one probe."""
     policy = policy_of(name)
     if "breaker" in policy.pipeline:
-        mode = steering().of(name).mode
+        mode = operator_overrides().of(name).mode
         if mode is Mode.FORCED_OPEN:
             return 0
         if policy.breaker and not policy.breaker.observe_only and mode is not Mode.OBSERVE_ONLY:
@@ -79,18 +79,18 @@ def capacity(name: str) -> float:
 def force_open(name: str, actor: str) -> dict[str, Any]:
     if "breaker" not in policy_of(name).pipeline:
         raise Refused(f"The pipeline of {name} has no breaker stage, so no call would be refused.")
-    return _steer(name, actor, "upstreams.open", mode=Mode.FORCED_OPEN)
+    return _override(name, actor, "upstreams.open", mode=Mode.FORCED_OPEN)
 
 
 def observe(name: str, actor: str) -> dict[str, Any]:
-    return _steer(name, actor, "upstreams.observe", mode=Mode.OBSERVE_ONLY)
+    return _override(name, actor, "upstreams.observe", mode=Mode.OBSERVE_ONLY)
 
 
 def reset(name: str, actor: str) -> dict[str, Any]:
     if breaker := policy_of(name).breaker:
         with suppress(RedisDown):  # The row tells each process too.
             shared.exchange(name, breaker, shared.Action.RESET)
-    return _steer(name, actor, "upstreams.reset", mode=Mode.AUTOMATIC, resets=F("resets") + 1)
+    return _override(name, actor, "upstreams.reset", mode=Mode.AUTOMATIC, resets=F("resets") + 1)
 
 
 def checked_fault(name: str, options: Mapping[str, Any], duration: float) -> faults.Fault:
@@ -107,16 +107,16 @@ def checked_fault(name: str, options: Mapping[str, Any], duration: float) -> fau
 def set_fault(name: str, options: Mapping[str, Any], duration: float, actor: str) -> dict[str, Any]:
     fault = checked_fault(name, options, duration)
     until = timezone.now() + timedelta(seconds=duration)
-    return _steer(
+    return _override(
         name, actor, "faults.set", f": {fault}", fault=fault.model_dump(mode="json"), fault_until=until
     )
 
 
 def clear_fault(name: str, actor: str) -> dict[str, Any]:
-    return _steer(name, actor, "faults.clear", fault=None, fault_until=None)
+    return _override(name, actor, "faults.clear", fault=None, fault_until=None)
 
 
-def _steer(name: str, actor: str, action: str, detail: str = "", **changes: Any) -> dict[str, Any]:
+def _override(name: str, actor: str, action: str, detail: str = "", **changes: Any) -> dict[str, Any]:
     policy_of(name)
     with transaction.atomic():
         Steering.objects.get_or_create(pk=name)

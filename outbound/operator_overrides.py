@@ -37,22 +37,22 @@ class Decisions(NamedTuple):
 _NONE = Decisions()
 
 
-class SteeringReader:
+class OverridesReader:
     def __init__(self) -> None:
         self._decisions: dict[str, Decisions] | None = None
         self._first_read: Future[None] = Future()
-        self._patient_until = 0.0
+        self._wait_until = 0.0
         self._changed = threading.Event()
         self._closed = False
         self._complained = False
         if apps.is_installed("outbound"):
             pubsub().subscribe(TOPIC, lambda _: self._changed.set(), on_gap=self._changed.set)
-            self._patient_until = time.monotonic() + FIRST_READ_WITHIN
-            start_thread("steering", self._run)
+            self._wait_until = time.monotonic() + FIRST_READ_WITHIN
+            start_thread("overrides", self._run)
 
     def of(self, upstream: str) -> Decisions:
-        if self._decisions is None and (patience := self._patient_until - time.monotonic()) > 0:
-            waiting.wait(self._first_read, patience)  # A forced-open circuit holds from the first call.
+        if self._decisions is None and (timeout := self._wait_until - time.monotonic()) > 0:
+            waiting.wait(self._first_read, timeout)  # A forced-open circuit holds from the first call.
         return (self._decisions or {}).get(upstream, _NONE)
 
     def close(self) -> None:
@@ -74,7 +74,7 @@ class SteeringReader:
             rows = list(apps.get_model("seawall_outbound", "Steering").objects.all())
         except Exception as error:  # Test runners that forbid the database raise errors of their own.
             if isinstance(error, DatabaseError) and not self._complained:
-                events.steering_unread(error=type(error).__name__)
+                events.overrides_unread(error=type(error).__name__)
             self._complained = True
             return False
         finally:
@@ -94,4 +94,4 @@ def decisions_in(row: Any) -> Decisions:
     return Decisions(mode, row.resets, row.fault, row.fault_until.timestamp() if row.fault_until else 0)
 
 
-steering = per_process(SteeringReader)
+operator_overrides = per_process(OverridesReader)

@@ -1,6 +1,6 @@
 """Puts the stages in order around the wire."""
 
-from collections.abc import Sequence
+from functools import cache
 
 from django.utils.module_loading import import_string
 
@@ -18,7 +18,8 @@ BUILT_IN: dict[str, Stage] = {
 }
 
 
-def assemble(names: Sequence[str]) -> Send:
+@cache
+def assemble(names: tuple[str, ...]) -> Send:
     """The first name is the outermost stage."""
     send: Send = attempt
     for name in reversed(names):

@@ -16,8 +16,8 @@ from requests.models import DEFAULT_REDIRECT_LIMIT
 from requests.utils import default_headers
 
 from outbound.adapters import redirected_call
-from outbound.call import HooksAbroad, Progress
 from outbound.origins import origin_of
+from outbound.progress import CrossOriginHooks, Progress
 
 _ABSOLUTE = re.compile(r"\s*https?://", re.IGNORECASE)
 # Any other header may be a credential under a name that we do not know.
@@ -115,7 +115,7 @@ class Session(requests.Session):
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
         if origin_of(str(prepared_request.url)) != origin_of(response.url):
             _drop_credentials(prepared_request)
-        elif isinstance(prepared_request.hooks, HooksAbroad):
+        elif isinstance(prepared_request.hooks, CrossOriginHooks):
             _drop_cookies(prepared_request, self.cookies)  # requests adds the Session's again at each hop.
 
 
@@ -125,7 +125,7 @@ def _drop_credentials(request: requests.PreparedRequest) -> None:
     # requests sends a cookie that was given without a domain to every host.
     request.prepare_cookies(RequestsCookieJar())
     # Through its hooks, an auth object would answer the other origin's challenge.
-    kept = HooksAbroad(
+    kept = CrossOriginHooks(
         (event, [hook for hook in hooks if not isinstance(getattr(hook, "__self__", None), AuthBase)])
         for event, hooks in request.hooks.items()
     )

@@ -1,4 +1,4 @@
-"""Django's settings, from the environment and `seawall.toml`. docs/running.md lists the variables."""
+"""Django's settings, from `seawall.toml` and the variables in docs/reference/running.md."""
 
 from project import demo, environment, logs, openapi, site_apps
 from project.data_folder import DataFolder

@@ -23,6 +23,7 @@ from relay.reads import fast_path, fetching
 from relay.throttle import throttle
 from seawall.identities import identity_of
 from seawall.interfaces.api import ProblemView
+from seawall.internals.rest_framework import django_request
 
 
 class RelayView(ProblemView):
@@ -38,7 +39,7 @@ class RelayView(ProblemView):
     def get(self, request: Request, upstream: str, path: str) -> HttpResponse:
         route, target = _admit(request, upstream, path)
         if not self.throttle_classes:  # A host project's DRF throttles must see every request.
-            fast_path.record_mount(request._request, upstream, path)
+            fast_path.record_mount(django_request(request), upstream, path)
         read = fetching.read(route, target, headers.to_upstream(route, request.headers, headers.ON_READS))
         return responses.to_django(read.for_caller(route, target, request.headers))
 
@@ -52,7 +53,7 @@ class RelayView(ProblemView):
             headers=headers.to_upstream(route, sent, headers.ON_WRITES),
             when=requested_time(sent, timezone.now()),
             order_key=ordering.checked(sent["seawall-order-key"]) if "seawall-order-key" in sent else "",
-            body=read_body(request._request, route.relay.delivery.max_body_size),
+            body=read_body(django_request(request), route.relay.delivery.max_body_size),
         )
         delivery, is_new = intake.accept(route, identity_of(request.user), write, key)
         if wait and (final := waiting.wait_for_response(delivery, wait)):

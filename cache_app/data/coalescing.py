@@ -79,7 +79,7 @@ async def _wait_for(
     leaving = Watch(lambda: flights.leave(flight))
     started = not leads
     try:
-        with leaving, thread_budget.hold("cache key", request.key, eases=flight.outcome):
+        with leaving, thread_budget.hold("cache key", request.key, retry_when=flight.outcome):
             if leads:
                 started = True
                 timed = soft_timeout is not None or rules.hard_timeout is not None

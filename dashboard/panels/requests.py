@@ -1,4 +1,4 @@
-from seawall.interfaces.formatting import LATELY, plural
+from seawall.interfaces.formatting import RECENT_TEXT, plural
 from seawall.limits.thread_budget import OverBudget
 from seawall.panels import Chart, Layer, Level, Panel, Trouble, count, duration, share
 from seawall.telemetry.series import Counts
@@ -17,12 +17,12 @@ def panel(recent: Counts | None) -> Panel:
     level = None
     if failed >= MIN_FAILURES and failed >= WARN_AT * total:
         level = Level.CRITICAL if failed >= CRITICAL_AT * total else Level.WARNING
-        text = f"{share(failed / total).text} of requests failed {LATELY}"
+        text = f"{share(failed / total).text} of requests failed {RECENT_TEXT}"
         advice = f"{failed:,} were answered with a 5xx status. The web processes' log has the causes."
         found.troubles.append(Trouble(level, "failing", text, advice))
     if shed:
         advice = "A view's concurrency limit, or the server's threads and queue, had no room for them."
-        text = f"Shed {plural(shed, 'request')} {LATELY}"
+        text = f"Shed {plural(shed, 'request')} {RECENT_TEXT}"
         found.troubles.append(Trouble(Level.WARNING, "shed", text, advice))
     slow = duration(recent.quantile(ANSWERED, 0.95)).text
     found.headlines = {

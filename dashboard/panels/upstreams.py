@@ -3,7 +3,7 @@ from typing import Any
 
 from outbound import operations
 from outbound.operations import Mode, is_failure
-from seawall.interfaces.formatting import LATELY, span
+from seawall.interfaces.formatting import RECENT_TEXT, span
 from seawall.panels import Chart, Gauge, Layer, Level, Panel, Trouble, admin_url, count, duration, share, word
 from seawall.telemetry.series import Counts
 
@@ -15,7 +15,7 @@ def panel(recent: Counts | None) -> Panel:
     found = Panel(
         admin_url("seawall_outbound_upstream_changelist"),
         empty="No upstream is declared. Add `[upstreams.NAME]` with a `url` to seawall.toml, and restart.",
-        note=f"Attempts {LATELY}, with retries.",
+        note=f"Attempts {RECENT_TEXT}, with retries.",
         charts=[CHART],
     )
     counts = recent or Counts({})
@@ -34,7 +34,7 @@ def panel(recent: Counts | None) -> Panel:
         errors = share(failed / attempts if attempts else None, level=Level.WARNING if failing else None)
         found.troubles += _troubles(upstream, url)
         if failing and circuit != "open":
-            text = f"{errors.text} of attempts to call {name} failed {LATELY}"
+            text = f"{errors.text} of attempts to call {name} failed {RECENT_TEXT}"
             advice = f"That is {failed:,} of {attempts:,}."
             found.troubles.append(Trouble(Level.WARNING, f"failing {name}", text, advice, url))
         level = {"open": Level.CRITICAL, "closed": Level.OK}.get(circuit, Level.NOTICE)

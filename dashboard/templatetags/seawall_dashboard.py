@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from dashboard import charts, overview
 from seawall.config import config
-from seawall.interfaces.formatting import LATELY, span
+from seawall.interfaces.formatting import RECENT_TEXT, span
 from seawall.interfaces.operators import is_operator
 from seawall.models import AuditRecord
 from seawall.panels import Level, Panel, admin_url
@@ -43,7 +43,7 @@ def seawall_overview(request: HttpRequest, app_list: list[dict[str, Any]]) -> di
         "overview": status,
         "troubles": status.troubles[:MAX_TROUBLES],
         "folded": status.troubles[MAX_TROUBLES:],
-        "lately": LATELY,
+        "lately": RECENT_TEXT,
         "spans": [(each.name, label, each is shown) for each, label in _SPANS.items()],
         "step": span(shown.step),
         "charts": history and [charts.draw(chart, history, shown) for chart in drawn],

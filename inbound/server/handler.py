@@ -70,7 +70,7 @@ class Handler(HookedHandler):
 def parks_until(request: HttpRequest, response: HttpResponseBase) -> Future[Any] | None:
     """What to wait for, if running the request again would be better than sending this response."""
     error = problems.error_behind(response)
-    return error.eases if isinstance(error, OverBudget) and request.META.get(MAY_PARK) else None
+    return error.retry_when if isinstance(error, OverBudget) and request.META.get(MAY_PARK) else None
 
 
 def _around_middleware(chain: GetResponse, request: HttpRequest) -> HttpResponseBase:

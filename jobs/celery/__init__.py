@@ -6,7 +6,7 @@ from celery import Celery, signals
 from django.db import connections
 
 from jobs.celery import publishing, task_events
-from seawall.telemetry.counters import send_the_rest
+from seawall.telemetry.counters import flush
 
 __all__ = ["install"]
 
@@ -32,7 +32,7 @@ def install(app: Celery) -> None:
     publishing.app = app
     publishing.publisher.reset()
     signals.worker_init.connect(_worker_starts)
-    signals.worker_process_shutdown.connect(send_the_rest)
+    signals.worker_process_shutdown.connect(flush)
     signals.worker_process_shutdown.connect(task_events.flush_at_exit)
     signals.task_postrun.connect(_drop_broken_connections)
     signals.beat_init.connect(_beat_starts)

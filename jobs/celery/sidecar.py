@@ -17,7 +17,7 @@ from jobs.celery import publishing
 from jobs.celery.task_events import task_events
 from jobs.execution.shutdown import shutdown_limit
 from seawall.processes.state import start_thread
-from seawall.telemetry.counters import send_the_rest
+from seawall.telemetry.counters import flush
 
 
 def main(name: str, hostname: str, worker_name: str) -> None:
@@ -48,7 +48,7 @@ def main(name: str, hostname: str, worker_name: str) -> None:
     try:
         sidecars.registry[name].run(worker)
         worker.task_events.flush()
-        send_the_rest()
+        flush()
         status = 0
     except Exception:
         logging.getLogger("seawall.jobs").exception("The %s failed", name)

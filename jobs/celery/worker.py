@@ -33,7 +33,7 @@ from jobs.storage import claims
 from seawall.config import config
 from seawall.processes import presence
 from seawall.sql.leases import ExpiredLeases
-from seawall.sql.reconnecting import PATIENCE
+from seawall.sql.reconnecting import RETRY_TIMEOUT
 
 
 def attach(worker: Any) -> None:
@@ -170,7 +170,7 @@ def _refuse_async_jobs_on_greenlets(worker: Any) -> None:
 
 def _extend_celery_time_limits(worker: Any) -> None:
     """A project's time limits are meant for its plain tasks. The watchdog enforces each job's own limit."""
-    longest = max(definition.hard_limit for definition in registry.values()) + SLICE + 2 * PATIENCE
+    longest = max(definition.hard_limit for definition in registry.values()) + SLICE + 2 * RETRY_TIMEOUT
     for name in [DRAIN, *(task_name(name) for definition in registry.values() for name in definition.names)]:
         task = worker.app.tasks[name]
         task.time_limit = longest if worker.time_limit else None

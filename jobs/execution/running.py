@@ -20,7 +20,7 @@ from jobs.models import Job
 from jobs.storage import claims, stored_values
 from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled, Reason
-from seawall.sql.reconnecting import PATIENCE, retry_on_disconnect
+from seawall.sql.reconnecting import RETRY_TIMEOUT, retry_on_disconnect
 from seawall.telemetry import traces
 
 
@@ -68,7 +68,7 @@ class _Attempt:
         except BaseException as error:
             return self._record(error)
         if slot := self._fetcher.slot:  # The function has returned, so a slow write is not its timeout.
-            slot.move_hard_limit(self._definition.hard_limit + PATIENCE)
+            slot.move_hard_limit(self._definition.hard_limit + RETRY_TIMEOUT)
         return AttemptResult(policy.SUCCESS) if self._fetcher.succeed(self._job) else None
 
     def run_atomically(self) -> AttemptResult | None:

@@ -93,6 +93,6 @@ circuits = per_process(Circuits)
 
 
 @atexit.register
-def _send_the_rest() -> None:
+def _flush() -> None:
     if circuits.value is not None:
         circuits.value.sync()

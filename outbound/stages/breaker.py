@@ -5,7 +5,7 @@ from outbound.breaker.circuit import UNCOUNTED
 from outbound.breaker.circuits import circuits
 from outbound.call import Call, Send
 from outbound.errors import AttemptTimeout, CircuitOpen, ConnectionFailed
-from outbound.operator_overrides import Mode, steering
+from outbound.operator_overrides import Mode, operator_overrides
 from outbound.retry_policy import is_failure
 from seawall import Cancelled, cancellation
 
@@ -18,7 +18,7 @@ MAX_PROBE_DURATION = 60.0
 def breaker(call: Call, send: Send) -> Response:
     """Refuses attempts while the upstream's circuit is open, and tells the circuit how the others went."""
     policy = call.client.policy
-    mode = steering().of(call.client.name).mode if call.at_home else Mode.AUTOMATIC
+    mode = operator_overrides().of(call.client.name).mode if call.at_home else Mode.AUTOMATIC
     if mode is Mode.FORCED_OPEN:
         events.refused(upstream=call.client.name, why="circuit_open")
         raise CircuitOpen(

@@ -64,20 +64,20 @@ def _in_span(call: Call) -> Response:
 
 
 def _exchange(call: Call) -> Response:
-    using = socket_handle.SocketHandle(call.progress, repeatable=call.request.method in SAFE_METHODS)
-    token = socket_handle.current.set(using)
+    handle = socket_handle.SocketHandle(call.progress, repeatable=call.request.method in SAFE_METHODS)
+    token = socket_handle.current.set(handle)
     try:
-        with Watch(using.cut):
+        with Watch(handle.cut):
             response = _send(call)
             if not call.stream:
                 response.load()
     except BaseException:
-        using.release()
+        handle.release()
         raise
     finally:
         socket_handle.current.reset(token)
     if call.stream:
-        _guard_stream(call, using, response)
+        _guard_stream(call, handle, response)
     return response
 
 
@@ -128,10 +128,10 @@ def _explain(call: Call, scope: Scope | None, error: RequestException) -> BaseEx
     return translate(error, call.target)
 
 
-def _guard_stream(call: Call, using: socket_handle.SocketHandle, response: BoundedResponse) -> None:
+def _guard_stream(call: Call, handle: socket_handle.SocketHandle, response: BoundedResponse) -> None:
     """A streamed body is read after the pipeline has returned, still under the total timeout."""
     # Weakly, or the scopes would keep the socket of a response that was dropped unclosed.
-    weak = weakref.ref(using)
+    weak = weakref.ref(handle)
 
     def cut() -> None:
         if alive := weak():
@@ -140,7 +140,7 @@ def _guard_stream(call: Call, using: socket_handle.SocketHandle, response: Bound
     deadline = call.total.deadline if call.total else math.inf
     with Scope(deadline - time.monotonic(), parent=call.caller) as scope:
         watch = Watch(cut)
-        using.on_release = watch.__exit__
+        handle.on_release = watch.__exit__
         watch.__enter__()
 
     def explain(error: RequestException) -> BaseException:

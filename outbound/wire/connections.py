@@ -13,7 +13,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import ConnectTimeoutError, NameResolutionError, NewConnectionError
 
 from outbound.wire import socket_handle
-from outbound.wire.dialling import dial
+from outbound.wire.connecting import dial
 from seawall.config.upstreams import Policy
 
 _KEEP_ALIVE_TIMEOUT = re.compile(r'(?<![^,;\s])timeout\s*=\s*"?([0-9]+(?:\.[0-9]+)?)"?(?![^,;\s])', re.I)
@@ -32,9 +32,9 @@ def max_idle_for(keep_alive: str) -> float | None:
 class _Reader(io.RawIOBase):
     """A cut looks like a clean end of headers or body. This makes it an error."""
 
-    def __init__(self, raw: Any, on: socket_handle.SocketHandle) -> None:
+    def __init__(self, raw: Any, handle: socket_handle.SocketHandle) -> None:
         self._raw = raw
-        self._line = on
+        self._handle = handle
         self.ended = False
 
     def readable(self) -> bool:
@@ -42,7 +42,7 @@ class _Reader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int | None:
         count: int | None = self._raw.readinto(buffer)
-        if self._line.was_cut:
+        if self._handle.was_cut:
             raise ConnectionAbortedError("the call was stopped")
         self.ended = count == 0
         return count
@@ -75,7 +75,7 @@ class _Response(http.client.HTTPResponse):
 
 class Connection(HTTPConnection):
     response_class = _Response
-    line: "socket_handle.SocketHandle | None" = None
+    handle: "socket_handle.SocketHandle | None" = None
     opened_at = 0.0
     answered_at = 0.0
     max_idle = math.inf  # Until the server announces a timeout.
@@ -127,13 +127,13 @@ class Pool(HTTPConnectionPool):
 
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection: Any = super()._get_conn(timeout)
-        connection.line = using = socket_handle.current.get()
+        connection.handle = handle = socket_handle.current.get()
         if connection.sock is not None:
-            if self._is_stale(connection, using.repeatable):
+            if self._is_stale(connection, handle.repeatable):
                 connection.close()
             else:
                 # TLS inside a proxy's TLS is a wrapper around the socket, not a socket.
-                using.hold(getattr(connection.sock, "socket", connection.sock))
+                handle.hold(getattr(connection.sock, "socket", connection.sock))
         return connection
 
     def _is_stale(self, connection: Connection, repeatable: bool) -> bool:
@@ -146,8 +146,8 @@ class Pool(HTTPConnectionPool):
         return idle >= connection.max_idle or (not repeatable and idle >= self._policy.max_idle_before_write)
 
     def _put_conn(self, conn: Any) -> None:
-        if conn is not None and conn.line is not None:
-            used, conn.line = conn.line, None
+        if conn is not None and conn.handle is not None:
+            used, conn.handle = conn.handle, None
             used.release()
             if used.was_cut:
                 conn.close()

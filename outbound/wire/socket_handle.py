@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 
-from outbound.call import Progress
+from outbound.progress import Progress
 
 
 class SocketHandle:
@@ -59,4 +59,4 @@ class SocketHandle:
 
 
 # urllib3 has no way to pass an argument from a request down to its connection.
-current: ContextVar[SocketHandle] = ContextVar("seawall_line")
+current: ContextVar[SocketHandle] = ContextVar("seawall_socket_handle")

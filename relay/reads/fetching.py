@@ -109,10 +109,10 @@ def _fetch(route: Route, entry: rules.ReadRules, loader: "_Loader") -> Result[St
                 soft_timeout=route.relay.soft_timeout,
             )
     except Unavailable as error:
-        if isinstance(error, thread_budget.OverBudget) and error.eases:
-            if not error.eases.done() or error.eases.result() is not None:
+        if isinstance(error, thread_budget.OverBudget) and error.retry_when:
+            if not error.retry_when.done() or error.retry_when.result() is not None:
                 raise  # The server entry runs the request again when the load has ended.
-            error.eases = None  # This request would have led the load, so there is nothing to wait for.
+            error.retry_when = None  # This request would have led the load, so there is nothing to wait for.
         events.read(upstream=route.name, result="failed")
         raise
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils.timezone import localtime
 
-LATELY = "in the last 5 minutes"
+RECENT_TEXT = "in the last 5 minutes"
 NO_WORKER = "No worker is running. Start one with `seawall up` or `celery -A project worker`."
 
 

@@ -95,7 +95,7 @@ class Lifecycle:
             events.overran(what=", ".join(overran))
         else:
             events.stopped(seconds=time.monotonic() - began)
-        counters.send_the_rest()  # uvicorn ends itself with a signal, which skips atexit.
+        counters.flush()  # uvicorn ends itself with a signal, which skips atexit.
         # The server cannot exit with a failure status, and would wait for its requests for ever.
         if self._failed or (overran and number is not None):
             exits.at_once(1)

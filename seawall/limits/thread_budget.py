@@ -18,9 +18,9 @@ class OverBudget(Unavailable):
     public_message = "The service is busy. Try again shortly."
     retry_after = 1.0
 
-    def __init__(self, message: str, eases: Future[Any] | None = None) -> None:
+    def __init__(self, message: str, retry_when: Future[Any] | None = None) -> None:
         super().__init__(message)
-        self.eases = eases  # Done when the thing waited for is over, if that is known.
+        self.retry_when = retry_when  # Done when the thing waited for is over, if that is known.
 
 
 class ThreadBudget:
@@ -83,21 +83,21 @@ def because_of(kind: str, name: str) -> Iterator[None]:
 
 
 @contextmanager
-def hold(kind: str, name: str, eases: Future[Any] | None = None) -> Iterator[None]:
+def hold(kind: str, name: str, retry_when: Future[Any] | None = None) -> Iterator[None]:
     """Count this request's thread against `name` for the block, or raise `OverBudget`."""
     cause = _cause.get()
-    with _hold(*cause, eases) if cause else nullcontext(), _hold(kind, name, eases):
+    with _hold(*cause, retry_when) if cause else nullcontext(), _hold(kind, name, retry_when):
         yield
 
 
 @contextmanager
-def _hold(kind: str, name: str, eases: Future[Any] | None) -> Iterator[None]:
+def _hold(kind: str, name: str, retry_when: Future[Any] | None) -> Iterator[None]:
     thread = current.get()
     if thread is None:
         yield
         return
     if not thread.take((kind, name)):
-        raise OverBudget(f"{thread.budget.share} request threads are already held by one {kind}.", eases)
+        raise OverBudget(f"{thread.budget.share} request threads are already held by one {kind}.", retry_when)
     try:
         yield
     finally:

@@ -8,12 +8,12 @@ from django.db import InterfaceError, OperationalError, connection
 
 T = TypeVar("T")
 
-PATIENCE = 60.0
+RETRY_TIMEOUT = 60.0
 
 
 def retry_on_disconnect(write: Callable[[], T]) -> T:
     """Repeat a conditional write while the database restarts or, on SQLite, stays locked."""
-    give_up_at = time.monotonic() + PATIENCE
+    give_up_at = time.monotonic() + RETRY_TIMEOUT
     pause = 0.0
     while True:
         try:

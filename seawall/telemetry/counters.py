@@ -136,7 +136,7 @@ def count_event(event: Event, fields: Mapping[str, Any]) -> None:
 
 
 @atexit.register
-def send_the_rest(**_: Any) -> None:
+def flush(**_: Any) -> None:
     """Also for processes that end without running `atexit`, as Celery's children and uvicorn do."""
     if counters.value is not None:
         with suppress(RedisDown):

@@ -275,7 +275,7 @@ def test_one_key_holds_at_most_its_share_of_request_threads(pool):
     assert isinstance(refusal, thread_budget.OverBudget)
     load.gate.set()
     assert {caller.result() for caller in callers} == {"v1"}
-    assert refusal.eases.done()
+    assert refusal.retry_when.done()
 
 
 def test_tasks_and_threads_share_one_load_without_blocking_the_loop(pool):

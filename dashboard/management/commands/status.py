@@ -5,7 +5,7 @@ from django.core.management import CommandParser
 from dashboard import overview
 from dashboard.overview import Overview
 from seawall.interfaces.commands import Reporting
-from seawall.interfaces.formatting import LATELY
+from seawall.interfaces.formatting import RECENT_TEXT
 from seawall.panels import Figure, Level
 
 
@@ -36,7 +36,7 @@ class Command(Reporting):
         self.stdout.write(f"{status.verdict}.")
         if status.troubles:
             self._table([[each.level.upper(), f"{each.text}. {each.advice}"] for each in status.troubles])
-        traffic = "traffic is unknown without Redis" if status.history is None else f"traffic {LATELY}"
+        traffic = "traffic is unknown without Redis" if status.history is None else f"traffic {RECENT_TEXT}"
         self._heading(f"Now ({traffic})")
         self._table([[label, figure.text, figure.note] for label, figure in status.headlines.items()])
         for name, panel in status.panels.items():

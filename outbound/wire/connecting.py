@@ -18,7 +18,7 @@ from seawall.processes.state import per_process, start_thread
 
 MAX_LOOKUPS = 64
 # An address that drops packets gets this long before the host's next address is tried.
-PATIENCE = 2.0
+NEXT_ADDRESS_AFTER = 2.0
 CHECK_EVERY = 0.01
 
 Addresses = list[tuple[Any, ...]]
@@ -70,7 +70,7 @@ def dial(host: str, port: int, timeout: float | None) -> socket.socket:
         *others, last = _addresses(host, port)
     for address in others:
         try:
-            return _connect(address, min(timeout or PATIENCE, PATIENCE))
+            return _connect(address, min(timeout or NEXT_ADDRESS_AFTER, NEXT_ADDRESS_AFTER))
         except OSError:
             continue
     return _connect(last, timeout)

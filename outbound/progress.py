@@ -1,0 +1,23 @@
+"""What the attempts and redirects of one call have in common."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from requests import PreparedRequest
+
+
+class CrossOriginHooks(dict[str, Any]):
+    """The hooks of a request that has been redirected to another origin."""
+
+    first: object  # The hooks of the call's first request.
+
+
+@dataclass(slots=True)
+class Progress:
+    started: float
+    sent: bool = False  # Whether any byte of any attempt has been sent.
+    hooks: object = None  # requests gives each redirect the first request's hooks, so they identify the call.
+
+    def covers(self, request: PreparedRequest) -> bool:
+        hooks = request.hooks
+        return self.hooks is (hooks.first if isinstance(hooks, CrossOriginHooks) else hooks)
