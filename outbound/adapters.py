@@ -3,23 +3,19 @@
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
-from requests.exceptions import UnrewindableBodyError
+from urllib3 import Timeout
 
-from outbound.call import Call
+from outbound import pipeline
+from outbound.call import Options
 from outbound.clients import clients
-from outbound.errors import UpstreamError
-from outbound.origins import origin_of
-from outbound.pipeline import assemble
-from outbound.policy_overrides import overridden
+from outbound.policy_overrides import Overridden
 from outbound.progress import Progress
-from outbound.retry_policy import can_resend
-from seawall import Cancelled
-from seawall.cancellation.scopes import current
-from seawall.config.upstreams import Policy
+from seawall.cancellation.io_modes import SYNC
 
 # Each redirect enters the adapter anew. Our Session sets this so that the hops count as one call.
 redirected_call: ContextVar[Progress | None] = ContextVar("seawall_redirected_call", default=None)
@@ -33,19 +29,16 @@ class Adapter(HTTPAdapter):
     """
 
     __attrs__ = [*HTTPAdapter.__attrs__, "upstream", "overrides"]
-    _applied: tuple[Policy, Policy] | None = None
 
     def __init__(self, upstream: str | None, overrides: Mapping[str, Any]) -> None:
         super().__init__()
         self.upstream = upstream
         self.overrides = overrides
 
-    def apply_to(self, configured: Policy) -> Policy:
-        """`configured` with this adapter's overrides, which are checked once and not for each call."""
-        applied = self._applied
-        if applied is None or applied[0] is not configured:
-            applied = self._applied = configured, overridden(configured, self.overrides)
-        return applied[1]
+    @cached_property
+    def overridden(self) -> Overridden:
+        """Made anew after unpickling, because it refers to the policy and so to its secrets."""
+        return Overridden(self.overrides)
 
     def send(
         self,
@@ -60,22 +53,24 @@ class Adapter(HTTPAdapter):
         progress = redirected_call.get()
         if progress is None or not progress.covers(request):
             progress = Progress(time.monotonic(), sent=request.hooks is _answered.get())
-        policy = self.apply_to(client.policy)
-        try:
-            if progress.sent and not can_resend(request):  # requests would send what is left of it: nothing.
-                raise UnrewindableBodyError("The body was asked for again, and it cannot be rewound.")
-            origin, caller = origin_of(str(request.url)), current.get()
-            response = assemble(client.policy.pipeline)(
-                Call(
-                    request, client, policy, origin, progress, caller, stream, timeout, verify, cert, proxies
-                )
-            )
-        except (Exception, Cancelled) as error:
-            error.may_have_reached = progress.sent  # type: ignore[union-attr]
-            if isinstance(error, UpstreamError):
-                error.request = request
-            raise
+        limit = _attempt_limit(timeout)
+        options = Options(
+            stream, timeout=timeout, attempt_limit=limit, verify=verify, cert=cert, proxies=proxies
+        )
+        policy = self.overridden.apply_to(client.policy)
+        response = SYNC.run(pipeline.send(client, policy, request, options, SYNC, progress))
         if progress.hooks is None and (response.is_redirect or response.status_code == 401):
             _answered.set(request.hooks)
         response.connection = self
         return response
+
+
+def _attempt_limit(timeout: Any) -> float | None:
+    """What a call's own `timeout=` allows one attempt. A (connect, read) pair allows their sum."""
+    if timeout is None:
+        return None
+    if isinstance(timeout, Timeout):
+        timeout = timeout.total or (timeout.connect_timeout, timeout.read_timeout)
+    parts = timeout if isinstance(timeout, tuple) else (timeout,)
+    # What is no positive number is left for requests to refuse.
+    return sum(parts) if all(isinstance(part, int | float) and part > 0 for part in parts) else None

@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -6,6 +7,7 @@ from django.contrib import admin, messages
 from django.core.exceptions import BadRequest
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
+from django.utils import timezone
 
 from outbound import operations
 from outbound.errors import UnknownUpstream
@@ -110,4 +112,14 @@ class UpstreamAdmin(PageAdmin):
 
 def _shown(upstream: Mapping[str, Any]) -> dict[str, Any]:
     left = upstream["fault"] and span(upstream["fault_ends_in"])
-    return {**upstream, "level": _LEVELS.get(upstream["circuit"], "notice"), "fault_left": left}
+    return {
+        **upstream,
+        "level": _LEVELS.get(upstream["circuit"], "notice"),
+        "fault_left": left,
+        "last_failure": _ago(upstream["last_failure_at"]),
+        "last_success": _ago(upstream["last_success_at"]),
+    }
+
+
+def _ago(moment: datetime | None) -> str:
+    return f"{span((timezone.now() - moment).total_seconds())} ago" if moment else ""

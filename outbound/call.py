@@ -1,15 +1,36 @@
 """One request on its way through the pipeline."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from requests import PreparedRequest, Response
 
+from outbound.addresses import Address
 from outbound.clients import Client
 from outbound.progress import Progress
+from outbound.retry_policy import SAFE_METHODS
+from seawall.cancellation.io_modes import IOMode
 from seawall.cancellation.scopes import Scope
 from seawall.config.upstreams import Policy
+
+
+@dataclass(slots=True)
+class Options:
+    """What the caller chose for one call, apart from its policy."""
+
+    stream: bool = False  # Return once the headers have arrived.
+    load_small: bool = False  # With `stream`, still read a body that is known to be small.
+    decode: bool = True  # Undo the body's Content-Encoding.
+    timeout: Any = None  # For single socket operations, as requests takes it.
+    attempt_limit: float | None = None  # The caller's own wall-clock limit on each attempt.
+    idle_timeout: float | None = None  # For a streamed body, in place of the total timeout.
+    max_rate_wait: float | None = None
+    is_read: bool = False  # The request changes nothing, whatever its method.
+    fall_back: bool = True
+    verify: bool | str = True
+    cert: Any = None
+    proxies: Any = None
 
 
 @dataclass(slots=True)
@@ -17,30 +38,40 @@ class Call:
     request: PreparedRequest
     client: Client
     policy: Policy  # The client's, with this call's overrides.
+    options: Options
+    io: IOMode
     origin: str
     progress: Progress
     caller: Scope | None  # The cancellation around the call, without the call's own timeouts.
-    stream: bool
-    timeout: Any
-    verify: bool | str
-    cert: Any
-    proxies: Any
+    address: Address | None  # None if the request goes to another host.
     attempt: int = 1
+    token: str | None = None
     total: Scope | None = None
+    attempt_scope: Scope | None = None
 
     @property
     def at_home(self) -> bool:
         """Whether the request goes to the upstream itself, and not to where it linked or redirected."""
-        return self.origin == self.client.origin
+        return self.address is not None
 
     @property
     def target(self) -> str:
-        return self.client.name if self.at_home else self.origin
+        return self.address.circuit if self.address else self.origin
+
+    @property
+    def is_read(self) -> bool:
+        return self.options.is_read or self.request.method in SAFE_METHODS
 
     @property
     def caller_stopped(self) -> bool:
         return self.caller is not None and self.caller.reason is not None
 
+    def setting(self, name: str) -> str:
+        """What to call a setting in a message."""
+        overridden = getattr(self.policy, name) != getattr(self.client.policy, name)
+        return f"the caller's {name}" if overridden else f"{self.client.table}.{name}"
+
 
 Send: TypeAlias = Callable[[Call], Response]
-Stage: TypeAlias = Callable[[Call, Send], Response]
+AsyncSend: TypeAlias = Callable[[Call], Awaitable[Response]]
+Stage: TypeAlias = Callable[[Call, AsyncSend], Awaitable[Response]]

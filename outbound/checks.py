@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core import checks
 
-from outbound.pipeline import assemble
+from outbound.pipeline import assemble, needs_thread
 from seawall.config import config
 from seawall.config.upstreams import Policy
 from seawall.errors import ConfigError
@@ -21,7 +21,8 @@ def policies_are_sound(**_: Any) -> list[checks.CheckMessage]:
 def _check(key: str, policy: Policy) -> list[checks.CheckMessage]:
     found: list[checks.CheckMessage] = []
     try:
-        assemble(policy.pipeline)
+        assemble(policy.stages)
+        found += [_thread_notice(name) for name in policy.stages if needs_thread(name)]
     except ConfigError as error:
         found.append(checks.Error(str(error), hint=f"Fix {key}.pipeline.", id="seawall_outbound.E001"))
     total, attempt = policy.total_timeout, policy.attempt_timeout
@@ -32,3 +33,11 @@ def _check(key: str, policy: Policy) -> list[checks.CheckMessage]:
         message = f"{key}.hedge.delay is not below its attempt_timeout, so no hedge is ever sent."
         found.append(checks.Warning(message, hint="Lower hedge.delay.", id="seawall_outbound.W002"))
     return found
+
+
+def _thread_notice(stage: str) -> checks.CheckMessage:
+    return checks.Info(
+        f"The pipeline stage {stage} cannot run on an event loop, so each async call gives it a thread.",
+        hint="Write it as `async def`, with `await send(call)`. It then serves sync calls too.",
+        id="seawall_outbound.I001",
+    )

@@ -4,38 +4,63 @@ import threading
 from functools import lru_cache
 from typing import Any
 
-from requests.models import PreparedRequest
 from requests.utils import get_environ_proxies, select_proxy
 
+from outbound.addresses import Addresses
 from outbound.errors import UnknownUpstream
-from outbound.origins import origin_of
+from outbound.redaction import Secrets, hide_urls_from_urllib3_logs
 from outbound.retry_policy import RetryBudget
 from outbound.wire.pools import Pools
 from seawall.config import config
 from seawall.config.upstreams import Policy, UpstreamConfig
+from seawall.limits.rates import Rate
 from seawall.limits.semaphore import Semaphore
+from seawall.limits.shared_rates import SharedRate
 from seawall.processes.state import per_process
 
 # What events call the policy for absolute URLs. No upstream can have this name.
 DEFAULT = "(default)"
+MAX_RATE_MARGIN = 1.0
+MAX_POOL_SETS = 16
 
 
 class Client:
-    def __init__(self, name: str, policy: Policy) -> None:
+    def __init__(self, name: str, policy: Policy, table: str) -> None:
         self.name = name
         self.policy = policy
-        self.origin: str | None = None
+        self.stages = policy.stages
+        self.table = table  # Where its settings are, for messages.
+        self.upstream = policy if isinstance(policy, UpstreamConfig) else None
+        self.addresses: Addresses | None = None
+        self.secrets: Secrets | None = None
         self.headers: dict[str, str] = {}
-        if isinstance(policy, UpstreamConfig):
-            base = PreparedRequest()
-            base.prepare_url(policy.url, None)  # Spelled as every request's URL will be.
-            self.origin = origin_of(str(base.url))
-            self.headers = {name: value.get_secret_value() for name, value in policy.headers.items()}
+        self.rate: SharedRate | None = None
+        if upstream := self.upstream:
+            self.addresses = Addresses(name, upstream)
+            self.headers = {name: value.get_secret_value() for name, value in upstream.headers.items()}
+            self.secrets = Secrets(self.addresses, self.headers)
+            if not self.addresses.are_plain:
+                hide_urls_from_urllib3_logs()
+            if upstream.rate or upstream.share_retry_after:
+                self.rate = SharedRate(f"outbound:rate:1:{name}", _with_margin(upstream.rate))
         self.permits = Semaphore(policy.max_concurrency, policy.max_queue) if policy.max_concurrency else None
         self.retry_budget = RetryBudget()
-        self.pools = Pools(policy)
         # Reading the environment costs more than the rest of a call, so it is read once for each origin.
         self.proxies_for = lru_cache(maxsize=256)(_proxies_for)
+        self._pools: dict[tuple[bool, bool | str], Pools] = {}
+
+    def pools(self, public_only: bool, proxy_verify: bool | str = True) -> Pools:
+        """A connection that was opened without a check is never reused by a call that asks for one."""
+        key = public_only, proxy_verify
+        if (pools := self._pools.get(key)) is None:
+            if len(self._pools) >= MAX_POOL_SETS:
+                self._pools.clear()
+            pools = self._pools.setdefault(key, Pools(self.policy, public_only, proxy_verify))
+        return pools
+
+    def close(self) -> None:
+        for pools in list(self._pools.values()):
+            pools.close()
 
 
 class Clients:
@@ -47,12 +72,13 @@ class Clients:
         if name not in self._built:
             with self._lock:
                 if name not in self._built:
-                    self._built[name] = Client(name or DEFAULT, policy_of(name))
+                    table = f"upstreams.{name}" if name else "outbound"
+                    self._built[name] = Client(name or DEFAULT, policy_of(name), table)
         return self._built[name]
 
     def close(self) -> None:
         for client in self._built.values():
-            client.pools.close()
+            client.close()
 
 
 clients = per_process(Clients)
@@ -69,6 +95,14 @@ def policy_of(name: Any) -> Policy:
     return settings.upstreams[name]
 
 
-def _proxies_for(origin: str) -> dict[str, str]:
-    proxies = get_environ_proxies(origin)
+def _with_margin(text: str | None) -> Rate | None:
+    """Calls that leave a period apart may arrive closer together, so the period is made a little longer."""
+    if text is None:
+        return None
+    rate = Rate.read(text)
+    return Rate(rate.count, rate.period + min(rate.period / 10, MAX_RATE_MARGIN))
+
+
+def _proxies_for(origin: str, no_proxy: str | None) -> dict[str, str]:
+    proxies = get_environ_proxies(origin, no_proxy)
     return proxies if select_proxy(origin, proxies) else {}

@@ -1,13 +1,16 @@
-from logging import INFO, WARNING
+from logging import DEBUG, INFO, WARNING
 
 from seawall.telemetry.events import Event
 
 attempted = Event(
     "outbound.attempted",
-    "{method} {upstream} ({host}), attempt {attempt}: {outcome} in {seconds:.3f} s",
+    "{method} {upstream} ({host}), attempt {attempt}: {result} in {seconds:.3f} s",
     INFO,
     labels=("upstream", "outcome"),
     timed_by=("upstream",),
+)
+failed = Event(
+    "outbound.failed", "An attempt to call {upstream} failed: {cause}", DEBUG, labels=("upstream", "cause")
 )
 refused = Event(
     "outbound.refused", "A call to {upstream} was not made: {why}", INFO, labels=("upstream", "why")

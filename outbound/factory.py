@@ -1,14 +1,14 @@
 from functools import cache
-from typing import Unpack
+from typing import Any, Unpack
 
 import requests
 from requests.adapters import HTTPAdapter
 
 from outbound.adapters import Adapter
-from outbound.clients import policy_of
+from outbound.clients import clients, policy_of
 from outbound.policy_overrides import Overrides
 from outbound.sessions import Session
-from seawall.config.upstreams import UpstreamConfig
+from outbound.transports import AsyncTransport, Transport
 
 
 def session(name: str | None = None, **overrides: Unpack[Overrides]) -> requests.Session:
@@ -16,16 +16,26 @@ def session(name: str | None = None, **overrides: Unpack[Overrides]) -> requests
 
     It is cheap to make and needs no closing: pools, limits and breakers belong to the process.
     """
-    policy = policy_of(name)
-    base_url = policy.url if isinstance(policy, UpstreamConfig) else None
+    addresses = clients().get(name).addresses
+    base_url = addresses.base if addresses else None
     return Session(base_url, adapter(name, **overrides) if overrides else _plain_adapter(name))
 
 
 def adapter(name: str | None = None, **overrides: Unpack[Overrides]) -> HTTPAdapter:
     """The same protection as an adapter, to mount on the Session of an SDK."""
     made = Adapter(name, overrides)
-    made.apply_to(policy_of(name))  # A mistake is reported here, not at the first call.
+    made.overridden.apply_to(policy_of(name))  # A mistake is reported here, not at the first call.
     return made
+
+
+def transport(name: str | None = None, **overrides: Unpack[Overrides]) -> Any:
+    """The same protection as the `transport` of an `httpx.Client` or an `httpx2.Client`."""
+    return Transport(name, overrides)
+
+
+def async_transport(name: str | None = None, **overrides: Unpack[Overrides]) -> Any:
+    """The same protection as the `transport` of an `httpx.AsyncClient` or an `httpx2.AsyncClient`."""
+    return AsyncTransport(name, overrides)
 
 
 @cache

@@ -3,6 +3,7 @@
 import io
 import random
 import time
+from concurrent.futures import Future
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
@@ -10,11 +11,11 @@ from requests import Response
 from urllib3 import HTTPResponse
 
 from outbound import events
-from outbound.call import Call, Send
+from outbound.call import AsyncSend, Call
+from outbound.causes import Phase
 from outbound.errors import ConnectionFailed
-from outbound.operator_overrides import operator_overrides
+from outbound.operator_overrides import overrides_of
 from outbound.wire.response import BoundedResponse
-from seawall import cancellation
 from seawall.config.values import Duration, Ratio, Section, Status
 
 
@@ -73,23 +74,27 @@ def active(stored: dict[str, Any] | None, until: float) -> Fault | None:
         return None
 
 
-def inject(call: Call, exchange: Send) -> Response:
+async def inject(call: Call, exchange: AsyncSend) -> Response:
     """Make the attempt, or as much of it as the upstream's fault leaves."""
-    if not (call.at_home and getattr(call.client.policy, "allow_faults", False)):
-        return exchange(call)
-    decided = operator_overrides().of(call.client.name)
+    if not (call.at_home and call.client.upstream and call.client.upstream.allow_faults):
+        return await exchange(call)
+    decided = await overrides_of(call.client.name, call.io)
     fault = active(decided.fault, decided.fault_until)
     if fault is None or random.random() >= fault.rate:
-        return exchange(call)
+        return await exchange(call)
     events.fault_injected(upstream=call.client.name)
     call.progress.sent = True  # As with the real thing, nobody can tell whether the upstream acted.
+    call.progress.phase = Phase.RESPONSE
     if fault.latency:
-        cancellation.sleep(random.uniform(*fault.latency))
+        await call.io.wait(Future(), random.uniform(*fault.latency))
     if fault.reset:
-        raise ConnectionFailed(f"The call to {call.target} failed: an injected fault reset the connection.")
-    response = exchange(call) if fault.status is None else _made_up(call, fault.status)
+        raise ConnectionFailed(
+            f"The call to {call.target} failed: an injected fault reset the connection.", cause="reset"
+        )
+    response = await exchange(call) if fault.status is None else _made_up(call, fault.status)
     try:
-        cancellation.sleep(fault.slow_body or 0)
+        call.progress.phase = Phase.BODY
+        await call.io.wait(Future(), fault.slow_body or 0)
     except BaseException:
         response.close()
         raise

@@ -3,21 +3,25 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from outbound import faults
+from outbound import causes, faults, outcomes
+from outbound.addresses import Address
 from outbound.breaker import shared
 from outbound.breaker.circuits import circuits
-from outbound.clients import policy_of
+from outbound.clients import clients, policy_of
 from outbound.models import Steering
-from outbound.operator_overrides import TOPIC, Decisions, Mode, decisions_in, operator_overrides
+from outbound.operator_overrides import TOPIC, Decisions, Mode, decisions_in, overrides_of
 from outbound.retry_policy import is_failure
+from seawall.cancellation.io_modes import SYNC
 from seawall.config import config
+from seawall.config.effective import HIDDEN
+from seawall.config.upstreams import Policy
 from seawall.config.validation import validate
 from seawall.errors import SeawallError
 from seawall.interfaces import operators
@@ -66,13 +70,13 @@ def capacity(name: str) -> float:
     """How many calls at once this process may make now. An open circuit allows none, and then one probe."""
     policy = policy_of(name)
     if "breaker" in policy.pipeline:
-        mode = operator_overrides().of(name).mode
+        mode = SYNC.run(overrides_of(name, SYNC)).mode
         if mode is Mode.FORCED_OPEN:
             return 0
         if policy.breaker and not policy.breaker.observe_only and mode is not Mode.OBSERVE_ONLY:
-            circuit = circuits().of(name, name, policy.breaker)
-            if circuit.state != "closed":
-                return 0 if circuit.refusing else 1
+            each = [circuits().of(name, address.circuit, policy.breaker) for address in _addresses(name)]
+            if all(circuit.state != "closed" for circuit in each):
+                return 0 if all(circuit.refusing for circuit in each) else 1
     return ("limit" in policy.pipeline and policy.max_concurrency) or math.inf
 
 
@@ -89,7 +93,10 @@ def observe(name: str, actor: str) -> dict[str, Any]:
 def reset(name: str, actor: str) -> dict[str, Any]:
     if breaker := policy_of(name).breaker:
         with suppress(RedisDown):  # The row tells each process too.
-            shared.exchange(name, breaker, shared.Action.RESET)
+            for address in _addresses(name):
+                shared.exchange(address.circuit, breaker, shared.Action.RESET)
+    if rate := clients().get(name).rate:
+        rate.release()
     return _override(name, actor, "upstreams.reset", mode=Mode.AUTOMATIC, resets=F("resets") + 1)
 
 
@@ -131,29 +138,49 @@ def _announce() -> None:
         pubsub().publish(TOPIC, b"")
 
 
+def _addresses(name: str) -> list[Address]:
+    addresses = clients().get(name).addresses
+    return addresses.all if addresses else []
+
+
 def _describe(name: str, decided: Decisions) -> dict[str, Any]:
-    policy = config().upstreams[name]
+    policy, mode = config().upstreams[name], decided.mode
+    if mode is Mode.AUTOMATIC and policy.breaker and policy.breaker.observe_only:
+        mode = Mode.OBSERVE_ONLY
+    first, *fallbacks = (_describe_address(address, policy, mode) for address in _addresses(name))
+    fault = faults.active(decided.fault, decided.fault_until) if policy.allow_faults else None
+    failure, success_at = outcomes.latest(name)
+    return {
+        "name": name,
+        "url": first["url"],
+        "circuit": first["circuit"],
+        "mode": mode.value,
+        "calls": first["calls"],
+        "failures": first["failures"],
+        "fault": str(fault) if fault else None,
+        "fault_ends_in": round(decided.fault_until - timezone.now().timestamp()) if fault else None,
+        "last_cause": causes.describe(failure.cause) if failure else None,
+        "last_error": failure.message if failure else None,
+        "last_failure_at": datetime.fromtimestamp(failure.at, UTC) if failure else None,
+        "last_success_at": datetime.fromtimestamp(success_at, UTC) if success_at else None,
+        "fallbacks": fallbacks,
+    }
+
+
+def _describe_address(address: Address, policy: Policy, mode: Mode) -> dict[str, Any]:
     view = None
     if policy.breaker:
         with suppress(RedisDown):
-            view = shared.exchange(name, policy.breaker)
-    mode = decided.mode
-    if mode is Mode.AUTOMATIC and policy.breaker and policy.breaker.observe_only:
-        mode = Mode.OBSERVE_ONLY
+            view = shared.exchange(address.circuit, policy.breaker)
     if "breaker" not in policy.pipeline:
         circuit = "off"
     elif mode is Mode.FORCED_OPEN or (view and view.open):
         circuit = "open"
     else:
         circuit = "closed" if view else "unknown" if policy.breaker else "off"
-    fault = faults.active(decided.fault, decided.fault_until) if policy.allow_faults else None
     return {
-        "name": name,
-        "url": policy.url,
+        "url": HIDDEN if address.is_secret else address.base,
         "circuit": circuit,
-        "mode": mode.value,
         "calls": view.counts.calls if view else None,
         "failures": view.counts.failures if view else None,
-        "fault": str(fault) if fault else None,
-        "fault_ends_in": round(decided.fault_until - timezone.now().timestamp()) if fault else None,
     }

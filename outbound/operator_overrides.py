@@ -11,7 +11,7 @@ from django.db import DatabaseError, connections
 
 from outbound import events
 from outbound.breaker.circuits import circuits
-from seawall.cancellation import waiting
+from seawall.cancellation.io_modes import IOMode
 from seawall.processes.state import per_process, start_thread
 from seawall.redis import pubsub, redis_client
 
@@ -50,9 +50,9 @@ class OverridesReader:
             self._wait_until = time.monotonic() + FIRST_READ_WITHIN
             start_thread("overrides", self._run)
 
-    def of(self, upstream: str) -> Decisions:
+    async def of(self, upstream: str, io: IOMode) -> Decisions:
         if self._decisions is None and (timeout := self._wait_until - time.monotonic()) > 0:
-            waiting.wait(self._first_read, timeout)  # A forced-open circuit holds from the first call.
+            await io.wait(self._first_read, timeout)  # A forced-open circuit holds from the first call.
         return (self._decisions or {}).get(upstream, _NONE)
 
     def close(self) -> None:
@@ -94,4 +94,8 @@ def decisions_in(row: Any) -> Decisions:
     return Decisions(mode, row.resets, row.fault, row.fault_until.timestamp() if row.fault_until else 0)
 
 
-operator_overrides = per_process(OverridesReader)
+_reader = per_process(OverridesReader)
+
+
+async def overrides_of(upstream: str, io: IOMode) -> Decisions:
+    return await (_reader.value or await io.shared_io(_reader)).of(upstream, io)

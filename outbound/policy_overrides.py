@@ -29,6 +29,7 @@ class Overrides(TypedDict, total=False):
     attempt_timeout: DurationLike | Literal[False]
     max_response_size: int | str | Literal[False]
     honours_idempotency_key: bool
+    public_only: bool
 
 
 def overridden(policy: Policy, overrides: Mapping[str, Any]) -> Policy:
@@ -45,3 +46,17 @@ def overridden(policy: Policy, overrides: Mapping[str, Any]) -> Policy:
             values[name] = dict(configured) | ({} if given is True else dict(given))
     checked = validate(Policy, values, source="these call options")
     return policy.model_copy(update={name: getattr(checked, name) for name in values})
+
+
+class Overridden:
+    """One caller's overrides, which are checked once and not for each call."""
+
+    def __init__(self, overrides: Mapping[str, Any]) -> None:
+        self._overrides = overrides
+        self._applied: tuple[Policy, Policy] | None = None
+
+    def apply_to(self, configured: Policy) -> Policy:
+        applied = self._applied
+        if applied is None or applied[0] is not configured:
+            applied = self._applied = configured, overridden(configured, self._overrides)
+        return applied[1]

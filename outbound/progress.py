@@ -1,9 +1,11 @@
 """What the attempts and redirects of one call have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from requests import PreparedRequest
+
+from outbound.causes import Phase
 
 
 class CrossOriginHooks(dict[str, Any]):
@@ -17,6 +19,8 @@ class Progress:
     started: float
     sent: bool = False  # Whether any byte of any attempt has been sent.
     hooks: object = None  # requests gives each redirect the first request's hooks, so they identify the call.
+    phase: Phase = Phase.QUEUE  # Of the latest attempt.
+    causes: list[str] = field(default_factory=list)  # Of the attempts that have failed.
 
     def covers(self, request: PreparedRequest) -> bool:
         hooks = request.hooks

@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from requests import PreparedRequest, Response
+from requests.exceptions import UnrewindableBodyError
+from requests.utils import rewind_body
 
-from outbound.errors import AttemptTimeout, CertificateRejected, ConnectionFailed
+from outbound.errors import AttemptTimeout, CertificateRejected, ConnectionFailed, TokenUnavailable
 from seawall.config.upstreams import RetryConfig
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
@@ -24,6 +26,8 @@ def is_failure(status: int) -> bool:
 
 
 def is_transient(error: BaseException) -> bool:
+    if isinstance(error, TokenUnavailable):
+        return error.transient
     return isinstance(error, ConnectionFailed | AttemptTimeout) and not isinstance(error, CertificateRejected)
 
 
@@ -39,6 +43,17 @@ def is_in_memory(body: object) -> bool:
 def can_resend(request: PreparedRequest) -> bool:
     """Whether the body is in memory, or is a file whose start requests has noted."""
     return is_in_memory(request.body) or isinstance(getattr(request, "_body_position", None), int)
+
+
+def rewound(request: PreparedRequest) -> bool:
+    """Get the body ready to be sent again, and return whether that was possible."""
+    if is_in_memory(request.body):
+        return True
+    try:
+        rewind_body(request)
+    except UnrewindableBodyError:
+        return False
+    return True
 
 
 def retry_after(response: Response) -> float | None:

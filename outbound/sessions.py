@@ -16,10 +16,10 @@ from requests.models import DEFAULT_REDIRECT_LIMIT
 from requests.utils import default_headers
 
 from outbound.adapters import redirected_call
+from outbound.addresses import join
 from outbound.origins import origin_of
 from outbound.progress import CrossOriginHooks, Progress
 
-_ABSOLUTE = re.compile(r"\s*https?://", re.IGNORECASE)
 # Any other header may be a credential under a name that we do not know.
 _HARMLESS = re.compile(r"accept(-.*)?|content-.*|connection|range|transfer-encoding|user-agent")
 
@@ -51,9 +51,8 @@ class Session(requests.Session):
 
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
         url = request.url.decode() if isinstance(request.url, bytes) else str(request.url)
-        if self.base_url is not None and not _ABSOLUTE.match(url):
-            joint = "" if not url or url[0] in "/?" else "/"
-            url = f"{self.base_url}{joint}{url}"
+        if self.base_url is not None:
+            url = join(self.base_url, url)
         if (
             self.params
             or self.auth

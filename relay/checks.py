@@ -28,7 +28,7 @@ def _can_end_unknown(route: Route) -> bool:
 def _warning(route: Route, limit: float) -> CheckMessage:
     longest = longest_attempt(route.upstream)
     length = "any time" if longest == math.inf else f"{longest:g} s"
-    timeout = "total_timeout" if route.upstream.max_queue else "attempt_timeout"
+    timeout = "total_timeout" if route.upstream.max_queue or route.upstream.oauth2 else "attempt_timeout"
     return Warning(
         f"An attempt to deliver to {route.name} can take {length}, but a worker that is stopping kills it "
         f"after {limit:g} s, which leaves a POST or a PATCH unknown.",

@@ -8,6 +8,7 @@ from django.http import HttpResponse
 from django.urls import reverse
 from django.utils.http import parse_etags, parse_http_date_safe
 
+from outbound.forwarding import addresses_of
 from relay.access import Route
 
 SECURITY_HEADERS = {
@@ -54,7 +55,7 @@ def relocated(upstream: UpstreamResponse, route: Route, target: str) -> Upstream
     """Point a `Location` under the upstream's base URL back at the relay."""
     if "location" not in upstream.headers:
         return upstream
-    base = route.upstream.url
+    base = addresses_of(route.name).base.removesuffix("/")
     try:
         location = urljoin(base + target, upstream.headers["location"])
     except ValueError:

@@ -15,6 +15,9 @@ from django.conf import settings
 from django.test.utils import override_settings
 from django.utils.module_loading import import_string
 
+# These would call other hosts, or make a test wait.
+_LEFT_OUT = ("fallback_urls", "oauth2", "rate")
+
 
 @pytest.fixture
 def seawall_offline() -> Iterator[None]:
@@ -42,7 +45,8 @@ def seawall_upstream(seawall_offline: None) -> Iterator[Callable[..., Any]]:
             server = stack.enter_context(import_string("outbound.testing.Upstream")())
             whole = getattr(settings, "SEAWALL", {})
             upstreams = whole.get("upstreams", {})
-            own = {**upstreams.get(name, {}), "url": server.url}
+            configured = upstreams.get(name, {}).items()
+            own = {key: value for key, value in configured if key not in _LEFT_OUT} | {"url": server.url}
             if (retry := own.get("retry", True)) is not False:
                 own["retry"] = {**(retry if isinstance(retry, Mapping) else {}), "delay": 0}
             changed = {**whole, "upstreams": {**upstreams, name: own | changes}}

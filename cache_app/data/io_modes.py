@@ -1,31 +1,20 @@
-"""The two ways to run the cache's logic, which is written once, as coroutines.
-
-Under `SyncMode` nothing ever suspends, so a thread can run such a coroutine without an event loop.
-"""
+"""How the cache runs loaders in each I/O mode. Its logic is written once, as coroutines."""
 
 import asyncio
-import contextvars
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from asgiref.sync import AsyncToSync, iscoroutinefunction, sync_to_async
-from django.db import connections
 
 from cache_app.data import transactions
-from seawall.cancellation import waiting
+from seawall.cancellation import io_modes
 from seawall.cancellation.interrupts import interruptible
 from seawall.internals.asgiref import calling_loop, is_temporary, sync_thread_owner
-from seawall.processes.state import per_process
 
 T = TypeVar("T")
-
-REDIS_THREADS = 16
-
-_redis_threads = per_process(lambda: ThreadPoolExecutor(REDIS_THREADS, thread_name_prefix="seawall-cache"))
-_tasks: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks only weakly.
 
 
 class LoopAffinity(NamedTuple):
@@ -35,21 +24,7 @@ class LoopAffinity(NamedTuple):
     sync_thread_owner: object
 
 
-class SyncMode:
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        try:
-            work.send(None)
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
-        raise AssertionError("a blocking coroutine was suspended")
-
-    async def io(self, function: Callable[..., T], *arguments: Any) -> T:
-        return function(*arguments)
-
-    async def wait(self, future: Future[Any], timeout: float | None = None) -> bool:
-        return waiting.wait(future, timeout)
-
+class SyncMode(io_modes.SyncMode):
     async def call(self, loader: Callable[[], Any]) -> Any:
         value = loader()
         if inspect.iscoroutine(value):
@@ -79,30 +54,14 @@ class SyncMode:
         return loader
 
 
-class AsyncMode:
-    async def io(self, function: Callable[..., T], *arguments: Any) -> T:
-        def run() -> T:
-            try:
-                return function(*arguments)
-            finally:  # Pickling a QuerySet runs its query, and no request ends on these threads.
-                for connection in connections.all(initialized_only=True):
-                    connection.close()
-
-        context = contextvars.copy_context()
-        return await asyncio.get_running_loop().run_in_executor(_redis_threads(), lambda: context.run(run))
-
-    async def wait(self, future: Future[Any], timeout: float | None = None) -> bool:
-        return await waiting.await_(future, timeout)
-
+class AsyncMode(io_modes.AsyncMode):
     async def call(self, loader: Callable[[], Any]) -> Any:
         value = loader() if iscoroutinefunction(loader) else (await sync_to_async(lambda: [loader()])())[0]
         return await interruptible(value) if inspect.isawaitable(value) else value
 
     async def start(self, work: Coroutine[Any, Any, None], dropped: Callable[[], object]) -> None:
         """Run a load as a task of its own, so that cancelling the caller's task does not end it."""
-        task = asyncio.create_task(work, context=contextvars.copy_context())
-        _tasks.add(task)
-        task.add_done_callback(_tasks.discard)
+        task = io_modes.start_task(work)
         task.add_done_callback(lambda _: task.cancelled() and dropped())  # It may never have begun.
 
     def sees_uncommitted(self) -> bool:

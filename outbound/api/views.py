@@ -17,15 +17,23 @@ _CIRCUITS = ["closed", "open", "off", "unknown"]
 _MODES = [mode.value for mode in Mode]
 
 
-class UpstreamSerializer(serializers.Serializer[Any]):
-    name = serializers.CharField()
-    url = serializers.CharField()
+class AddressSerializer(serializers.Serializer[Any]):
+    url = serializers.CharField(help_text="`(hidden)` if it is a secret.")
     circuit = Word(_CIRCUITS, help_text="`unknown` while Redis does not answer.")
-    mode = Word(_MODES)
     calls = serializers.IntegerField(allow_null=True, help_text="In the breaker's window.")
     failures = serializers.IntegerField(allow_null=True)
+
+
+class UpstreamSerializer(AddressSerializer):
+    name = serializers.CharField()
+    mode = Word(_MODES)
     fault = serializers.CharField(allow_null=True, help_text="The fault that is being injected.")
     fault_ends_in = serializers.IntegerField(allow_null=True, help_text="In seconds.")
+    last_cause = serializers.CharField(allow_null=True, help_text="Why the latest failed attempt failed.")
+    last_error = serializers.CharField(allow_null=True)
+    last_failure_at = serializers.DateTimeField(allow_null=True)
+    last_success_at = serializers.DateTimeField(allow_null=True)
+    fallbacks = AddressSerializer(many=True)
 
 
 class UpstreamFilterSerializer(Input):

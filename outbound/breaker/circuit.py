@@ -97,13 +97,20 @@ class Circuit(pybreaker.CircuitBreakerListener):
                 self._probing or self._clock() < self._open_until
             )
 
-    def admit(self, probe_for: float) -> Ticket:
-        """Raises `CircuitOpen`. Only the attempt that may be the probe asks Redis."""
+    def admit_if_closed(self) -> Ticket | None:
+        """`admit` without Redis. None means that the attempt may be the probe, so `admit` must decide."""
         with self._lock:
             if self.state == pybreaker.STATE_CLOSED:
                 return Ticket(self._generation)
             if self.refusing:
                 raise self._refusal()
+            return None
+
+    def admit(self, probe_for: float) -> Ticket:
+        """Raises `CircuitOpen`. Only the attempt that may be the probe asks Redis."""
+        with self._lock:
+            if ticket := self.admit_if_closed():
+                return ticket
             self._probing = True
             generation, known = self._generation, self._epoch
         view: View | None = None

@@ -16,7 +16,7 @@ SYNC_PAUSE = 0.05
 
 
 class Circuits:
-    """One for each upstream, and one for each of the other hosts that were called most recently."""
+    """One for each address of an upstream, and one for each other host that was called recently."""
 
     def __init__(self) -> None:
         self._upstreams: dict[str, Circuit] = {}
@@ -30,17 +30,21 @@ class Circuits:
             pubsub().subscribe(TOPIC, self._hear, on_gap=self._doubt_all)
             start_thread("circuits", self._run)
 
-    def of(self, upstream: str, target: str, config: BreakerConfig) -> Circuit:
+    def find(self, target: str) -> Circuit | None:
         if known := self._upstreams.get(target):
             return known
         with self._lock:
             if known := self._hosts.get(target):
                 self._hosts.move_to_end(target)
-                return known
+            return known
+
+    def of(self, upstream: str, target: str, config: BreakerConfig, declared: bool = True) -> Circuit:
+        if known := self.find(target):
+            return known
         new = Circuit(upstream, target, config, self._wake)
         new.sync()  # A process that has just started must not call an upstream that the others have left.
         with self._lock:
-            circuit = (self._upstreams if target == upstream else self._hosts).setdefault(target, new)
+            circuit = (self._upstreams if declared else self._hosts).setdefault(target, new)
             if len(self._hosts) > MAX_HOSTS:
                 self._hosts.popitem(last=False)
         self._wake(circuit)  # News may have come before it was listed.
@@ -51,8 +55,9 @@ class Circuits:
         return circuit is not None and circuit.state != "closed"
 
     def reset(self, upstream: str) -> None:
-        if circuit := self._upstreams.get(upstream):
-            circuit.reset()
+        for circuit in list(self._upstreams.values()):
+            if circuit.upstream == upstream:
+                circuit.reset()
 
     def sync(self) -> None:
         with self._lock:

@@ -1,13 +1,18 @@
+import asyncio
+from concurrent.futures import Future
+
 from requests import Response
 
 from outbound import events
-from outbound.breaker.circuit import UNCOUNTED
+from outbound.breaker.circuit import UNCOUNTED, Circuit, Ticket
 from outbound.breaker.circuits import circuits
-from outbound.call import Call, Send
+from outbound.call import AsyncSend, Call
+from outbound.causes import Phase
 from outbound.errors import AttemptTimeout, CircuitOpen, ConnectionFailed
-from outbound.operator_overrides import Mode, operator_overrides
+from outbound.operator_overrides import Mode, overrides_of
 from outbound.retry_policy import is_failure
 from seawall import Cancelled, cancellation
+from seawall.config.upstreams import BreakerConfig
 
 # How long to tell callers to stay away from a circuit that only an operator can close.
 FORCED_RETRY_AFTER = 5.0
@@ -15,24 +20,21 @@ FORCED_RETRY_AFTER = 5.0
 MAX_PROBE_DURATION = 60.0
 
 
-def breaker(call: Call, send: Send) -> Response:
+async def breaker(call: Call, send: AsyncSend) -> Response:
     """Refuses attempts while the upstream's circuit is open, and tells the circuit how the others went."""
     policy = call.client.policy
-    mode = operator_overrides().of(call.client.name).mode if call.at_home else Mode.AUTOMATIC
+    mode = (await overrides_of(call.client.name, call.io)).mode if call.at_home else Mode.AUTOMATIC
     if mode is Mode.FORCED_OPEN:
         events.refused(upstream=call.client.name, why="circuit_open")
         raise CircuitOpen(
-            f"An operator has opened the circuit of {call.target}.", retry_after=FORCED_RETRY_AFTER
+            f"An operator has opened the circuit of {call.client.name}.", retry_after=FORCED_RETRY_AFTER
         )
     if policy.breaker is None:
-        return send(call)
-    # Each upstream's policy judges the other hosts that it leads to by its own rule.
-    own = call.at_home or call.client.origin is None
-    name = call.target if own else f"{call.target} (from {call.client.name})"
-    circuit = circuits().of(call.client.name, name, policy.breaker)
+        return await send(call)
+    circuit = await _circuit(call, policy.breaker)
     cancellation.check()  # Time that ran out before the attempt is no failure of the upstream.
     try:
-        ticket = circuit.admit(probe_for=call.policy.attempt_timeout or MAX_PROBE_DURATION)
+        ticket = circuit.admit_if_closed() or await _admit(call, circuit)
     except CircuitOpen:
         if mode is not Mode.OBSERVE_ONLY and not policy.breaker.observe_only:
             events.refused(upstream=call.client.name, why="circuit_open")
@@ -40,15 +42,44 @@ def breaker(call: Call, send: Send) -> Response:
         ticket = UNCOUNTED
     failed: bool | None = None  # Stays None when the attempt says nothing about the upstream.
     try:
-        response = send(call)
+        response = await send(call)
         failed = is_failure(response.status_code)
         return response
     except (ConnectionFailed, AttemptTimeout):
         failed = True
         raise
     except Cancelled:
-        if call.total is not None and call.total.reason and not call.caller_stopped:
+        ran_out = call.total is not None and call.total.reason and not call.caller_stopped
+        if ran_out and call.progress.phase is not Phase.QUEUE:
             failed = True
         raise
     finally:
         circuit.report(ticket, failed)
+
+
+async def _circuit(call: Call, config: BreakerConfig) -> Circuit:
+    client, known = call.client, circuits.value
+    # Each upstream's policy judges the other hosts that it leads to by its own rule.
+    name = call.target if call.at_home or not client.upstream else f"{call.target} (from {client.name})"
+    return (known and known.find(name)) or await call.io.shared_io(
+        _new_circuit, client.name, name, config, call.at_home
+    )
+
+
+def _new_circuit(upstream: str, name: str, config: BreakerConfig, declared: bool) -> Circuit:
+    return circuits().of(upstream, name, config, declared)
+
+
+async def _admit(call: Call, circuit: Circuit) -> Ticket:
+    """The attempt that may be the probe asks Redis."""
+    admitted: Future[Ticket] = Future()
+
+    def admit() -> Ticket:
+        admitted.set_result(circuit.admit(probe_for=call.policy.attempt_timeout or MAX_PROBE_DURATION))
+        return admitted.result()
+
+    try:
+        return await call.io.io(admit)
+    except asyncio.CancelledError:  # A probe that nobody makes must not keep the others out.
+        admitted.add_done_callback(lambda _: circuit.report(admitted.result(), None))
+        raise

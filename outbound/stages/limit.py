@@ -3,26 +3,26 @@ import copy
 from requests import Response
 
 from outbound import events
-from outbound.call import Call, Send
+from outbound.call import AsyncSend, Call
 from outbound.errors import Overloaded
 from outbound.stages.timeouts import total_timeout
 from seawall.limits import thread_budget
 from seawall.limits.semaphore import Semaphore
 
 
-def limit(call: Call, send: Send) -> Response:
+async def limit(call: Call, send: AsyncSend) -> Response:
     """Refuses a call when the upstream already has its share of this process."""
     permits = call.client.permits
     if permits is None:
-        return send(call)
+        return await send(call)
     within_budget = False
     try:
         with thread_budget.hold("upstream", call.target):
             within_budget = True
-            if not (permits.try_acquire() or _queue(call, permits)):
+            if not (permits.try_acquire() or await _queue(call, permits)):
                 raise _refusal(call, f"{permits.permits} calls to {call.target} are already in flight.")
             try:
-                return send(call)
+                return await send(call)
             finally:
                 permits.release()
     except thread_budget.OverBudget as error:
@@ -31,9 +31,9 @@ def limit(call: Call, send: Send) -> Response:
         raise _refusal(call, f"Calls to {call.target} already hold their share of threads.") from error
 
 
-def _queue(call: Call, permits: Semaphore) -> bool:
+async def _queue(call: Call, permits: Semaphore) -> bool:
     """The total timeout's stage is further in, but the wait counts towards it."""
-    return total_timeout(copy.copy(call), lambda _: permits.acquire())
+    return await total_timeout(copy.copy(call), lambda _: permits.acquire_in(call.io))
 
 
 def _refusal(call: Call, message: str) -> Overloaded:

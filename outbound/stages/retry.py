@@ -1,28 +1,28 @@
 import random
 import time
+from concurrent.futures import Future
 
-from requests import PreparedRequest, Response
-from requests.exceptions import UnrewindableBodyError
-from requests.utils import rewind_body
+from requests import Response
 
 from outbound import events
-from outbound.call import Call, Send
+from outbound.call import AsyncSend, Call
+from outbound.causes import Phase
 from outbound.errors import AttemptTimeout, UpstreamError
-from outbound.retry_policy import is_in_memory, is_transient, may_repeat, retry_after
+from outbound.retry_policy import is_transient, may_repeat, retry_after, rewound
 from seawall import cancellation
 from seawall.config.upstreams import RetryConfig
 from seawall.limits.backoff import backoff
 
 
-def retry(call: Call, send: Send) -> Response:
+async def retry(call: Call, send: AsyncSend) -> Response:
     """Repeats a failed attempt while that is safe. When it stops, the last outcome is the call's."""
     policy = call.policy.retry
     if policy is None:
-        return send(call)
+        return await send(call)
     call.client.retry_budget.earn(policy.budget or 0)
     while True:
         try:
-            response = send(call)
+            response = await send(call)
         except UpstreamError as error:
             if not is_transient(error) or (pause := _pause(call, policy, error)) is None:
                 raise
@@ -33,7 +33,8 @@ def retry(call: Call, send: Send) -> Response:
             ):
                 return response
             response.close()
-        cancellation.sleep(pause)
+        call.progress.phase = Phase.QUEUE
+        await call.io.wait(Future(), pause)
         call.attempt += 1
 
 
@@ -41,8 +42,9 @@ def _pause(call: Call, policy: RetryConfig, outcome: Response | UpstreamError) -
     """How long to wait before the next attempt, or None if there is to be none."""
     request, sent = call.request, call.progress.sent
     honoured = call.policy.honours_idempotency_key and bool(request.headers.get("Idempotency-Key"))
+    method = "GET" if call.options.is_read else str(request.method)
     if call.attempt > policy.retries or not may_repeat(
-        policy, str(request.method), sent=sent, key_honoured=honoured and call.at_home
+        policy, method, sent=sent, key_honoured=honoured and call.at_home
     ):
         return None
     pause = backoff(call.attempt, policy.delay, policy.max_delay, random.random())
@@ -55,19 +57,9 @@ def _pause(call: Call, policy: RetryConfig, outcome: Response | UpstreamError) -
         if not isinstance(outcome, AttemptTimeout):
             return None
         pause = 0  # The upstream has just had a whole attempt's rest; the time left is for trying.
-    if sent and not _rewound(request):
+    if sent and not rewound(request):
         return None
     if policy.budget is not None and not call.client.retry_budget.spend(time.monotonic()):
         events.retry_denied(upstream=call.client.name)
         return None
     return pause
-
-
-def _rewound(request: PreparedRequest) -> bool:
-    if is_in_memory(request.body):
-        return True
-    try:
-        rewind_body(request)
-    except UnrewindableBodyError:
-        return False
-    return True

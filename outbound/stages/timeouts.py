@@ -1,54 +1,47 @@
 """Wall-clock limits. Each is a cancellation of its own, so every wait beneath it obeys it."""
 
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from requests import Response
-from urllib3 import Timeout
 
-from outbound.call import Call, Send
-from outbound.errors import AttemptTimeout, TotalTimeout
+from outbound import errors
+from outbound.call import AsyncSend, Call
 from seawall import Cancelled
 from seawall.cancellation.scopes import Scope, current
 
 T = TypeVar("T")
 
 
-def total_timeout(call: Call, send: Callable[[Call], T]) -> T:
+async def total_timeout(call: Call, send: Callable[[Call], Awaitable[T]]) -> T:
     limit = call.policy.total_timeout
     if limit is None:
-        return send(call)
+        return await send(call)
     spent = time.monotonic() - call.progress.started  # On earlier hops of a redirect, or in the queue.
     with Scope(limit - spent, parent=current.get()) as call.total:
         try:
-            return send(call)
+            return await send(call)
         except Cancelled:
             if not _ran_out(call.total):
                 raise
-    raise TotalTimeout(f"{call.target} gave no answer within {limit:g} s in all.")
+    setting = f"{limit:g} s in all ({call.setting('total_timeout')})"
+    raise errors.timeout(call.target, call.progress.phase, setting, total=True)
 
 
-def attempt_timeout(call: Call, send: Send) -> Response:
-    limits = [limit for limit in (call.policy.attempt_timeout, callers_limit(call.timeout)) if limit]
-    if not limits:
-        return send(call)
-    with Scope(min(limits), parent=current.get()) as scope:
+async def attempt_timeout(call: Call, send: AsyncSend) -> Response:
+    configured, own = call.policy.attempt_timeout, call.options.attempt_limit
+    limit = min(configured, own) if configured and own else configured or own
+    if not limit:
+        return await send(call)
+    with Scope(limit, parent=current.get()) as call.attempt_scope:
         try:
-            return send(call)
+            return await send(call)
         except Cancelled:
-            if not _ran_out(scope):
+            if not _ran_out(call.attempt_scope):
                 raise
-    raise AttemptTimeout(f"{call.target} gave no answer within {min(limits):g} s.")
-
-
-def callers_limit(timeout: Any) -> float | None:
-    """What a call's own `timeout=` allows one attempt. A (connect, read) pair allows their sum."""
-    if isinstance(timeout, Timeout):
-        timeout = timeout.total or (timeout.connect_timeout, timeout.read_timeout)
-    parts = timeout if isinstance(timeout, tuple) else (timeout,)
-    # What is no positive number is left for requests to refuse.
-    return sum(parts) if all(isinstance(part, int | float) and part > 0 for part in parts) else None
+    setting = call.setting("attempt_timeout") if limit == configured else "the call's timeout="
+    raise errors.timeout(call.target, call.progress.phase, f"{limit:g} s ({setting})")
 
 
 def _ran_out(scope: Scope) -> bool:

@@ -12,6 +12,9 @@ from typing import Any
 
 from urllib3.util.connection import allowed_gai_family
 
+from outbound.causes import Phase
+from outbound.progress import Progress
+from outbound.wire.public_addresses import Networks, allowed
 from seawall import cancellation
 from seawall.cancellation import waiting
 from seawall.processes.state import per_process, start_thread
@@ -31,7 +34,7 @@ class Resolver:
         self._running: dict[tuple[str, int], Future[Addresses]] = {}
         self._lock = threading.Lock()
 
-    def resolve(self, host: str, port: int) -> Addresses:
+    def start(self, host: str, port: int) -> Future[Addresses]:
         with self._lock:
             lookup = self._running.get((host, port))
             if lookup is None:
@@ -40,8 +43,7 @@ class Resolver:
                 lookup = Future()
                 start_thread("dns", lambda: self._look_up(host, port, lookup))
                 self._running[host, port] = lookup  # Only now, since starting a thread can fail.
-        waiting.wait(lookup)
-        return lookup.result()
+        return lookup
 
     def _look_up(self, host: str, port: int, lookup: Future[Addresses]) -> None:
         try:
@@ -60,14 +62,21 @@ def _addresses(host: str, port: int) -> Addresses:
     return list(socket.getaddrinfo(host, port, allowed_gai_family(), socket.SOCK_STREAM))
 
 
-def dial(host: str, port: int, timeout: float | None) -> socket.socket:
+def dial(
+    host: str, port: int, timeout: float | None, progress: Progress, networks: Networks | None
+) -> socket.socket:
+    """With `networks`, only public addresses and those networks are dialled."""
     host = host.strip("[]")
     try:
         ipaddress.ip_address(host)
     except ValueError:
-        *others, last = resolver().resolve(host, port)
+        progress.phase = Phase.DNS
+        waiting.wait(lookup := resolver().start(host, port))
+        found = lookup.result()
     else:
-        *others, last = _addresses(host, port)
+        found = _addresses(host, port)
+    progress.phase = Phase.CONNECT
+    *others, last = allowed(found, networks)
     for address in others:
         try:
             return _connect(address, min(timeout or NEXT_ADDRESS_AFTER, NEXT_ADDRESS_AFTER))

@@ -2,31 +2,19 @@
 
 import http.client
 import io
-import math
-import re
 import socket
-import time
 from typing import Any
 
 from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import ConnectTimeoutError, NameResolutionError, NewConnectionError
 
+from outbound.causes import Phase
 from outbound.wire import socket_handle
 from outbound.wire.connecting import dial
+from outbound.wire.keep_alive import ConnectionAge
+from outbound.wire.public_addresses import Networks
 from seawall.config.upstreams import Policy
-
-_KEEP_ALIVE_TIMEOUT = re.compile(r'(?<![^,;\s])timeout\s*=\s*"?([0-9]+(?:\.[0-9]+)?)"?(?![^,;\s])', re.I)
-
-
-def max_idle_for(keep_alive: str) -> float | None:
-    """How long a connection may be idle and still be reused, if this `Keep-Alive` header has a timeout.
-
-    The server's timer starts half a round trip before its answer arrives, and the next request needs
-    another half. The margin for that is a second, or half of a timeout that is shorter than two.
-    """
-    timeouts = map(float, _KEEP_ALIVE_TIMEOUT.findall(keep_alive))
-    return min((max(timeout - 1, timeout / 2) for timeout in timeouts), default=None)
 
 
 class _Reader(io.RawIOBase):
@@ -76,14 +64,14 @@ class _Response(http.client.HTTPResponse):
 class Connection(HTTPConnection):
     response_class = _Response
     handle: "socket_handle.SocketHandle | None" = None
-    opened_at = 0.0
-    answered_at = 0.0
-    max_idle = math.inf  # Until the server announces a timeout.
+    networks: Networks | None = None
+    age: ConnectionAge
 
     def _new_conn(self) -> socket.socket:
         timeout = self.timeout if isinstance(self.timeout, int | float) else None
+        handle = socket_handle.current.get()
         try:
-            sock = dial(self._dns_host, self.port, timeout)
+            sock = dial(self._dns_host, self.port, timeout, handle.progress, self.networks)
         except socket.gaierror as error:
             raise NameResolutionError(self.host, self, error) from error
         except TimeoutError as error:
@@ -92,25 +80,25 @@ class Connection(HTTPConnection):
             raise NewConnectionError(self, str(error)) from error
         try:
             sock.settimeout(timeout)
-            socket_handle.current.get().hold(sock)
+            handle.hold(sock)
         except BaseException:
             sock.close()
             raise
-        self.opened_at, self.max_idle = time.monotonic(), math.inf
+        self.age = ConnectionAge()
+        if isinstance(self, HTTPSConnection):
+            handle.progress.phase = Phase.TLS
         return sock
 
     def request(self, *args: Any, **kwargs: Any) -> None:
         if self.sock is None:
             self.connect()  # First, so that a failure to connect counts as nothing sent.
-        socket_handle.current.get().progress.sent = True
+        progress = socket_handle.current.get().progress
+        progress.sent, progress.phase = True, Phase.RESPONSE
         super().request(*args, **kwargs)
 
     def getresponse(self) -> Any:
         response = super().getresponse()
-        # Idle time counts from here: the server may have sent the whole body, however late it is read.
-        self.answered_at = time.monotonic()
-        if (max_idle := max_idle_for(response.headers.get("Keep-Alive", ""))) is not None:
-            self.max_idle = max_idle
+        self.age.answered(response.headers.get("Keep-Alive"))
         return response
 
 
@@ -121,29 +109,22 @@ class TLSConnection(Connection, HTTPSConnection):
 class Pool(HTTPConnectionPool):
     ConnectionCls = Connection
 
-    def __init__(self, *args: Any, policy: Policy, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, policy: Policy, public_only: bool, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._policy = policy
+        self._networks = policy.allow_networks if public_only else None
 
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection: Any = super()._get_conn(timeout)
         connection.handle = handle = socket_handle.current.get()
+        connection.networks = self._networks
         if connection.sock is not None:
-            if self._is_stale(connection, handle.repeatable):
+            if connection.age.is_stale(self._policy, handle.repeatable):
                 connection.close()
             else:
                 # TLS inside a proxy's TLS is a wrapper around the socket, not a socket.
                 handle.hold(getattr(connection.sock, "socket", connection.sock))
         return connection
-
-    def _is_stale(self, connection: Connection, repeatable: bool) -> bool:
-        now = time.monotonic()
-        if now - connection.opened_at > self._policy.connection_lifetime:  # A new one sees changes in DNS.
-            return True
-        # A server may close an idle connection while a request is on its way, and then nobody knows whether
-        # the request was read. One that cannot be repeated must allow for a timeout that was not announced.
-        idle = now - connection.answered_at
-        return idle >= connection.max_idle or (not repeatable and idle >= self._policy.max_idle_before_write)
 
     def _put_conn(self, conn: Any) -> None:
         if conn is not None and conn.handle is not None:

@@ -1,6 +1,5 @@
 """One client's connection pools, direct and through proxies."""
 
-import os
 import ssl
 import threading
 from functools import lru_cache, partial
@@ -9,28 +8,29 @@ from typing import Any
 from requests import PreparedRequest
 from requests.adapters import HTTPAdapter
 from requests.exceptions import InvalidProxyURL, InvalidURL
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from urllib3.exceptions import LocationValueError
-from urllib3.util import create_urllib3_context, parse_url
+from urllib3.util import parse_url
 
 from outbound.origins import origin_of
 from outbound.wire.connections import Pool, TLSPool
 from outbound.wire.response import BoundedResponse
+from outbound.wire.tls import new_context
 from seawall.config.upstreams import Policy
-from seawall.errors import ConfigError
 
 MAX_ORIGINS = 64
 MAX_IDLE_CONNECTIONS = 1000
 
 
 class Pools(HTTPAdapter):
-    def __init__(self, policy: Policy) -> None:
-        self._tls = policy.tls
-        self._classes = {"http": partial(Pool, policy=policy), "https": partial(TLSPool, policy=policy)}
+    def __init__(self, policy: Policy, public_only: bool, proxy_verify: bool | str) -> None:
+        self._proxy_verify = proxy_verify  # requests keeps one manager for each proxy, whatever `verify` is.
+        self._classes = {
+            scheme: partial(pool, policy=policy, public_only=public_only)
+            for scheme, pool in (("http", Pool), ("https", TLSPool))
+        }
         self._lock = threading.Lock()
-        # Loading a CA bundle takes 30 ms. urllib3 changes the context that it is given, so each
-        # combination of options has its own.
-        self._context = lru_cache(maxsize=16)(self._new_context)
+        # urllib3 changes the context that it is given, so each combination of options has its own.
+        self._context = lru_cache(maxsize=16)(partial(new_context, policy.tls))
         self._direct_pool = lru_cache(maxsize=MAX_ORIGINS)(self._find_direct_pool)
         idle = min(policy.max_concurrency or MAX_IDLE_CONNECTIONS, MAX_IDLE_CONNECTIONS)
         super().__init__(pool_connections=MAX_ORIGINS, pool_maxsize=idle)
@@ -45,7 +45,7 @@ class Pools(HTTPAdapter):
             raise InvalidProxyURL("Timeouts cannot be kept through a SOCKS proxy. Use an HTTP proxy.")
         with self._lock:
             if proxy.lower().startswith("https:"):
-                proxy_kwargs["proxy_ssl_context"] = self._context(True, False)
+                proxy_kwargs["proxy_ssl_context"] = self._context(self._proxy_verify, False)
             manager = super().proxy_manager_for(proxy, **proxy_kwargs)
             manager.pool_classes_by_scheme = self._classes
             return manager
@@ -63,7 +63,9 @@ class Pools(HTTPAdapter):
     def build_connection_pool_key_attributes(
         self, request: PreparedRequest, verify: Any, cert: Any = None
     ) -> Any:
-        return self._pool_key(origin_of(str(request.url)), verify, _hashable(cert))
+        host, options = self._pool_key(origin_of(str(request.url)), verify, _hashable(cert))
+        # Only a proxied request comes here. One for an http URL may still go to an HTTPS proxy.
+        return host, options or {"cert_reqs": ssl.CERT_REQUIRED if verify else ssl.CERT_NONE}
 
     def _pool_key(self, origin: str, verify: Any, cert: Any) -> Any:
         url = parse_url(origin)  # From the very origin that decided whether the secrets go along.
@@ -86,26 +88,6 @@ class Pools(HTTPAdapter):
 
     def build_response(self, req: PreparedRequest, resp: Any) -> BoundedResponse:
         return BoundedResponse.of(req, resp)
-
-    def _new_context(self, verify: Any, cert: Any) -> ssl.SSLContext:
-        """`cert` is the call's own certificate, None for the configured one, or False for none."""
-        tls = self._tls
-        context = create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if verify else ssl.CERT_NONE)
-        from_environment = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-        # A Session of another's making passes the variable's value as if the caller had chosen it.
-        chosen = None if verify in (True, from_environment) else verify
-        ca = chosen or tls.ca or from_environment or DEFAULT_CA_BUNDLE_PATH
-        try:
-            if verify:
-                context.load_verify_locations(*((None, ca) if os.path.isdir(ca) else (ca, None)))
-            if cert:
-                context.load_cert_chain(*(cert if isinstance(cert, tuple) else (cert,)), password="")  # type: ignore[misc]
-            elif cert is None and tls.certificate:
-                password = tls.key_password.get_secret_value() if tls.key_password else ""
-                context.load_cert_chain(tls.certificate, tls.key, password)
-        except OSError as error:
-            raise ConfigError(f"Cannot load the CA bundle {ca} or the client certificate: {error}") from error
-        return context
 
 
 def _hashable(cert: Any) -> Any:

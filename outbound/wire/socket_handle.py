@@ -13,7 +13,8 @@ from outbound.progress import Progress
 class SocketHandle:
     """Shutting a socket down wakes whoever is blocked on it, which no timeout on single reads can do."""
 
-    def __init__(self, progress: Progress, repeatable: bool) -> None:
+    def __init__(self, progress: Progress, repeatable: bool, url_is_secret: bool) -> None:
+        self.url_is_secret = url_is_secret
         self.progress = progress
         self.repeatable = repeatable
         self.was_cut = False

@@ -91,7 +91,7 @@ def lock_limiters(names: Collection[str]) -> dict[str, Limiter]:
 
 
 def claim(
-    wanted: Mapping[Destination, Sequence[str]], sender: str, free_threads: int, now: datetime, by: datetime
+    wanted: Mapping[Destination, Sequence[str]], sender: str, free_slots: int, now: datetime, by: datetime
 ) -> tuple[list[Claim], bool]:
     """Mark as many deliveries as the limits allow, of those due `by`. Call it in a transaction.
 
@@ -101,7 +101,7 @@ def claim(
     running = Delivery.objects.filter(state=State.RUNNING, upstream__in=limiters).order_by()
     in_flight = dict(running.values_list("upstream").annotate(Count("upstream")))
     claims: list[Claim] = []
-    # Upstreams with the fewest calls go first, and each takes at most an equal share of the free threads.
+    # Upstreams with the fewest calls go first, and each takes at most an equal share of the free slots.
     ours = sorted((it for it in wanted if it.route.name in limiters), key=lambda it: it.in_flight)
     for place, destination in enumerate(ours):
         route, limiter = destination.route, limiters[destination.route.name]
@@ -109,9 +109,9 @@ def claim(
         if destination.needs_sync:
             limiter.silent = destination.timing_out
         destination.timing_out, destination.needs_sync = limiter.silent, False
-        threads = math.ceil((free_threads - len(claims)) / (len(ours) - place))
+        slots = math.ceil((free_slots - len(claims)) / (len(ours) - place))
         room = min(
-            max(threads, not destination.in_flight),
+            max(slots, not destination.in_flight),
             destination.concurrency - in_flight.get(route.name, 0),
             _share(destination, limiter, sender, now.timestamp()) - destination.in_flight,
             upstreams.capacity(route.name) - destination.in_flight,

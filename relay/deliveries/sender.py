@@ -1,4 +1,4 @@
-"""A sender: one thread claims and records deliveries in batches, and the calls run on others."""
+"""A sender: one thread claims and records deliveries in batches, and an event loop makes the calls."""
 
 import time
 from collections.abc import Collection
@@ -13,6 +13,7 @@ from relay.deliveries.claims import Destination
 from relay.deliveries.sending import LOST, WITHDRAWN, AttemptResult, Claim
 from relay.models import Delivery
 from relay.states import State
+from seawall.cancellation.io_modes import IOMode
 from seawall.config import config
 from seawall.sql import clock
 from seawall.sql.leases import ExpiredLeases
@@ -79,8 +80,8 @@ class Sender:
                     now = clock.now()
                 by = now + (ahead or timedelta())
                 if wanted := claims.due(self.destinations.values(), queues, by):
-                    free_threads = claims.MAX_CALLS - len(self.in_flight)
-                    claimed, contended = claims.claim(wanted, self.name, free_threads, now, by)
+                    free_slots = claims.MAX_CALLS - len(self.in_flight)
+                    claimed, contended = claims.claim(wanted, self.name, free_slots, now, by)
                     if contended:
                         self._poll_at = time.monotonic() + RETRY_LOCK_AFTER
         except Exception:
@@ -129,14 +130,14 @@ class Sender:
                 self._take_over_at = now
 
 
-def attempt(claim: Claim) -> AttemptResult:
+async def attempt(claim: Claim, io: IOMode) -> AttemptResult:
     """Send a claimed delivery, under the id and the trace of the request that stored it."""
     delivery, number = claim.delivery, claim.attempt.number
     id = str(delivery.id)
     with traces.resumed(
         delivery.trace, "relay.deliver", id, {"seawall.delivery_id": id, "seawall.attempt": number}
     ):
-        result = sending.send(claim.route, delivery)
+        result = await sending.send(claim.route, delivery, io)
         if not result.withdrawn:
             outcome = result.outcome.value
             events.attempted(

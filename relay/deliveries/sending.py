@@ -1,11 +1,13 @@
 """Makes the HTTP call for one attempt at a delivery. No SQL runs here."""
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 
 from requests import RequestException, Response, Timeout
 
 import outbound
+from outbound.forwarding import describe, parts_of, secrets_of
 from relay import calls, events, headers
 from relay.access import Route
 from relay.deliveries import retry_safety, timing
@@ -13,6 +15,7 @@ from relay.deliveries.signing import signature_headers
 from relay.models import Attempt, Delivery
 from relay.states import Outcome
 from seawall import Cancelled
+from seawall.cancellation.io_modes import SYNC, IOMode
 from seawall.cancellation.scopes import Scope
 
 
@@ -44,21 +47,27 @@ class Claim:
     counted_at: float  # When it was counted against the upstream's rate.
 
 
+_REFUSALS = (outbound.CircuitOpen, outbound.Overloaded, outbound.TokenUnavailable)
 WITHDRAWN = AttemptResult(Outcome.NOT_PROCESSED, withdrawn=True)
 LOST = AttemptResult(Outcome.UNCERTAIN, error="The worker stopped during the call")
 
 
-def send(route: Route, delivery: Delivery) -> AttemptResult:
+async def send(route: Route, delivery: Delivery, io: IOMode) -> AttemptResult:
     policy, key, body = route.relay.delivery, str(delivery.id), bytes(delivery.body)
     signature = signature_headers(policy.signing_secrets, key, time.time(), body)
     sent = delivery.headers | signature | {"Idempotency-Key": key}
+    if io is not SYNC and not all(value.isascii() for value in sent.values()):
+        # The async client can send only UTF-8 in a header, and a caller's bytes must arrive unchanged.
+        return await asyncio.to_thread(SYNC.run, send(route, delivery, SYNC))
     started = time.monotonic()
     try:
         with Scope() as reading:  # This scope also governs the later read of the response body.
-            response = calls.write(route, delivery.method, delivery.target, sent, body)
+            response = await calls.deliver(
+                route, delivery.method, delivery.target, sent, body, io, delivery.in_doubt
+            )
     except (Exception, Cancelled) as error:
         reached = outbound.may_have_reached(error)
-        if isinstance(error, outbound.CircuitOpen | outbound.Overloaded) and not reached:
+        if isinstance(error, _REFUSALS) and not reached:
             events.postponed(id=key, upstream=route.name, why=error.code)
             return AttemptResult(Outcome.NOT_PROCESSED, retry_after=error.retry_after, withdrawn=True)
         if not isinstance(error, RequestException):  # For example, a bug in a custom pipeline stage.
@@ -66,13 +75,13 @@ def send(route: Route, delivery: Delivery) -> AttemptResult:
         return AttemptResult(
             retry_safety.outcome_of_error(reached),
             _since(started),
-            error=type(error).__name__[:100],  # The class alone: a message may quote the URL.
+            error=_summary(error),
             timed_out=isinstance(error, Timeout),
         )
     # Set the deadline only now. During the call, the breaker would take its expiry for a cancellation by the
     # caller, and would not count the failure.
     reading.move_deadline(started + timing.longest_attempt(route.upstream))
-    content, body_error = _body(response)
+    content, body_error = await _body(route, response)
     outcome = retry_safety.outcome_of_status(
         response.status_code,
         policy.retry_statuses,
@@ -85,20 +94,27 @@ def send(route: Route, delivery: Delivery) -> AttemptResult:
         status=response.status_code,
         headers=headers.to_caller(route, response.headers),
         body=content,
-        error=type(body_error).__name__ if body_error else "",
+        error=_summary(body_error) if body_error else "",
         retry_after=outbound.retry_after(response),
         timed_out=isinstance(body_error, Timeout),
     )
 
 
-def _body(response: Response) -> tuple[bytes | None, RequestException | None]:
+async def _body(route: Route, response: Response) -> tuple[bytes | None, RequestException | None]:
     with response:
         try:
-            return response.content, None
+            body = b"".join([part async for part in parts_of(response)])
+            return secrets_of(route.name).redact_body(body, response.status_code), None
         except RequestException as error:
             return None, error
         except Cancelled:
-            return None, outbound.AttemptTimeout("The body did not arrive in time.")
+            return None, outbound.AttemptTimeout("The body did not arrive in time.", cause="timeout_body")
+
+
+def _summary(error: BaseException) -> str:
+    """The class and the cause, but not the message, which a custom stage may have put a URL in."""
+    cause = f": {describe(error.cause)}" if isinstance(error, outbound.UpstreamError) else ""
+    return f"{type(error).__name__}{cause}"[:100]
 
 
 def _since(started: float) -> float:

@@ -1,8 +1,8 @@
 """Runs the sender beside each worker's pool, and in tests."""
 
+import asyncio
 import math
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from queue import Empty, SimpleQueue
@@ -13,13 +13,15 @@ from django.db.models import F
 from jobs.sidecars import Sidecar, Worker
 from relay import events
 from relay.access import route_names
-from relay.deliveries import claims, wakeups
+from relay.deliveries import wakeups
 from relay.deliveries.sender import Sender, attempt
 from relay.deliveries.sending import WITHDRAWN, AttemptResult, Claim
 from relay.models import Delivery, Limiter
 from relay.states import Outcome, State
+from seawall.cancellation.io_modes import ASYNC, SYNC, start_task
 from seawall.config import config
 from seawall.limits import rates
+from seawall.processes.state import start_thread
 
 RETRY_AFTER = 0.25  # Seconds to wait after a step has failed.
 LAST_WRITE = 0.5  # A sender stops waiting for its calls this many seconds before it is killed.
@@ -39,7 +41,7 @@ class SenderSidecar(Sidecar):
         queues = set(Delivery.objects.filter(state=State.PENDING).values_list("queue", flat=True))
         while claimed := sender.step(queues, ahead):
             for claim in claimed:
-                sender.finished(claim, result := attempt(claim))
+                sender.finished(claim, result := SYNC.run(attempt(claim, SYNC)))
                 attempts += not result.withdrawn
         return attempts
 
@@ -56,13 +58,14 @@ class _Loop:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._sender = Sender(worker.name)
-        self._threads = ThreadPoolExecutor(claims.MAX_CALLS + len(route_names()), "seawall-delivery")
+        self._calls = asyncio.new_event_loop()
         self._inbox: SimpleQueue[tuple[Claim, AttemptResult] | None] = SimpleQueue()  # None is a wake-up.
         self._recheck_at = math.inf
         self._failing = False
 
     def run(self) -> None:
         worker, sender = self._worker, self._sender
+        start_thread("deliveries", self._calls.run_forever)
         wakeups.listen(lambda: self._inbox.put(None))
         while not worker.stopping or sender.in_flight or sender.unrecorded:
             if time.monotonic() >= worker.kills_at - LAST_WRITE:
@@ -84,8 +87,8 @@ class _Loop:
             time.sleep(RETRY_AFTER)
             return
         self._failing = False
-        for claim in claimed:
-            self._threads.submit(self._send, claim, lease_ends)
+        if claimed:
+            self._calls.call_soon_threadsafe(self._start, claimed, lease_ends)
 
     def _wait(self) -> None:
         """Wait until a call ends, a delivery is stored or a poll is due. Then drain the inbox."""
@@ -100,7 +103,11 @@ class _Loop:
         if time.monotonic() >= self._recheck_at:
             self._recheck_at = math.inf
 
-    def _send(self, claim: Claim, lease_ends: float) -> None:
+    def _start(self, claimed: list[Claim], lease_ends: float) -> None:
+        for claim in claimed:
+            start_task(self._send(claim, lease_ends))
+
+    async def _send(self, claim: Claim, lease_ends: float) -> None:
         if time.monotonic() >= lease_ends:  # This process was frozen, and another may have the delivery now.
             self._inbox.put((claim, WITHDRAWN))
             return
@@ -108,7 +115,7 @@ class _Loop:
         task_id = f"{claim.delivery.id}.{number}"
         monitor.started("relay.deliver", task_id, number, upstream=claim.route.name)
         try:
-            result = attempt(claim)
+            result = await attempt(claim, ASYNC)
         except BaseException as error:  # Without a result, its lease would be renewed for ever.
             events.sender_failed(error, error=type(error).__name__)
             result = AttemptResult(Outcome.UNCERTAIN, error=type(error).__name__[:100])

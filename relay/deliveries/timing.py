@@ -10,11 +10,13 @@ from typing import NamedTuple
 from django.utils.dateparse import parse_datetime
 
 from relay.errors import BadHeader, Refusal
-from seawall.config.upstreams import Policy
+from seawall.config.upstreams import UpstreamConfig
 from seawall.config.values import DurationLike, seconds
 from seawall.limits.backoff import backoff
 
 MAX_DELAY = timedelta(days=366)
+# A delivery holds its claim while it waits for the upstream's rate. Beyond this it goes back to the queue.
+MAX_RATE_WAIT = 2.0
 MAX_RETRY_AFTER = 3600
 
 # Checked first, because the email date parser is lenient and ignores parts such as "PM" or "CET".
@@ -86,11 +88,13 @@ def _time(text: str) -> datetime:
     )
 
 
-def longest_attempt(policy: Policy) -> float:
+def longest_attempt(policy: UpstreamConfig) -> float:
     """The most seconds that an attempt can take, including its response. Infinite without a timeout."""
     total = policy.total_timeout or math.inf
-    # `attempt_timeout` does not cover a wait in the upstream's queue.
-    return total if policy.max_queue else min(total, policy.attempt_timeout or math.inf)
+    if policy.max_queue or policy.oauth2:  # `attempt_timeout` does not cover a wait for a place or a token.
+        return total
+    rate_wait = MAX_RATE_WAIT if "rate" in policy.stages else 0
+    return min(total, ((policy.attempt_timeout or math.inf) + rate_wait) * (1 + len(policy.fallback_urls)))
 
 
 def pause(failures: int, first: float, longest: float, retry_after: float | None, random: float) -> float:

@@ -9,6 +9,7 @@ from relay import targets
 from relay.access import Route
 from seawall.config.path_patterns import filled, pattern, segments
 from seawall.config.relay import PathRule, RelayConfig
+from seawall.config.values import revealed
 
 _FORMAT = 2
 _MAX_TAG_LENGTH = 200
@@ -44,7 +45,7 @@ def entry_for(route: Route, target: str, forwarded: Mapping[str, str]) -> ReadRu
     # The key covers all that is sent, so callers share an entry only if the upstream cannot tell them apart.
     # It also covers the rules, so that entries stored under earlier rules are not found.
     configured = {name: secret.get_secret_value() for name, secret in route.upstream.headers.items()}
-    parts = [route.upstream.url, target, dict(forwarded), configured, relay.response_headers, rules]
+    parts = [revealed(route.upstream.url), target, dict(forwarded), configured, relay.response_headers, rules]
     return ReadRules(f"relay:{_FORMAT}:{route.name}:{_digest(json.dumps(parts, sort_keys=True))}", *rules)
 
 

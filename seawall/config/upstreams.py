@@ -1,10 +1,19 @@
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import SplitResult, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
-from seawall.config.relay import RelayConfig
+from seawall.config.relay import Rate, RelayConfig
 from seawall.config.values import (
     Count,
     Duration,
@@ -16,11 +25,21 @@ from seawall.config.values import (
     Size,
     Status,
     Timeout,
+    lower_case,
+    revealed,
+    text_or_secret,
 )
 
 T = TypeVar("T")
 
 STAGES = ("limit", "total_timeout", "retry", "hedge", "breaker", "attempt_timeout")
+# These run when their setting is there. Unless `pipeline` places one, it goes inside the stages given here.
+IMPLIED_STAGES = {
+    "oauth2": ("limit", "total_timeout", "retry", "hedge"),
+    "fallback": ("limit", "total_timeout", "retry", "hedge", "oauth2"),
+    "rate": ("limit", "total_timeout", "retry", "hedge", "oauth2", "fallback", "breaker"),
+}
+MAX_FALLBACKS = 10
 
 
 def _existing(path: Path) -> Path:
@@ -33,10 +52,48 @@ def _switch(value: Any) -> Any:
     return {} if value is True else None if value is False else value
 
 
+def _whole_url(text: str) -> SplitResult:
+    try:
+        parts = urlsplit(text.strip())
+        usable = parts.scheme in {"http", "https"} and parts.hostname and parts.port != 0
+    except ValueError:  # Its message would quote the URL, which may be a secret.
+        usable = False
+    if not usable:
+        raise ValueError('write a whole URL, such as "https://api.example.com/v1"')
+    if parts.username is not None:
+        raise ValueError("credentials do not belong in the URL; put them in `headers` or `oauth2`")
+    return parts
+
+
+def _base_url(value: Any) -> str | SecretStr:
+    given = text_or_secret(value)
+    parts, is_secret = _whole_url(revealed(given)), isinstance(given, SecretStr)
+    # A webhook's secret URL is handed out whole, and may have its signature in the query.
+    if parts.fragment or (parts.query and not is_secret):
+        raise ValueError("a base URL has no query or fragment; put parameters in `query`")
+    path = parts.path.rstrip("/")
+    slash = "/" if path and parts.path != path else ""
+    url = parts._replace(netloc=parts.netloc.lower(), path=path + slash).geturl()
+    return SecretStr(url) if is_secret else url
+
+
+def _network(value: Any) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(str(value).strip(), strict=False)
+    except ValueError:
+        raise ValueError('write an address or a network, such as "10.20.0.0/16" or "fd00::/8"') from None
+
+
+def _scope(value: Any) -> Any:
+    return " ".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
 # TOML has no null, so `false` turns a stage off. `true` turns a table's stage on with its defaults.
 OrOff = Annotated[T | None, BeforeValidator(lambda value: None if value is False else value)]
 Switch = Annotated[T | None, BeforeValidator(_switch)]
 ExistingPath = Annotated[Path, AfterValidator(_existing)]
+BaseURL = Annotated[str | SecretStr, PlainValidator(_base_url)]
+Network = Annotated[IPv4Network | IPv6Network, PlainValidator(_network)]
 Method = Annotated[HeaderName, AfterValidator(str.upper)]
 
 
@@ -75,6 +132,15 @@ class TLSConfig(Section):
         return self
 
 
+class OAuth2Config(Section):
+    token_url: Annotated[str, AfterValidator(lambda url: _whole_url(url).geturl())]
+    client_id: Annotated[str | SecretStr, PlainValidator(text_or_secret)]
+    client_secret: Secret
+    scope: Annotated[str, BeforeValidator(_scope)] = ""
+    auth_method: Annotated[Literal["basic", "body"], BeforeValidator(lower_case)] = "basic"
+    params: dict[str, Secret] = {}
+
+
 class Policy(Section):
     """How calls are protected."""
 
@@ -90,37 +156,55 @@ class Policy(Section):
     connection_lifetime: Timeout = 120
     max_idle_before_write: Duration = 0.5  # Safe for a keep-alive of 1 s and a round trip of under 0.5 s.
     tls: TLSConfig = TLSConfig()
+    public_only: bool = False
+    allow_networks: Annotated[tuple[Network, ...], Field(max_length=1000)] = ()
     pipeline: tuple[str, ...] = STAGES
 
     @field_validator("pipeline")
     @classmethod
     def _stage_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names:
-            if name not in STAGES and "." not in name:
-                raise ValueError(f"{name!r} is no stage; use {', '.join(STAGES)} or a function's dotted path")
+            if name not in (*STAGES, *IMPLIED_STAGES) and "." not in name:
+                known = ", ".join((*STAGES, *IMPLIED_STAGES))
+                raise ValueError(f"{name!r} is no stage; use {known} or a function's dotted path")
         if len(set(names)) < len(names):
             raise ValueError("a stage is listed twice")
         return names
 
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """`pipeline`, with the stages that other settings imply and without those that have no setting."""
+        names = [name for name in self.pipeline if name not in IMPLIED_STAGES or self._uses(name)]
+        for name, outer in IMPLIED_STAGES.items():
+            if self._uses(name) and name not in names:
+                names.insert(max((names.index(it) + 1 for it in outer if it in names), default=0), name)
+        return tuple(names)
+
+    def _uses(self, stage: str) -> bool:
+        return False
+
 
 class UpstreamConfig(Policy):
-    url: str
+    url: BaseURL
+    fallback_urls: Annotated[tuple[BaseURL, ...], Field(max_length=MAX_FALLBACKS)] = ()
     headers: dict[HeaderName, Secret] = {}
+    query: dict[Annotated[str, Field(min_length=1)], Secret] = {}
+    oauth2: OAuth2Config | None = None
+    rate: OrOff[Rate] = None
+    share_retry_after: bool = False
     allow_faults: bool = False
     send_request_id: bool = True  # And the trace context, if OpenTelemetry is on.
     relay: RelayConfig | None = None
 
-    @field_validator("url")
-    @classmethod
-    def _base_url(cls, url: str) -> str:
-        parts = urlsplit(url.strip())
-        if parts.scheme not in {"http", "https"} or not parts.hostname or parts.port == 0:
-            raise ValueError('write a whole URL, such as "https://api.example.com/v1"')
-        if parts.username is not None:
-            raise ValueError("credentials do not belong in the URL; put them in `headers`")
-        if parts.query or parts.fragment:
-            raise ValueError("a base URL has no query or fragment")
-        return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+    def _uses(self, stage: str) -> bool:
+        rate = self.rate or self.share_retry_after
+        return bool({"oauth2": self.oauth2, "fallback": self.fallback_urls, "rate": rate}[stage])
+
+    @model_validator(mode="after")
+    def _one_authorization(self) -> Self:
+        if self.oauth2 and "authorization" in map(str.lower, self.headers):
+            raise ValueError("oauth2 and headers.Authorization both set that header; keep one of them")
+        return self
 
     @field_validator("headers")
     @classmethod

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import lru_cache
+from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, StrictInt, StringConstraints
@@ -13,6 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, S
 DurationLike: TypeAlias = float | str | timedelta
 
 MAX_DURATION = 10 * 366 * 86400
+MAX_SECRET_LENGTH = 65536
 
 _SECONDS_IN = {
     name: length
@@ -93,12 +95,44 @@ def size(value: object) -> int:
 def _secret(value: Any) -> Any:
     if isinstance(value, str | SecretStr):
         return value
-    if not isinstance(value, Mapping) or set(value) != {"env"} or not isinstance(value["env"], str):
-        raise ValueError('write text in quotes, or { env = "NAME" } to read an environment variable')
     # A secret that came from a file usually ends in a line break that is no part of it.
-    if found := os.environ.get(value["env"], "").strip():
-        return found
-    raise ValueError(f"the environment variable {value['env']} is empty or not set; set it before starting")
+    match dict(value) if isinstance(value, Mapping) and len(value) == 1 else None:
+        case {"env": str(name)}:
+            if found := os.environ.get(name, "").strip():
+                return found
+            raise ValueError(f"the environment variable {name} is empty or not set; set it before starting")
+        case {"file": str() | Path() as path}:
+            if found := _read_secret(Path(path).expanduser()).strip():
+                return found
+            raise ValueError(f"the file {path} is empty")
+    raise ValueError('write text in quotes, { env = "NAME" } or { file = "/run/secrets/name" }')
+
+
+def _read_secret(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_SECRET_LENGTH + 1)
+    except OSError as error:
+        raise ValueError(f"cannot read the file {path}: {error.strerror}") from None
+    except UnicodeError:  # Its own message would quote a byte of the secret.
+        raise ValueError(f"the file {path} is not UTF-8 text") from None
+    if len(text) > MAX_SECRET_LENGTH:
+        raise ValueError(f"the file {path} has more than {MAX_SECRET_LENGTH} characters")
+    return text
+
+
+def text_or_secret(value: Any) -> str | SecretStr:
+    """Keep text in quotes as it is, and read `{ env = … }` or `{ file = … }` as a secret."""
+    found: str | SecretStr = _secret(value)
+    return SecretStr(found) if isinstance(value, Mapping) and isinstance(found, str) else found
+
+
+def lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def revealed(value: str | SecretStr) -> str:
+    return value.get_secret_value() if isinstance(value, SecretStr) else value
 
 
 Duration = Annotated[float, BeforeValidator(seconds)]

@@ -48,13 +48,16 @@ class Rate:
 
     def opens_at(self, log: Log, now: float) -> float:
         """When there is next room for one event."""
-        moments = [now, *(until for until, _ in log if until > now)]
-        return next(moment for moment in moments if self.room(log, moment) > 0)
+        room = self.room(log, now)
+        for until, count in log:
+            if room <= 0 and until > now:
+                now, room = until, room + int(count)
+        return now
 
-    def added(self, log: Log, now: float, events: int = 1) -> Log:
-        """The log with more events. Rounding their end up keeps the log short, and the limit safe."""
+    def added(self, log: Log, now: float, events: int = 1, at: float | None = None) -> Log:
+        """The log with more events, now or later. Rounding their end up keeps it short and safe."""
         counts = {until: count for until, count in log if until > now}
-        until = self._end(now)
+        until = self._end(now if at is None else at)
         counts[until] = counts.get(until, 0) + events
         return [[until, count] for until, count in sorted(counts.items())]
 

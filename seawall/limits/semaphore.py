@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import Future
 from typing import TypeAlias
 
-from seawall.cancellation import waiting
+from seawall.cancellation.io_modes import SYNC, IOMode
 
 Ticket: TypeAlias = Future[None]
 
@@ -54,12 +54,13 @@ class Semaphore:
 
     def acquire(self) -> bool:
         """Take a permit, queueing if there is room. A cancelled waiter gives up its place."""
-        if self.try_acquire():
-            return True
+        return self.try_acquire() or SYNC.run(self.acquire_in(SYNC))
+
+    async def acquire_in(self, io: IOMode) -> bool:
         if (ticket := self.join()) is None:
             return False
         try:
-            waiting.wait(ticket)
+            await io.wait(ticket)
         except BaseException:
             self.leave(ticket)
             raise

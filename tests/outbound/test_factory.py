@@ -26,7 +26,13 @@ SECRET = {"X-Api-Key": "hunter2"}
 
 @pytest.mark.parametrize(
     ("url", "target"),
-    [("/a?b=1", "/v1/a?b=1"), ("a", "/v1/a"), ("", "/v1"), ("?b=1", "/v1?b=1"), ("//host/a", "/v1//host/a")],
+    [
+        ("/a?b=1", "/v1/a?b=1"),
+        ("a", "/v1/a"),
+        ("", "/v1/"),
+        ("?b=1", "/v1/?b=1"),
+        ("//host/a", "/v1//host/a"),
+    ],
 )
 def test_a_relative_url_is_appended_to_the_base(upstream, configure, url, target):
     configure(url=f"{upstream.url}/v1/")
@@ -272,7 +278,7 @@ def test_every_stage_can_be_switched_off(upstream, configure):
     upstream.script("/", Reply(503))
     with recording() as seen:
         assert session("api").get("/").status_code == 503
-    assert [name for name, _ in seen] == ["outbound.attempted"]
+    assert [name for name, _ in seen] == ["outbound.failed", "outbound.attempted"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import requests
 
 from outbound import session, testing
 from outbound.testing import Reply
-from outbound.wire import connections
+from outbound.wire import keep_alive
 from seawall.config import config
 from seawall.errors import ConfigError
 
@@ -141,4 +141,4 @@ def test_a_negative_setting_is_refused(configure):
     ],
 )
 def test_a_keep_alive_header_is_read_in_any_spelling_and_nonsense_is_ignored(header, seconds):
-    assert connections.max_idle_for(header) == seconds
+    assert keep_alive.max_idle_for(header) == seconds

@@ -94,7 +94,8 @@ def test_a_write_of_which_nothing_was_sent_is_retried(configure):
     configure(url=f"http://127.0.0.1:{free_port()}")
     with recording() as seen, pytest.raises(requests.ConnectionError) as raised:
         session("api").post("/", data=iter([b"untouched"]))
-    assert (raised.value.may_have_reached, len(seen)) == (False, 4)
+    assert not raised.value.may_have_reached
+    assert [fields["cause"] for name, fields in seen if name == "outbound.attempted"] == ["refused"] * 4
 
 
 def test_a_file_is_rewound_and_a_generator_is_never_resent(upstream, configure):

@@ -180,7 +180,7 @@ def test_an_unknown_authority_is_refused_without_retries_until_it_is_trusted(
         configure(url=upstream.url)
         with recording() as seen, pytest.raises(requests.exceptions.SSLError, match="certificate"):
             session("api").get("/")
-        assert len(seen) == 1
+        assert [fields["cause"] for name, fields in seen if name == "outbound.attempted"] == ["tls_untrusted"]
         assert session("api").get("/", verify=authority.file).status_code == 404
         with pytest.raises(requests.exceptions.SSLError, match="mismatch"):
             session().get(f"https://localhost:{upstream.port}", verify=authority.file)

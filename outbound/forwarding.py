@@ -1,0 +1,75 @@
+"""Calls on behalf of others, as the relay makes them: exact bytes, no redirects, on a thread or a loop."""
+
+from collections.abc import AsyncIterable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any, Unpack
+
+from requests import PreparedRequest, Response
+from requests.structures import CaseInsensitiveDict
+
+from outbound import pipeline
+from outbound.addresses import Addresses, join, map_links
+from outbound.call import Options
+from outbound.causes import describe
+from outbound.clients import Client, clients
+from outbound.policy_overrides import Overrides, overridden
+from outbound.redaction import Secrets
+from outbound.wire.response import BoundedResponse, loaded_body, parts_of
+from seawall.cancellation.io_modes import IOMode
+from seawall.config.upstreams import Policy
+
+__all__ = [
+    "Addresses",
+    "Options",
+    "addresses_of",
+    "describe",
+    "forward",
+    "is_decoded",
+    "loaded_body",
+    "map_links",
+    "parts_of",
+    "secrets_of",
+]
+
+
+async def forward(
+    upstream: str,
+    method: str,
+    target: str,
+    headers: Mapping[str, str],
+    body: bytes | Iterable[bytes] | AsyncIterable[bytes] | None,
+    options: Options,
+    io: IOMode,
+    **overrides: Unpack[Overrides],
+) -> Response:
+    """Send a request as it is. `target` is encoded already, and follows the upstream's base URL."""
+    client = clients().get(upstream)
+    request = PreparedRequest()
+    url = join(addresses_of(upstream).base, target)
+    request.method, request.url, request.headers = method, url, CaseInsensitiveDict(headers)
+    request.body = body or None  # type: ignore[assignment]
+    if isinstance(body, bytes) and (body or method not in ("GET", "HEAD", "OPTIONS")):
+        request.headers["Content-Length"] = str(len(body))
+    return await pipeline.send(client, _policy(client, **overrides), request, options, io)
+
+
+def addresses_of(upstream: str) -> Addresses:
+    addresses = clients().get(upstream).addresses
+    assert addresses is not None
+    return addresses
+
+
+def secrets_of(upstream: str) -> Secrets:
+    secrets = clients().get(upstream).secrets
+    assert secrets is not None
+    return secrets
+
+
+def is_decoded(response: Response) -> bool:
+    """Whether the body has lost the Content-Encoding and Content-Length that the headers give."""
+    return isinstance(response, BoundedResponse) and response.is_decoded
+
+
+@lru_cache(maxsize=1024)
+def _policy(client: Client, **overrides: Any) -> Policy:
+    return overridden(client.policy, overrides)

@@ -1,0 +1,42 @@
+"""Errors that are both ours and httpx's, so that an httpx client's users and SDKs already catch them."""
+
+from functools import cache
+from typing import Any
+
+from requests import RequestException, exceptions
+
+from outbound import errors
+
+
+def convert(error: RequestException, httpx: Any, request: Any) -> BaseException:
+    kind: Any = type(error)
+    converted = _both(kind, getattr(httpx, _httpx_name(error)))(*error.args)
+    vars(converted).update({name: value for name, value in vars(error).items() if name != "request"})
+    converted.request = request
+    return converted
+
+
+def _httpx_name(error: RequestException) -> str:
+    if isinstance(error, exceptions.ConnectTimeout):
+        return "ConnectTimeout"
+    if isinstance(error, exceptions.Timeout):
+        return "ReadTimeout"
+    if isinstance(error, exceptions.ProxyError | exceptions.InvalidProxyURL):
+        return "ProxyError"
+    if not isinstance(error, errors.UpstreamError):
+        return "LocalProtocolError"
+    if error.cause in ("reset", "too_large"):
+        return "ReadError"
+    if error.cause == "malformed":
+        return "RemoteProtocolError"
+    # httpx's users take a ConnectError to mean that nothing was sent.
+    return "ReadError" if error.may_have_reached else "ConnectError"
+
+
+@cache
+def _both(ours: type[RequestException], theirs: type[Exception]) -> type[RequestException]:
+    def reduce(error: RequestException) -> tuple[Any, ...]:
+        """A class that is made at run time cannot be unpickled, so it arrives as our own."""
+        return ours, error.args, {name: value for name, value in vars(error).items() if name != "_request"}
+
+    return type(ours.__name__, (ours, theirs), {"__module__": ours.__module__, "__reduce__": reduce})

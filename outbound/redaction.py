@@ -1,0 +1,65 @@
+"""Finds an upstream's secrets in text that the upstream or a library wrote."""
+
+import logging
+from urllib.parse import quote, quote_plus, unquote_plus, urlsplit
+
+from outbound.addresses import Addresses
+from outbound.wire import socket_handle
+
+REDACTED = "REDACTED"
+MIN_SECRET_LENGTH = 8  # A shorter value, such as "json" or "eu", is more often an ordinary word.
+
+
+class Secrets:
+    def __init__(self, addresses: Addresses, headers: dict[str, str]) -> None:
+        pairs = [pair.partition("=") for it in addresses.all for pair in it.query.split("&") if pair]
+        # An upstream's links often repeat the query that it was sent. Such a link still works afterwards,
+        # because the configured value replaces this one.
+        self.in_links = {
+            f"{name}={spelling}": f"{name}={REDACTED}"
+            for name, _, value in pairs
+            for spelling in _spellings(unquote_plus(value))
+            if len(value) >= MIN_SECRET_LENGTH
+        }
+        values = [unquote_plus(value) for _, _, value in pairs]
+        values += [value.rpartition(" ")[2] for value in headers.values()]  # Without "Bearer".
+        for address in addresses.all:
+            if address.is_secret:
+                url = urlsplit(address.base)
+                values += [url.netloc, str(url.hostname), url.path.removesuffix("/")]
+        self.in_errors = {
+            spelling: REDACTED
+            for value in values
+            for spelling in _spellings(value)
+            if len(value) >= MIN_SECRET_LENGTH
+        }
+
+    def redact(self, text: str) -> str:
+        for secret in sorted(self.in_errors, key=len, reverse=True):
+            text = text.replace(secret, REDACTED)
+        return text
+
+    def in_body(self, status: int) -> dict[bytes, bytes]:
+        """What to replace in a response's body. A success may hold a configured value for good reason."""
+        found = self.in_errors if status >= 400 else self.in_links
+        return {secret.encode(): found[secret].encode() for secret in sorted(found, key=len, reverse=True)}
+
+    def redact_body(self, body: bytes, status: int) -> bytes:
+        for secret, replacement in self.in_body(status).items():
+            body = body.replace(secret, replacement)
+        return body
+
+
+def _spellings(value: str) -> set[str]:
+    return {value, quote(value, safe=""), quote(value), quote_plus(value), value.replace("/", "\\/")}
+
+
+def hide_urls_from_urllib3_logs() -> None:
+    """urllib3 logs each request's URL at DEBUG, and at WARNING if the response's headers are malformed."""
+    for name in ("urllib3.connection", "urllib3.connectionpool", "urllib3.response"):
+        logging.getLogger(name).addFilter(_has_no_secret)
+
+
+def _has_no_secret(record: logging.LogRecord) -> bool:
+    handle = socket_handle.current.get(None)
+    return handle is None or not handle.url_is_secret

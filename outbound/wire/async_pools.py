@@ -1,0 +1,167 @@
+"""aiohttp's sessions and connection pools: one for each client on each event loop."""
+
+import asyncio
+import math
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.connector import Connection
+
+from outbound.call import Call
+from outbound.causes import Phase
+from outbound.clients import Client
+from outbound.wire import public_addresses, tls
+from outbound.wire.connecting import resolver
+from outbound.wire.keep_alive import ConnectionAge
+from seawall.cancellation.io_modes import start_task
+from seawall.processes.state import per_process
+
+MAX_IDLE = 30.0
+READ_AHEAD = 64 * 1024  # aiohttp stops reading a socket when twice this much of a body is unread.
+MAX_HEADER_SIZE = 65536  # As in http.client.
+
+
+@dataclass(slots=True)
+class Sending:
+    """aiohttp has no way to pass an argument from a request down to its connector, so this is a variable."""
+
+    call: Call
+    age: ConnectionAge | None = None
+
+    @property
+    def networks(self) -> public_addresses.Networks | None:
+        return self.call.policy.allow_networks if self.call.policy.public_only else None
+
+
+sending: ContextVar[Sending] = ContextVar("seawall_sending")
+
+
+class _Resolver(AbstractResolver):
+    """aiohttp's own would fill the loop's default executor while a DNS server hangs."""
+
+    async def resolve(self, host: str, port: int = 0, family: int = 0) -> list[ResolveResult]:
+        now = sending.get()
+        now.call.progress.phase = Phase.DNS
+        lookup = resolver().start(host, port)
+        await now.call.io.wait(lookup)
+        return [
+            {"hostname": host, "host": at[0], "port": port, "family": family, "proto": protocol, "flags": 0}
+            for family, _, protocol, _, at in public_addresses.allowed(lookup.result(), now.networks)
+        ]
+
+    async def close(self) -> None:
+        pass
+
+
+def _new_socket(address: public_addresses.AddressInfo) -> socket.socket:
+    now = sending.get()
+    now.call.progress.phase = Phase.CONNECT
+    public_addresses.allowed([address], now.networks)  # An IP address in the URL meets no resolver.
+    return socket.socket(*address[:3])
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __init__(self, client: Client) -> None:
+        super().__init__(
+            limit=0,  # The pipeline has the limit.
+            resolver=_Resolver(),
+            use_dns_cache=False,
+            socket_factory=_new_socket,
+            keepalive_timeout=min(MAX_IDLE, client.policy.connection_lifetime),
+            timeout_ceil_threshold=math.inf,
+        )
+        self._ages: WeakKeyDictionary[Any, ConnectionAge] = WeakKeyDictionary()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        now = sending.get()
+        while True:
+            connection = await super().connect(*args, **kwargs)
+            now.age = self._ages.get(connection.protocol)
+            if now.age is None:
+                now.age = self._ages[connection.protocol] = ConnectionAge()
+            elif now.age.is_stale(now.call.policy, now.call.is_read):
+                connection.close()
+                continue
+            now.call.progress.sent, now.call.progress.phase = True, Phase.RESPONSE
+            return connection
+
+
+class _LoopSessions:
+    def __init__(self) -> None:
+        self.sessions: dict[tuple[Client, bool], aiohttp.ClientSession] = {}
+        self.lifetime = self._until_shutdown()
+
+    async def _until_shutdown(self) -> AsyncIterator[None]:
+        """A loop closes its unfinished async generators before it ends, and offers no other such hook."""
+        try:
+            yield
+        finally:
+            await self.close()
+
+    async def close(self) -> None:
+        sessions, self.sessions = self.sessions, {}
+        for session in sessions.values():
+            await session.close()
+
+
+class AsyncPools:
+    def __init__(self) -> None:
+        self._loops: dict[asyncio.AbstractEventLoop, _LoopSessions] = {}
+        self._contexts: dict[tuple[Client, bool], ssl.SSLContext] = {}
+
+    async def session(self, call: Call) -> aiohttp.ClientSession:
+        loop, key = asyncio.get_running_loop(), (call.client, call.policy.public_only)
+        if (own := self._loops.get(loop)) is None:
+            for ended in [each for each in list(self._loops) if each.is_closed()]:
+                self._loops.pop(ended, None)  # Under WSGI, each async view has a loop of its own.
+            own = self._loops[loop] = _LoopSessions()
+            await anext(own.lifetime)
+        if (session := own.sessions.get(key)) is None:
+            session = own.sessions[key] = _new_session(call.client)
+        return session
+
+    async def context(self, call: Call, with_certificate: bool) -> ssl.SSLContext:
+        key = call.client, with_certificate
+        return self._contexts.get(key) or await call.io.shared_io(self._load_context, *key)
+
+    def close(self) -> None:
+        for loop, own in list(self._loops.items()):
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(lambda own: start_task(own.close()), own)
+
+    def _load_context(self, client: Client, with_certificate: bool) -> ssl.SSLContext:
+        context = tls.new_context(client.policy.tls, True, None if with_certificate else False)
+        wrap_bio = context.wrap_bio
+
+        def start_handshake(*args: Any, **kwargs: Any) -> ssl.SSLObject:
+            if now := sending.get(None):
+                now.call.progress.phase = Phase.TLS
+            return wrap_bio(*args, **kwargs)
+
+        context.wrap_bio = start_handshake  # type: ignore[method-assign]
+        return self._contexts.setdefault((client, with_certificate), context)
+
+
+async_pools = per_process(AsyncPools)
+
+
+def _new_session(client: Client) -> aiohttp.ClientSession:
+    session = aiohttp.ClientSession(
+        connector=_Connector(client),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
+        read_bufsize=READ_AHEAD,
+        max_line_size=MAX_HEADER_SIZE,
+        max_field_size=MAX_HEADER_SIZE,
+    )
+    # Otherwise aiohttp itself sends a GET, PUT or DELETE again after a reset. It has no public switch.
+    session._retry_connection = False
+    return session
