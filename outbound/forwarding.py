@@ -14,7 +14,7 @@ from outbound.causes import describe
 from outbound.clients import Client, clients
 from outbound.policy_overrides import Overrides, overridden
 from outbound.redaction import Secrets
-from outbound.wire.response import BoundedResponse, loaded_body, parts_of
+from outbound.wire.response import BoundedResponse, loaded_body
 from seawall.cancellation.io_modes import IOMode
 from seawall.config.upstreams import Policy
 
@@ -25,9 +25,11 @@ __all__ = [
     "describe",
     "forward",
     "is_decoded",
+    "join",
     "loaded_body",
     "map_links",
-    "parts_of",
+    "read_part",
+    "read_whole",
     "secrets_of",
 ]
 
@@ -63,6 +65,16 @@ def secrets_of(upstream: str) -> Secrets:
     secrets = clients().get(upstream).secrets
     assert secrets is not None
     return secrets
+
+
+async def read_part(response: Response) -> bytes:
+    """The next part of a body for which `loaded_body` gave None, or nothing at its end."""
+    assert isinstance(response, BoundedResponse)
+    return await response.read_part()
+
+
+async def read_whole(response: Response) -> bytes:
+    return await response.aread() if isinstance(response, BoundedResponse) else response.content or b""
 
 
 def is_decoded(response: Response) -> bool:

@@ -1,24 +1,54 @@
 """Access control: which upstreams the relay serves, and which methods and paths each caller may use."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from relay import targets
 from relay.errors import NotAllowed, UnknownUpstream
+from relay.headers import HeaderRules
 from seawall.config import config
 from seawall.config.path_patterns import is_wild, pattern, segments
 from seawall.config.relay import GROUP_PREFIX, Caller, DeliveryConfig, RelayConfig
 from seawall.config.upstreams import UpstreamConfig
+from seawall.config.values import revealed
 from seawall.identities import Identity
+from seawall.processes.state import per_process
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Route:
     """An upstream that has a `relay` table."""
 
     name: str
     upstream: UpstreamConfig
     relay: RelayConfig
+
+    @cached_property
+    def headers(self) -> HeaderRules:
+        return HeaderRules(self.name, self.relay, self.upstream.headers)
+
+    @cached_property
+    def has_cached_reads(self) -> bool:
+        """Whether anything may be cached that a write makes out of date."""
+        rules = self.relay.paths.values()
+        by_rule = any(rule.read_ttl or rule.invalidates for rule in rules)
+        return self.relay.mode == "durable" or self.relay.read_ttl > 0 or by_rule
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of the settings that decide what the upstream answers and what is kept of it."""
+        upstream = self.upstream
+        account = upstream.oauth2 and [
+            upstream.oauth2.token_url,
+            upstream.oauth2.client_id,
+            upstream.oauth2.scope,
+            upstream.oauth2.params,
+        ]
+        parts = [upstream.url, upstream.headers, upstream.query, account, self.relay.response_headers]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=revealed).encode()).hexdigest()
 
     @property
     def allows_resends(self) -> bool:
@@ -34,7 +64,7 @@ class Access:
     user: Identity
     entries: Sequence[Caller]
 
-    @property
+    @cached_property
     def rate(self) -> str | None:
         return next((entry.rate for entry in self.entries if entry.rate), self.route.relay.rate)
 
@@ -45,11 +75,13 @@ class Access:
             raise NotAllowed
 
 
+@per_process
+def _routes() -> dict[str, Route]:
+    return {name: Route(name, each, each.relay) for name, each in config().upstreams.items() if each.relay}
+
+
 def find_route(name: str) -> Route | None:
-    upstream = config().upstreams.get(name)
-    if upstream is None or upstream.relay is None:
-        return None
-    return Route(name, upstream, upstream.relay)
+    return _routes().get(name)
 
 
 def delivery_policy(name: str) -> DeliveryConfig:
@@ -58,7 +90,7 @@ def delivery_policy(name: str) -> DeliveryConfig:
 
 
 def route_names() -> list[str]:
-    return sorted(name for name, upstream in config().upstreams.items() if upstream.relay)
+    return sorted(_routes())
 
 
 def routes() -> list[Route]:

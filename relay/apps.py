@@ -3,7 +3,7 @@ from django.core import checks
 
 from jobs import sidecars
 from seawall import panels
-from seawall.http import front
+from seawall.http import deferred, front
 
 
 class RelayApp(AppConfig):
@@ -13,12 +13,13 @@ class RelayApp(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from relay import fast_path
         from relay.checks import attempts_can_finish
         from relay.deliveries.sidecar import SenderSidecar
         from relay.panel import panel
-        from relay.reads import fast_path
 
         checks.register(attempts_can_finish)
         sidecars.register(SenderSidecar())
         front.register(fast_path.respond)
+        deferred.register(fast_path.claim)
         panels.register("deliveries", panel, place=40)

@@ -7,6 +7,13 @@ read = Event("relay.read", "A read of {upstream}: {result}", logging.DEBUG, labe
 refused = Event(
     "relay.refused", "A request to {upstream} is refused: {why}", logging.DEBUG, labels=("upstream", "why")
 )
+proxied = Event(
+    "relay.proxied", "A direct call to {upstream}: {result}", logging.DEBUG, labels=("upstream", "result")
+)
+stream_broken = Event("relay.stream_broken", "A streamed response was cut short. {error}", logging.WARNING)
+header_dropped = Event(
+    "relay.header_dropped", "The {direction} header {name} of {upstream} is not relayed.{note}"
+)
 stored = Event(
     "relay.delivery_stored", "Delivery {id} to {upstream} is stored", logging.DEBUG, labels=("upstream",)
 )

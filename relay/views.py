@@ -1,26 +1,38 @@
 """The view for /relay/<upstream>/<path>."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from django.http import HttpResponse
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpRequest, HttpResponseBase
 from django.urls import reverse
 from django.utils import timezone
 from rest_framework.authentication import BaseAuthentication, SessionAuthentication
+from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from relay import events, headers, responses, targets
-from relay.access import Route, access_of
+from relay import credentials, events, fast_path, headers, incoming, responses, serving, targets, uploads
+from relay.access import access_of, find_route
 from relay.deliveries import intake, ordering, waiting
-from relay.deliveries.bodies import read_body
+from relay.deliveries.fingerprints import Write
 from relay.deliveries.timing import requested_time
 from relay.errors import Refusal, UnknownUpstream
-from relay.reads import fast_path, fetching
+from relay.incoming import Incoming, Kind
+from relay.models import Delivery
+from relay.reads import fetching
+from relay.responses import UpstreamResponse
 from relay.throttle import throttle
+from seawall.cancellation.io_modes import SYNC, IOMode
+from seawall.config.relay import TOKEN_SOURCES
+from seawall.http import deferred
+from seawall.http.bodies import Source
 from seawall.identities import identity_of
 from seawall.interfaces.api import ProblemView
 from seawall.internals.rest_framework import django_request
@@ -30,44 +42,60 @@ class RelayView(ProblemView):
     http_method_names = ["get", "head", "post", "put", "patch", "delete"]
     permission_classes = [IsAuthenticated]
     schema = None  # The requests and responses are defined by the upstreams.
+    _token = ""
+    _source: str | None = None  # Set if the token was not where the project's authenticators look.
 
     def get_authenticators(self) -> list[BaseAuthentication]:
         # Sessions are not accepted, or any web page could make an admin's browser call an upstream.
         found: Sequence[BaseAuthentication] = super().get_authenticators()
         return [each for each in found if not isinstance(each, SessionAuthentication)]
 
-    def get(self, request: Request, upstream: str, path: str) -> HttpResponse:
-        route, target = _admit(request, upstream, path)
-        if not self.throttle_classes:  # A host project's DRF throttles must see every request.
-            fast_path.record_mount(django_request(request), upstream, path)
-        read = fetching.read(route, target, headers.to_upstream(route, request.headers, headers.ON_READS))
-        return responses.to_django(read.for_caller(route, target, request.headers))
-
-    def post(self, request: Request, upstream: str, path: str) -> HttpResponse:
-        route, target = _admit(request, upstream, path)
-        sent = request.headers
-        key, wait = headers.idempotency_key(sent), waiting.requested_wait(sent)
-        write = intake.Write(
-            method=str(request.method),
-            target=target,
-            headers=headers.to_upstream(route, sent, headers.ON_WRITES),
-            when=requested_time(sent, timezone.now()),
-            order_key=ordering.checked(sent["seawall-order-key"]) if "seawall-order-key" in sent else "",
-            body=read_body(django_request(request), route.relay.delivery.max_body_size),
+    def perform_authentication(self, request: Request) -> None:
+        # The usual places are tried for any name, or the refusal would show which upstreams there are.
+        route = find_route(self.kwargs["upstream"])
+        found = credentials.find(
+            request.headers, (*(route.relay.token_from if route else ()), *TOKEN_SOURCES)
         )
-        delivery, is_new = intake.accept(route, identity_of(request.user), write, key)
-        if wait and (final := waiting.wait_for_response(delivery, wait)):
-            response = responses.to_django(responses.relocated(final, route, target))
-            response["Preference-Applied"] = f"wait={math.ceil(wait)}"
-        else:
-            response = Response({"id": str(delivery.id), "state": delivery.state}, status=202)
-            response["Location"] = reverse("seawall_relay_api:delivery-detail", args=[delivery.id])
-        response["Seawall-Delivery"] = str(delivery.id)
-        if not is_new:
-            response["Idempotent-Replayed"] = "true"
-        return response
+        if found is None or found.source == "bearer":
+            super().perform_authentication(request)
+            if found:
+                self._token, self._source = found.token, found.source
+            return
+        with suppress(AuthenticationFailed):
+            if request.user and request.user.is_authenticated:  # By a scheme of the project's own.
+                return
+        self._token, self._source = found.token, found.source
+        request.META["HTTP_AUTHORIZATION"] = f"Bearer {found.token}"
+        as_bearer = Request(django_request(request), authenticators=self.get_authenticators())
+        request.user, request.auth = as_bearer.user, as_bearer.auth
 
-    put = patch = delete = post
+    def get_authenticate_header(self, request: Request) -> str | None:
+        challenge = super().get_authenticate_header(request)
+        return challenge and credentials.without_prompt(challenge)
+
+    def get(self, request: Request, upstream: str, path: str) -> HttpResponseBase:
+        http = django_request(request)
+        admitted = self._admit(request, upstream, path)
+        relay = admitted.route.relay
+        may_defer = deferred.is_supported(http)
+        work: serving.Work = partial(serving.call_upstream, admitted)
+        if admitted.kind is Kind.DELIVERY:
+            wait = waiting.requested_wait(admitted.sent)
+            delivery, is_new = _store(admitted, http)
+            wait = wait if waiting.can_end_within(delivery, wait) else 0
+            status_url = reverse("seawall_relay_api:delivery-detail", args=[delivery.id])
+            work = partial(_receipt, admitted, delivery, is_new, status_url, wait)
+            may_defer = may_defer and wait > 0
+        elif admitted.kind is Kind.CACHED_READ:
+            if admitted.length == 0 and (hit := fetching.from_memory(admitted)):
+                return responses.to_django(hit.for_caller(admitted))
+            may_defer = may_defer and relay.answer_in_front  # Otherwise middleware sees the whole response.
+        if may_defer:
+            return deferred.placeholder(serving.deferred(admitted, work))
+        relayed = SYNC.run(_run(work, uploads.DjangoBody(http, admitted.length)))
+        return responses.to_django(relayed, on_event_loop=isinstance(http, ASGIRequest))
+
+    post = put = patch = delete = get
 
     def handle_exception(self, exc: Exception) -> Response:
         # An unknown upstream's name is arbitrary input, so it must not become a metric label.
@@ -79,16 +107,65 @@ class RelayView(ProblemView):
     def default_response_headers(self) -> dict[str, Any]:
         return {}  # DRF's `Allow` would replace the upstream's.
 
+    def _admit(self, request: Request, upstream: str, path: str) -> Incoming:
+        access, http = access_of(identity_of(request.user), upstream), django_request(request)
+        route, sent = access.route, _headers(http)
+        if self._source and self._source not in route.relay.token_from:
+            accepted = ", ".join(route.relay.token_from)
+            raise AuthenticationFailed(
+                f"This upstream's `token_from` has {accepted}, and not {self._source}."
+            )
+        prefix = http.path.removesuffix(upstream + path)
+        mount = http.build_absolute_uri("/").removesuffix("/") + quote(prefix)
+        admitted = incoming.admit(
+            access, str(request.method), _target(http, path), sent, self._token, mount + upstream
+        )
+        throttle().admit(access)
+        if not self.throttle_classes:  # A host project's DRF throttles must see every request.
+            fast_path.record_mount(http, self._token, prefix, mount)
+        for name, _ in getattr(http, "scope", {}).get("headers", ()):
+            if b"_" in name:  # Django and most servers drop these.
+                route.headers.log_dropped("request", name.decode("latin-1"))
+        return admitted
 
-def _admit(request: Request, upstream: str, path: str) -> tuple[Route, str]:
-    access = access_of(identity_of(request.user), upstream)
-    target = _target(request, path)
-    access.check(str(request.method), target)
-    throttle().admit(access)
-    return access.route, target
+
+async def _run(work: serving.Work, source: Source) -> responses.Relayed:
+    return await work(source, SYNC)
 
 
-def _target(request: Request, path: str) -> str:
+def _store(request: Incoming, http: HttpRequest) -> tuple[Delivery, bool]:
+    sent, limit = request.sent, request.route.relay.delivery.max_body_size
+    key = headers.idempotency_key(sent)
+    write = Write(
+        method=request.method,
+        target=request.target,
+        headers=request.forwarded(),
+        when=requested_time(sent, timezone.now()),
+        order_key=ordering.checked(sent["seawall-order-key"]) if "seawall-order-key" in sent else "",
+        body=SYNC.run(uploads.read_whole(uploads.DjangoBody(http, request.length), request.length, limit)),
+    )
+    return intake.accept(request.route, request.access.user, write, key)
+
+
+async def _receipt(
+    request: Incoming, delivery: Delivery, is_new: bool, status_url: str, wait: float, _: Source, io: IOMode
+) -> UpstreamResponse:
+    """The upstream's response if the delivery ends within `wait`, or else a 202."""
+    own = {"seawall-delivery": str(delivery.id)} | ({} if is_new else {"idempotent-replayed": "true"})
+    if wait and (final := await waiting.wait_for_response(delivery, wait, io)):
+        status, received, body = request.with_relay_urls(final)
+        return UpstreamResponse(
+            status, received | own | {"preference-applied": f"wait={math.ceil(wait)}"}, body
+        )
+    body = json.dumps({"id": str(delivery.id), "state": delivery.state}, separators=(",", ":")).encode()
+    return UpstreamResponse(202, own | {"content-type": "application/json", "location": status_url}, body)
+
+
+def _headers(request: HttpRequest) -> Mapping[str, str]:
+    return {name.lower(): str(value) for name, value in request.headers.items()}
+
+
+def _target(request: HttpRequest, path: str) -> str:
     """Django decodes the path, after which `%2F` looks like `/`. RAW_URI has it as it was sent."""
     raw = request.META.get("RAW_URI") or f"{quote(path, safe='/:@!$&()*+,;=')}?{request.META['QUERY_STRING']}"
     return targets.from_request(raw.encode("latin-1"), path)

@@ -29,5 +29,5 @@ def release_after(response: Any, release: Callable[[], None]) -> None:
 def _release_the_unclosed(**_: Any) -> None:
     while _open.streams:
         response, release = _open.streams.pop()
-        if release in resource_closers(response):  # A file's closers are removed and called after it is sent.
+        if release in resource_closers(response):  # A file or an async stream takes the closers with it.
             release()

@@ -1,23 +1,28 @@
 """The ASGI application."""
 
 from concurrent.futures import Future
+from contextlib import ExitStack
 
 from django.conf import settings
 from django.core.exceptions import RequestAborted
 
 from inbound.refusals import Refusal, cancelled
+from inbound.server import deferring
 from inbound.server.accounting import RequestTracker
-from inbound.server.capacity import capacity
+from inbound.server.capacity import Capacity, capacity
+from inbound.server.deferring import Pending, StoredUpload, Upload
 from inbound.server.downloads import send_stream
 from inbound.server.exchange import Exchange
 from inbound.server.handler import Handler
 from inbound.server.messages import Message, Receive, Send, answer_of, asgi_head, response_from
-from inbound.server.streams import Pipe, Stream
-from inbound.server.uploads import receive_body
+from inbound.server.streams import Pipe
+from inbound.server.uploads import Body, may_have_body, receive_body
 from seawall.cancellation import waiting
 from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled
-from seawall.http import front
+from seawall.http import deferred, front
+from seawall.http.bodies import Source, Stream
+from seawall.http.deferred import Deferred
 from seawall.http.front import FrontResponse, Head
 from seawall.lifecycle import lifespan
 
@@ -39,8 +44,8 @@ class AsgiApplication:
         head = asgi_head(scope, self._script_name)
         answer = front.respond(head)
         if answer is None:
-            with RequestTracker(head) as tracker:
-                answer = await self._through_django(scope, head, tracker, receive, send)
+            with RequestTracker(head) as tracker, ExitStack() as held:
+                answer = await _Request(self._handler, scope, head, receive, held).serve(tracker, send)
             if answer is None:
                 return
         elif not isinstance(answer, FrontResponse):
@@ -48,35 +53,72 @@ class AsgiApplication:
         await send({"type": "http.response.start", "status": answer.status, "headers": answer.headers})
         await send({"type": "http.response.body", "body": b"" if head.method == "HEAD" else answer.body})
 
-    async def _through_django(
-        self, scope: Message, head: Head, tracker: RequestTracker, receive: Receive, send: Send
-    ) -> FrontResponse | None:
+
+class _Request:
+    """One request that the front could not answer at once. `held` has what it keeps until its end."""
+
+    def __init__(
+        self, handler: Handler, scope: Message, head: Head, receive: Receive, held: ExitStack
+    ) -> None:
+        self._handler, self._scope, self._head, self._receive, self._held = (
+            handler,
+            scope,
+            head,
+            receive,
+            held,
+        )
+        self._limits: Capacity = capacity()
+        self._stored: Body | None = None
+
+    async def serve(self, tracker: RequestTracker, send: Send) -> FrontResponse | None:
         """None if there is nothing left to send."""
-        limits = capacity()
+        head = self._head
         try:
-            limits.admit()
-            try:
-                body = await receive_body(head, receive, limits, scope.get("http_version", ""))
-                outcome = await Exchange(self._handler, limits, scope, head, body).respond(receive)
-                tracker.answered(outcome.status, outcome.headers)
-                if isinstance(outcome, Stream) and isinstance(outcome.source, Pipe):
-                    # The stream still uses its request thread, so it keeps its admission slot.
-                    await send_stream(head, outcome, receive, send, limits.settings.client_timeout)
-                    return None
-            finally:
-                limits.leave()
+            claim = deferred.claim(head)
+            outcome = Pending(claim, []) if isinstance(claim, Deferred) else await self._in_django(not claim)
+            if isinstance(outcome, Pending):
+                outcome = await self._finish(outcome)
         except Refusal as refusal:
             outcome = answer_of(refusal.report())
-            tracker.answered(outcome.status, outcome.headers)
         except Cancelled as error:
             outcome = answer_of(cancelled(head.method, head.path, error.reason))
-            tracker.answered(outcome.status, outcome.headers)
         except RequestAborted:
             return None
+        tracker.answered(outcome.status, outcome.headers)
         if isinstance(outcome, FrontResponse):
             return outcome
-        await send_stream(head, outcome, receive, send, limits.settings.client_timeout)
+        await send_stream(head, outcome, self._receive, send, self._limits.settings.client_timeout)
         return None
+
+    async def _in_django(self, with_body: bool) -> FrontResponse | Stream | Pending:
+        limits, head = self._limits, self._head
+        limits.admit()
+        with ExitStack() as slot:
+            slot.callback(limits.leave)
+            if with_body:
+                self._stored = await receive_body(head, self._receive, limits, self._may_have_body())
+            exchange = Exchange(self._handler, limits, self._scope, head, self._stored)
+            outcome = await exchange.respond(self._receive)
+            if isinstance(outcome, Stream) and isinstance(outcome.source, Pipe):
+                self._held.push(slot.pop_all())  # The stream still uses its request thread.
+        return outcome
+
+    async def _finish(self, pending: Pending) -> FrontResponse | Stream:
+        limits = self._limits
+        body: Source
+        if self._stored is None:
+            body = Upload(self._receive, limits.settings.client_timeout, is_empty=not self._may_have_body())
+            self._receive = body.receive_after
+        else:
+            body = StoredUpload(self._stored)
+        self._held.callback(body.close)
+        if not limits.waiting.try_acquire():
+            raise limits.too_many_waiting()
+        self._held.callback(limits.waiting.release)
+        return await deferring.finish(pending, self._head, body, self._receive, limits)
+
+    def _may_have_body(self) -> bool:
+        return may_have_body(self._head, self._scope.get("http_version", ""))
 
 
 async def _await_answer(head: Head, future: Future[FrontResponse]) -> FrontResponse:

@@ -7,6 +7,7 @@ from django.http import HttpResponse
 
 from inbound import events, refusals
 from inbound.refusals import Refusal
+from inbound.server.async_streams import SyncThreads
 from inbound.server.pool import Pool
 from seawall.config import config
 from seawall.errors import Reason
@@ -27,6 +28,8 @@ class Capacity:
         self.running = Semaphore(settings.threads, queue=settings.queue)
         self.uploads = threading.Semaphore(max(1, (settings.threads + settings.queue) * 3 // 4))
         self._slots = Semaphore(settings.threads + settings.queue, queue=0)
+        self.waiting = Semaphore(settings.max_waiting, queue=0)  # The requests that hold no thread.
+        self.stream_threads = SyncThreads(max(1, settings.threads // 4))
         self._next_warning = 0.0
 
     def admit(self) -> None:
@@ -42,6 +45,9 @@ class Capacity:
             self._next_warning = time.monotonic() + WARN_EVERY
             events.overloaded(cause=cause)
         return Refusal(OverBudget.status, OverBudget.code, OverBudget.public_message, OverBudget.retry_after)
+
+    def too_many_waiting(self) -> Refusal:
+        return self.overloaded("server.max_waiting requests are streaming or waiting for upstreams")
 
     def never_ran(self, head: Head, reason: Reason | None) -> HttpResponse:
         """The answer to a request that was cancelled while it waited for a thread."""

@@ -4,12 +4,14 @@ import asyncio
 import time
 
 from inbound import events
+from inbound.server.async_streams import AsyncIteration
 from inbound.server.client_timeouts import ClientTimeout
 from inbound.server.disconnects import until_disconnect
 from inbound.server.messages import Receive, Send
-from inbound.server.streams import Broken, Pipe, Stream
+from inbound.server.streams import Pipe
 from inbound.server.transfers import until_shutdown
 from seawall.errors import Cancelled
+from seawall.http.bodies import Broken, Stream
 from seawall.http.front import Head
 
 
@@ -22,7 +24,7 @@ async def send_stream(head: Head, stream: Stream, receive: Receive, send: Send, 
         if sending.done():
             sending.result()
     except Cancelled as error:
-        if not isinstance(stream.source, Pipe):  # Its thread reports that.
+        if not isinstance(stream.source, Pipe | AsyncIteration):  # Those report it themselves.
             events.cancelled(method=head.method, path=head.path, reason=error.reason.value)
     finally:
         watching.cancel()
@@ -48,4 +50,4 @@ async def _send(head: Head, stream: Stream, send: Send, budget: ClientTimeout) -
     except TimeoutError:
         events.slow_reader(path=head.path)
     except Broken:
-        pass  # The request's thread has reported why.
+        pass  # The source has reported why.

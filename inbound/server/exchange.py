@@ -11,16 +11,20 @@ from django.urls import set_script_prefix
 
 from inbound import events, refusals
 from inbound.control import Control
+from inbound.server.async_streams import AsyncIteration
 from inbound.server.capacity import Capacity
 from inbound.server.context import fresh_context
+from inbound.server.deferring import Pending
 from inbound.server.disconnects import AsgiWatch
 from inbound.server.handler import MAY_PARK, Handler, parks_until
 from inbound.server.messages import Message, Receive, answer_of, headers_of, raw_uri, request_from
-from inbound.server.streams import CHUNK, Content, File, Pipe, Stream
+from inbound.server.streams import File, Pipe, whole_or_stream
 from inbound.server.uploads import Body
 from seawall.cancellation import scopes, waiting
 from seawall.cancellation.scopes import Watch
 from seawall.errors import Cancelled, Reason
+from seawall.http import deferred
+from seawall.http.bodies import Broken, Stream
 from seawall.http.front import FrontResponse, Head
 from seawall.internals.asgiref import set_calling_loop
 from seawall.internals.django import set_signal_sender
@@ -30,16 +34,21 @@ MAX_RUNS = 10  # A request may be parked: it waits without a thread, and then ru
 STREAMS = ("response", "streams")  # Their name in the thread budget.
 
 # A future means that the request is parked until the future is done.
-Outcome = FrontResponse | Stream | Future[Any]
+Outcome = FrontResponse | Stream | Pending | Future[Any]
 
 
 class Exchange:
-    def __init__(self, handler: Handler, capacity: Capacity, asgi: Message, head: Head, body: Body) -> None:
+    def __init__(
+        self, handler: Handler, capacity: Capacity, asgi: Message, head: Head, body: Body | None
+    ) -> None:
+        """Without `body`, Django gets an empty one, and the real one is left for a deferred response."""
         self._handler = handler
         self._capacity = capacity
         self._asgi = asgi
         self._head = head
-        self._body = body
+        self._body = body or Body(0)
+        self._has_read_body = body is not None
+        self._keeps_body = False
         self._loop = asyncio.get_running_loop()
         self._runs = 0
         self._control = Control(head.method, capacity.settings.deadline)
@@ -47,8 +56,8 @@ class Exchange:
 
     # On the event loop.
 
-    async def respond(self, receive: Receive) -> FrontResponse | Stream:
-        watch = AsgiWatch(receive, self._control.client_left)
+    async def respond(self, receive: Receive) -> FrontResponse | Stream | Pending:
+        watch = AsgiWatch(receive, self._control.client_left) if self._has_read_body else None
         in_progress[self] = Request(self._head.method, self._head.path, self.scope)
         try:
             with self.scope:
@@ -62,7 +71,8 @@ class Exchange:
             raise
         finally:
             del in_progress[self]
-            watch.stop()
+            if watch:
+                watch.stop()
         return outcome
 
     async def _run(self) -> Outcome:
@@ -105,7 +115,8 @@ class Exchange:
         except BaseException as error:  # Even SystemExit: the thread has other requests to serve.
             outcome = answer_of(refusals.failed(self._head.method, self._head.path, error))
         finally:
-            self._body.close()
+            if not self._keeps_body:
+                self._body.close()
         if outcome is not None:
             self._deliver(outcome)
 
@@ -134,6 +145,7 @@ class Exchange:
     def _request(self) -> ASGIRequest:
         request = request_from(ASGIRequest, self._asgi, self._body.open())
         request.META["RAW_URI"] = raw_uri(self._head, (self._asgi.get("raw_path") or b"").decode("latin-1"))
+        request.META[deferred.SUPPORTED] = True
         if self._body.size:
             # A chunked body has no such header, and DRF and the multipart parser would take it for empty.
             request.META["CONTENT_LENGTH"] = str(self._body.size)
@@ -143,17 +155,31 @@ class Exchange:
 
     def _unpack(self, response: Any) -> Outcome | None:
         status, headers = response.status_code, headers_of(response)
+        if work := deferred.behind(response):
+            self._keeps_body = True
+            return Pending(work, headers)
         if self._head.method == "HEAD":
             return FrontResponse(status, headers, b"")
         if not response.streaming:
-            body = response.content
-            if len(body) <= CHUNK:
-                return FrontResponse(status, headers, body)
-            return Stream(status, headers, Content(body))
+            return whole_or_stream(status, headers, response.content)
         if getattr(response, "file_to_stream", None) is not None:
             return Stream(status, headers, File(response))
+        if response.is_async:
+            return Stream(status, headers, self._iterate(response))
         self._stream(response, headers)
         return None
+
+    def _iterate(self, response: Any) -> AsyncIteration:
+        capacity = self._capacity
+        counted = capacity.waiting.try_acquire()
+        if not counted and self._control.safe:  # The response to a write is never refused.
+            raise capacity.too_many_waiting()
+        self._control.set_deadline(None)  # Middleware may have made the stream.
+        iteration = AsyncIteration(response, self._head, self.scope, capacity.stream_threads)
+        iteration.closers += [self._body.close, capacity.waiting.release] if counted else [self._body.close]
+        self._keeps_body = True
+        iteration.start()
+        return iteration
 
     def _stream(self, response: Any, headers: list[tuple[bytes, bytes]]) -> None:
         counted = self._capacity.budget.take(STREAMS)
@@ -168,6 +194,8 @@ class Exchange:
         except Cancelled as error:
             if error.reason is not Reason.ABANDONED:
                 events.cancelled(method=self._head.method, path=self._head.path, reason=error.reason.value)
+        except Broken:
+            pass  # The iterator has reported why.
         except BaseException as error:
             events.failed(exc_info=error, method=self._head.method, path=self._head.path)
         finally:

@@ -1,6 +1,8 @@
 """Django's synchronous middleware chain, as the ASGI and WSGI applications both run it."""
 
+from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import partial, wraps
 from http import HTTPMethod
 from typing import Any
@@ -85,9 +87,13 @@ def _around_middleware(chain: GetResponse, request: HttpRequest) -> HttpResponse
     return response
 
 
+def server_span(method: str, headers: Mapping[str, str]) -> AbstractContextManager[Any]:
+    return traces.span(method, "SERVER", {"http.request.method": method}, parent=headers)
+
+
 def _in_span(chain: GetResponse, request: HttpRequest) -> HttpResponseBase:
     method = str(request.method) if request.method in HTTPMethod.__members__ else "HTTP"
-    with traces.span(method, "SERVER", {"http.request.method": method}, parent=request.headers) as span:
+    with server_span(method, request.headers) as span:
         response = chain(request)
         if match := request.resolver_match:
             span.update_name(f"{method} /{match.route}")

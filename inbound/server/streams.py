@@ -2,36 +2,30 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from asgiref.sync import async_to_sync, sync_to_async
-
-from seawall.cancellation.scopes import Scope, Watch
+from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled, Reason
-from seawall.internals.django import original_iterator, resource_closers
+from seawall.http.bodies import Broken, Stream
+from seawall.http.front import FrontResponse
+from seawall.internals.django import resource_closers
 
 CHUNK = 64 * 1024
 
 
-class Source(Protocol):
-    async def read(self) -> bytes:
-        """The next part, or nothing at the end."""
-
-    def close(self) -> None: ...
-
-
-@dataclass
-class Stream:
-    status: int
-    headers: list[tuple[bytes, bytes]]
-    source: Source
+def whole_or_stream(status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> FrontResponse | Stream:
+    """A large body is sent in parts, so that a client that does not read it can be cut off."""
+    return (
+        FrontResponse(status, headers, body) if len(body) <= CHUNK else Stream(status, headers, Content(body))
+    )
 
 
-class Broken(Exception):
-    """The body cannot be finished. The connection must close, so that the client can tell."""
+def close_all(closers: list[Callable[[], object]]) -> None:
+    for close in closers:
+        with suppress(Exception):
+            close()
 
 
 class Content:
@@ -62,16 +56,11 @@ class File:
 
     def close(self) -> None:
         # Off the loop: closing waits for a read that is still in progress.
-        asyncio.get_running_loop().run_in_executor(None, self._close)
-
-    def _close(self) -> None:
-        for close in self._closers:
-            with suppress(Exception):
-                close()
+        asyncio.get_running_loop().run_in_executor(None, close_all, self._closers)
 
 
 class Pipe:
-    """An iterator may use its request's database connection, so it runs with the request's thread.
+    """A sync iterator may use its request's database connection, so it runs with the request's thread.
 
     The thread stays about one chunk ahead of the client. Small parts that pile up are sent together.
     """
@@ -86,11 +75,8 @@ class Pipe:
 
     def fill(self, response: Any) -> None:
         """On the request's thread. Raises what the iterator does, and `Cancelled` if the reader has gone."""
-        if response.is_async:
-            async_to_sync(self._fill_async)(response.streaming_content, original_iterator(response))
-        else:
-            for part in response:
-                self._write(part)
+        for part in response:
+            self._write(part)
         self._whole = True
 
     def end(self) -> None:
@@ -128,20 +114,6 @@ class Pipe:
             self._buffer += part
         if was_empty:
             self._wake()
-
-    async def _fill_async(self, parts: AsyncIterator[bytes], original: Any) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        try:
-            with Watch(lambda: self._loop.call_soon_threadsafe(task.cancel)):
-                async for part in parts:
-                    await sync_to_async(self._write)(part)
-        except asyncio.CancelledError:
-            raise Cancelled(self._scope.reason or Reason.SHUTDOWN) from None
-        finally:
-            # Django's wrapper leaves it to the garbage collector, after the request's thread has moved on.
-            if hasattr(original, "aclose"):
-                await original.aclose()
 
     def _wake(self) -> None:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.

@@ -55,13 +55,18 @@ def announces_body(head: Head, limit: int) -> bool:
     return length > 0 or "transfer-encoding" in head.headers
 
 
-async def receive_body(head: Head, receive: Receive, capacity: Capacity, http_version: str) -> Body:
+def may_have_body(head: Head, http_version: str) -> bool:
+    announced = declared_length(head) > 0 or "transfer-encoding" in head.headers
+    return announced or not http_version.startswith("1")  # Later versions need not announce a body.
+
+
+async def receive_body(head: Head, receive: Receive, capacity: Capacity, expected: bool) -> Body:
     """Raises `Refusal`, `RequestAborted` if the client leaves, or `Cancelled` at a shutdown."""
     uploading = announces_body(head, capacity.settings.max_body)
     if uploading and not capacity.uploads.acquire(blocking=False):
         raise capacity.overloaded("uploads hold three quarters of the places")
     body = Body(capacity.settings.max_body)
-    if not uploading and http_version.startswith("1"):  # Later versions need not announce a body.
+    if not expected:
         return body
     try:
         await until_shutdown(head, _fill(body, receive, ClientTimeout(capacity.settings.client_timeout)))

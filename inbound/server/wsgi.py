@@ -24,6 +24,7 @@ from inbound.server.uploads import Body, announces_body
 from seawall.cancellation import scopes
 from seawall.errors import Cancelled
 from seawall.http import front
+from seawall.http.bodies import Broken
 from seawall.http.front import FrontResponse, Head
 from seawall.internals.django import resource_closers
 from seawall.lifecycle import gunicorn
@@ -129,9 +130,9 @@ class _InContext:
         try:
             while (part := self._context.run(next, parts, None)) is not None:
                 yield part
-        except Cancelled as error:
+        except (Cancelled, Broken) as error:
             # The server takes this for a client that has gone: it closes the connection, and logs no error.
-            raise BrokenPipeError(errno.EPIPE, f"The response was stopped: {error.reason}") from None
+            raise BrokenPipeError(errno.EPIPE, f"The response was stopped: {error!r}") from None
 
     def close(self) -> None:
         self._stop_watching()

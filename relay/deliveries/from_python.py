@@ -13,8 +13,9 @@ from jobs import Fail, Retry, job
 from relay import targets
 from relay.access import find_route, route_names
 from relay.deliveries import intake, ordering, timing
+from relay.deliveries.fingerprints import Write
 from relay.errors import BacklogFull, BadHeader, BadKey, BodyTooLarge, Refusal, UnknownUpstream
-from relay.headers import ON_WRITES, to_upstream
+from relay.headers import ON_WRITES
 from relay.models import PYTHON_CALLER, Delivery
 from seawall.config.relay import WRITES
 from seawall.config.values import DurationLike
@@ -44,17 +45,17 @@ def store(
         raise BadKey
     sent = {"content-type": "application/json"} if json is not None else {}
     sent |= {name.strip().lower(): value for name, value in (headers or {}).items()}
-    if unlisted := sent.keys() - {*ON_WRITES, *route.relay.request_headers}:
+    if unlisted := [name for name in sent if not route.headers.forwards(name, ON_WRITES)]:
         raise BadHeader(
             f"The header {min(unlisted):.60} is not in upstreams.{route.name}.relay.request_headers."
         )
     content = _content(json, body)
     if len(content) > route.relay.delivery.max_body_size:
         raise BodyTooLarge(f"The body is larger than upstreams.{route.name}.relay.delivery.max_body_size.")
-    write = intake.Write(
+    write = Write(
         _method(method),
         _target(path),
-        to_upstream(route, sent, ON_WRITES),
+        route.headers.to_upstream(sent, ON_WRITES),
         content,
         timing.chosen_time(delay, not_before, timezone.now()),
         "" if order_key is None else ordering.checked(order_key),

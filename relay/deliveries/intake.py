@@ -1,9 +1,6 @@
 """Storing a write as a delivery, once for each idempotency key."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 
 from django.db import transaction
@@ -12,23 +9,12 @@ from django.db.models.functions import Now
 from relay import events
 from relay.access import Route
 from relay.deliveries import backlog, ordering, wakeups
-from relay.deliveries.timing import NOW, When
+from relay.deliveries.fingerprints import Write, fingerprint, is_same
 from relay.errors import BacklogFull, KeyReused
-from relay.headers import PREFERENCES
 from relay.models import Delivery, Turn
 from seawall.identities import Identity
 from seawall.sql import group_commit
 from seawall.telemetry import traces
-
-
-@dataclass(frozen=True)
-class Write:
-    method: str
-    target: str
-    headers: dict[str, str]
-    body: bytes
-    when: When = NOW
-    order_key: str = ""
 
 
 def accept(route: Route, caller: Identity, write: Write, key: str = "") -> tuple[Delivery, bool]:
@@ -37,13 +23,15 @@ def accept(route: Route, caller: Identity, write: Write, key: str = "") -> tuple
     try:
         backlog.admit(route)
     except BacklogFull:
-        if earlier := _earlier(delivery):  # A repeated request succeeds even if the backlog is full.
+        if earlier := _earlier(
+            route, write, delivery
+        ):  # A repeated request succeeds even if the backlog is full.
             return earlier, False
         raise
     order_keys = ordering.keys_of(route, write.target, write.order_key, caller.user_id)
     if store(delivery, order_keys):
         return delivery, True
-    if earlier := _earlier(delivery):
+    if earlier := _earlier(route, write, delivery):
         return earlier, False
     return accept(route, caller, write, key)  # The delivery with this key was pruned just now.
 
@@ -54,7 +42,7 @@ def build(route: Route, caller: Identity, write: Write, key: str = "") -> Delive
         caller_id=caller.user_id,
         caller_name=caller.name[:255],
         idempotency_key=key,
-        fingerprint=_fingerprint(route.name, write),
+        fingerprint=fingerprint(route, write),
         method=write.method,
         target=write.target,
         headers=write.headers,
@@ -87,7 +75,7 @@ def store(delivery: Delivery, order_keys: Mapping[str, str]) -> bool:
     return stored
 
 
-def _earlier(new: Delivery) -> Delivery | None:
+def _earlier(route: Route, write: Write, new: Delivery) -> Delivery | None:
     """The delivery that has this one's idempotency key already."""
     if not new.idempotency_key:
         return None
@@ -98,16 +86,7 @@ def _earlier(new: Delivery) -> Delivery | None:
     else:
         keyed = keyed.filter(caller=new.caller_id)
     for earlier in keyed.defer(*Delivery.BULKY).order_by():
-        if earlier.fingerprint != new.fingerprint:
+        if not is_same(route, write, earlier):
             raise KeyReused
         return earlier
     return None
-
-
-def _fingerprint(upstream: str, write: Write) -> str:
-    meaningful = {name: value for name, value in write.headers.items() if name not in PREFERENCES}
-    parts = [upstream, write.method, write.target, meaningful, write.when]
-    if write.order_key:  # Added only if set, so that the fingerprints of format 1 still match.
-        parts.append(write.order_key)
-    head = json.dumps(parts, sort_keys=True, default=str)
-    return hashlib.sha256(head.encode() + b"\n" + write.body).hexdigest()

@@ -4,6 +4,7 @@ import json
 
 from relay.access import find_route
 from relay.deliveries import intake
+from relay.deliveries.fingerprints import Write
 from relay.models import Delivery
 from seawall.identities import Identity
 
@@ -34,6 +35,6 @@ def announce(ended: Delivery) -> None:
     }
     event = {"type": f"delivery.{ended.state}", "timestamp": ended.finished_at.isoformat(), "data": facts}
     body = json.dumps(event).encode()
-    write = intake.Write("POST", notify.path, {"content-type": "application/json"}, body)
+    write = Write("POST", notify.path, {"content-type": "application/json"}, body)
     # Bypass `max_backlog` and order keys, so that neither can keep the outcome from being recorded.
     intake.store(intake.build(receiver, _CALLER, write), order_keys={})

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from requests import RequestException, Response, Timeout
 
 import outbound
-from outbound.forwarding import describe, parts_of, secrets_of
-from relay import calls, events, headers
+from outbound.forwarding import describe, is_decoded, read_whole, secrets_of
+from relay import calls, events
 from relay.access import Route
 from relay.deliveries import retry_safety, timing
 from relay.deliveries.signing import signature_headers
@@ -56,8 +56,7 @@ async def send(route: Route, delivery: Delivery, io: IOMode) -> AttemptResult:
     policy, key, body = route.relay.delivery, str(delivery.id), bytes(delivery.body)
     signature = signature_headers(policy.signing_secrets, key, time.time(), body)
     sent = delivery.headers | signature | {"Idempotency-Key": key}
-    if io is not SYNC and not all(value.isascii() for value in sent.values()):
-        # The async client can send only UTF-8 in a header, and a caller's bytes must arrive unchanged.
+    if io is not SYNC and not calls.is_utf8(sent):  # The caller's bytes must arrive unchanged.
         return await asyncio.to_thread(SYNC.run, send(route, delivery, SYNC))
     started = time.monotonic()
     try:
@@ -92,7 +91,7 @@ async def send(route: Route, delivery: Delivery, io: IOMode) -> AttemptResult:
         outcome,
         _since(started),
         status=response.status_code,
-        headers=headers.to_caller(route, response.headers),
+        headers=route.headers.to_caller(response.headers, decoded=is_decoded(response)),
         body=content,
         error=_summary(body_error) if body_error else "",
         retry_after=outbound.retry_after(response),
@@ -103,7 +102,7 @@ async def send(route: Route, delivery: Delivery, io: IOMode) -> AttemptResult:
 async def _body(route: Route, response: Response) -> tuple[bytes | None, RequestException | None]:
     with response:
         try:
-            body = b"".join([part async for part in parts_of(response)])
+            body = await read_whole(response)
             return secrets_of(route.name).redact_body(body, response.status_code), None
         except RequestException as error:
             return None, error

@@ -5,20 +5,30 @@ import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
+from typing import Any
 
+from requests import Response
+
+import outbound
 from cache_app import Result, current_load, data_cache
-from relay import calls, events, headers, responses
-from relay.access import Route
+from outbound.forwarding import is_decoded, read_whole
+from relay import calls, events, responses, rewriting
+from relay.incoming import Incoming
 from relay.reads import rules
 from relay.reads.cacheability import Cacheability, cacheability, is_private, revalidation
 from relay.responses import UpstreamResponse
 from seawall import problems
+from seawall.cancellation.io_modes import SYNC, IOMode
+from seawall.config.relay import READS
 from seawall.errors import SeawallError, Unavailable
 from seawall.limits import thread_budget
 
 Stored = tuple[int, dict[str, str], bytes]  # A plain tuple, so that stored pickles name none of our classes.
 
+# Stands for a response that is endless or too large for the cache, so that its callers stream it themselves.
+_STREAM_IT: Stored = (0, {}, b"")
 _FINAL_STATUSES = range(200, 600)
 _CACHE_STATUS = {  # As RFC 9211 writes it.
     "hit": "seawall; hit",
@@ -35,12 +45,21 @@ class Read:
     response: UpstreamResponse
     result: str  # A key of _CACHE_STATUS.
     age: float = 0
+    key: str = ""
 
-    def for_caller(self, route: Route, target: str, sent: Mapping[str, str]) -> UpstreamResponse:
-        events.read(upstream=route.name, result=self.result)
-        relocated = responses.relocated(self.response, route, target)
-        status, received, body = responses.conditional(relocated, sent)
-        own = {"cache-status": _CACHE_STATUS[self.result], "age": str(int(self.age))}
+    @property
+    def upstream_age(self) -> int:
+        """How long the response had been in the upstream's own caches."""
+        age = self.response.headers.get("age", "")
+        return int(age) if age.isascii() and age.isdigit() and len(age) <= 10 else 0
+
+    def for_caller(self, request: Incoming) -> UpstreamResponse:
+        events.read(upstream=request.route.name, result=self.result)
+        response = request.with_relay_urls(self.response)
+        status, received, body = (
+            responses.conditional(response, request.sent) if request.method in READS else response
+        )
+        own = {"cache-status": _CACHE_STATUS[self.result], "age": str(int(self.upstream_age + self.age))}
         return UpstreamResponse(status, received | own, body)
 
 
@@ -70,44 +89,46 @@ class UpstreamFailed(SeawallError):
         return UpstreamResponse(status, received, problems.document(status, "upstream_failed", str(self)))
 
 
-def read(route: Route, target: str, forwarded: Mapping[str, str]) -> Read:
-    entry = rules.entry_for(route, target, forwarded)
-    loader = _Loader(route, target, forwarded, entry)
+async def read(request: Incoming, body: bytes, io: IOMode) -> Read | None:
+    """None means that the response has to be streamed."""
+    loader = _Loader(request, body)
     started = time.monotonic()
     try:
-        found = _fetch(route, entry, loader)
+        found = await _fetch(loader, io)
     except UpstreamFailed as failure:
         if failure.status not in _FINAL_STATUSES:
             return Read(failure.as_problem(), "failed")
         return Read(loader.failure or failure.for_waiter(), "failed")
+    if found.value[0] == _STREAM_IT[0]:
+        return None
     if found.stale:
-        soft_timeout = route.relay.soft_timeout
+        soft_timeout = request.route.relay.soft_timeout
         result = "slow" if soft_timeout and time.monotonic() - started >= soft_timeout else "stale"
     else:
         result = "hit" if found.hit else "revalidated" if loader.revalidated else "miss"
     return Read(UpstreamResponse(*found.value), result, found.age)
 
 
-def from_memory(route: Route, target: str, forwarded: Mapping[str, str]) -> Read | None:
-    """Return the read if it is cached in this process's memory. This never blocks."""
-    found = data_cache.peek(rules.entry_for(route, target, forwarded).key, shared=True)
-    return Read(UpstreamResponse(*found.value), "hit", found.age) if found else None
+def from_memory(request: Incoming) -> Read | None:
+    """Return a read without a body if it is cached in this process's memory. This never blocks."""
+    key = _Loader(request, b"").entry.key
+    found = data_cache.peek(key, shared=True)
+    if found is None or found.value[0] == _STREAM_IT[0]:
+        return None
+    return Read(UpstreamResponse(*found.value), "hit", found.age, key)
 
 
-def _fetch(route: Route, entry: rules.ReadRules, loader: "_Loader") -> Result[Stored]:
+async def _fetch(loader: "_Loader", io: IOMode) -> Result[Stored]:
+    route, entry = loader.request.route, loader.entry
+    options: Any = {"ttl": entry.ttl, "tags": entry.tags, "stale_if_error": entry.stale_if_error}
+    options |= {"soft_timeout": route.relay.soft_timeout, "shared": True}
     # The session counts threads that call the upstream. Threads that wait for their result must count too.
     limited = route.upstream.max_concurrency is not None
     try:
+        if io is not SYNC:
+            return await data_cache.afetch(entry.key, partial(loader.load, io), **options)
         with thread_budget.because_of("upstream", route.name) if limited else nullcontext():
-            return data_cache.fetch(
-                entry.key,
-                loader,
-                shared=True,
-                ttl=entry.ttl,
-                tags=entry.tags,
-                stale_if_error=entry.stale_if_error,
-                soft_timeout=route.relay.soft_timeout,
-            )
+            return data_cache.fetch(entry.key, lambda: SYNC.run(loader.load(SYNC)), **options)
     except Unavailable as error:
         if isinstance(error, thread_budget.OverBudget) and error.retry_when:
             if not error.retry_when.done() or error.retry_when.result() is not None:
@@ -117,27 +138,33 @@ def _fetch(route: Route, entry: rules.ReadRules, loader: "_Loader") -> Result[St
         raise
 
 
-@dataclass
 class _Loader:
-    route: Route
-    target: str
-    forwarded: Mapping[str, str]
-    entry: rules.ReadRules
-    failure: UpstreamResponse | None = None  # The full response. Waiters may get only a summary.
-    revalidated: bool = False
+    def __init__(self, request: Incoming, body: bytes) -> None:
+        self.request = request
+        self._method = "GET" if request.method == "HEAD" else request.method
+        self._forwarded, self._body = request.forwarded(), body
+        self.entry = rules.entry_for(request.route, request.target, self._forwarded, self._method, body)
+        self.failure: UpstreamResponse | None = None  # The full response. Waiters may get only a summary.
+        self.revalidated = False
 
-    def __call__(self) -> Stored:
+    async def load(self, io: IOMode) -> Stored:
         load = current_load()
         before = UpstreamResponse(*load.stale.value) if load.stale else None
-        condition = revalidation(before.headers) if before and before.status == 200 else {}
-        raw = calls.get(self.route, self.target, {**self.forwarded, **condition})
-        received = headers.to_caller(self.route, raw.headers)
-        response = UpstreamResponse(raw.status_code, received, raw.content)
+        revalidates = before and before.status == 200 and self._method == "GET"
+        condition = revalidation(before.headers) if before and revalidates else {}
+        if (fetched := await self._call(condition, io)) is None:
+            load.skip_stale()
+            load.drop_stale()
+            return _STREAM_IT
+        raw, response = fetched
         if before and condition and response.status == 304:
             self.revalidated = True
             # Many servers label even this empty body with their default type.
-            updates = {name: value for name, value in received.items() if not name.startswith("content-")}
-            response = before._replace(headers=before.headers | updates)
+            updates = {
+                name: value for name, value in response.headers.items() if not name.startswith("content-")
+            }
+            kept = {name: value for name, value in before.headers.items() if name != "age"}
+            response = before._replace(headers=kept | updates)
         match cacheability(response.status, raw.headers):
             case Cacheability.FAILURE:
                 self.failure = response
@@ -151,3 +178,29 @@ class _Loader:
                 (load.keep_private if chosen is Cacheability.PRIVATE else load.skip_store)()
         load.drop_stale()  # Otherwise the next outage would serve what the upstream has deleted or forbidden.
         return response.status, response.headers, response.body
+
+    async def _call(
+        self, condition: Mapping[str, str], io: IOMode
+    ) -> tuple[Response, UpstreamResponse] | None:
+        request, route, sent = self.request, self.request.route, {**self._forwarded, **condition}
+        try:
+            with await calls.read(
+                route, self._method, request.target, sent, self._body, io, request.streams
+            ) as raw:
+                if request.streams and _cannot_be_held(raw, route.relay.max_response_size):
+                    return None
+                body = await read_whole(raw)
+        except outbound.ResponseTooLarge:
+            if request.streams:
+                return None
+            raise
+        received = route.headers.to_caller(raw.headers, decoded=is_decoded(raw))
+        if replacer := rewriting.secret_replacer(route, raw.status_code, received):
+            body = replacer.whole(body)
+        return raw, UpstreamResponse(raw.status_code, received, body)
+
+
+def _cannot_be_held(response: Response, limit: int) -> bool:
+    length = response.headers.get("content-length", "")
+    is_endless = response.headers.get("content-type", "").startswith("text/event-stream")
+    return is_endless or (length.isdecimal() and len(length) < 20 and int(length) > limit)

@@ -9,9 +9,8 @@ from relay import targets
 from relay.access import Route
 from seawall.config.path_patterns import filled, pattern, segments
 from seawall.config.relay import PathRule, RelayConfig
-from seawall.config.values import revealed
 
-_FORMAT = 2
+_FORMAT = 3
 _MAX_TAG_LENGTH = 200
 
 
@@ -26,7 +25,9 @@ class ReadRules:
     stale_if_error: float
 
 
-def entry_for(route: Route, target: str, forwarded: Mapping[str, str]) -> ReadRules:
+def entry_for(
+    route: Route, target: str, forwarded: Mapping[str, str], method: str = "GET", body: bytes = b""
+) -> ReadRules:
     relay, path = route.relay, segments(target.partition("?")[0])
     matches = list(_matches(relay, path))
 
@@ -42,10 +43,16 @@ def entry_for(route: Route, target: str, forwarded: Mapping[str, str]) -> ReadRu
             tags.add(_tag(route.name, dropped, values))
     ttl = setting("read_ttl")
     rules = sorted(tags), ttl, min(ttl, setting("not_found_ttl")), setting("stale_if_error")
-    # The key covers all that is sent, so callers share an entry only if the upstream cannot tell them apart.
+    # The key covers what is sent, so callers share an entry only if the upstream gives them the same answer.
     # It also covers the rules, so that entries stored under earlier rules are not found.
-    configured = {name: secret.get_secret_value() for name, secret in route.upstream.headers.items()}
-    parts = [revealed(route.upstream.url), target, dict(forwarded), configured, relay.response_headers, rules]
+    parts = [
+        route.identity,
+        method,
+        target,
+        route.headers.keyed(forwarded),
+        hashlib.sha256(body).hexdigest(),
+        rules,
+    ]
     return ReadRules(f"relay:{_FORMAT}:{route.name}:{_digest(json.dumps(parts, sort_keys=True))}", *rules)
 
 

@@ -1,14 +1,23 @@
 import base64
 import re
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    StrictBool,
+    field_validator,
+    model_validator,
+)
 
+from seawall.config.header_patterns import HeaderPattern, RequestHeader, ResponseHeader, TokenSource
 from seawall.config.path_patterns import PLACEHOLDER, pattern
 from seawall.config.values import (
     Count,
     Duration,
-    HeaderName,
     Name,
     PositiveCount,
     Secret,
@@ -16,6 +25,7 @@ from seawall.config.values import (
     Size,
     Status,
     Timeout,
+    lower_case,
 )
 from seawall.limits import rates
 
@@ -27,47 +37,30 @@ ENDINGS = ("delivered", "failed", "unknown", "cancelled")
 
 _PLAIN_TARGET = re.compile(r"(/\.?[\w~:@!$&+,=-][\w.~:@!$&+,=-]*)*/?(\?[\w.~:@!$&+,=/%-]+)?", re.ASCII)
 
-# Credentials, what describes one connection or one encoding, and what the relay writes itself.
-_NEVER_RELAYED = frozenset(
-    {
-        "accept-encoding",
-        "age",
-        "authorization",
-        "cache-control",
-        "cache-status",
-        "connection",
-        "content-encoding",
-        "content-length",
-        "content-security-policy",
-        "cookie",
-        "expect",
-        "host",
-        "idempotency-key",
-        "keep-alive",
-        "proxy-authorization",
-        "seawall-delay",
-        "seawall-not-before",
-        "seawall-order-key",
-        "set-cookie",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-        "x-content-type-options",
-    }
+TOKEN_SOURCES = ("bearer", "token", "basic", "header:x-api-key")
+UNKEYED_HEADERS = (
+    *("user-agent", "request-id", "x-request-id", "x-correlation-id", "traceparent", "tracestate", "baggage"),
+    *("b3", "x-b3-*", "sentry-trace", "x-amzn-trace-id", "x-cloud-trace-context", "x-datadog-*"),
 )
+# A mode only chooses defaults. Those of "durable" are also the fields' own.
+MODES: dict[str, dict[str, Any]] = {
+    "durable": {"writes": "deliver"},
+    "proxy": {
+        "writes": "direct",
+        "stream": True,
+        "read_ttl": 0,
+        "request_headers": ("*",),
+        "response_headers": ("*",),
+        "token_from": TOKEN_SOURCES,
+    },
+}
 
 
-def _relayable(name: str) -> str:
-    if name.lower() in _NEVER_RELAYED:
-        raise ValueError(f"{name} holds credentials or is set by the relay itself; take it off the list")
-    return name.lower()
-
-
-def _receivable(name: str) -> str:
-    if "_" in name:
-        raise ValueError(f"servers drop a request header with _ in its name; write {name.replace('_', '-')}")
-    return name
+def _uncached_if_streamed(values: Any) -> Any:
+    """`stream = true` would do nothing for reads that a lifetime from elsewhere keeps in the cache."""
+    return (
+        {"read_ttl": 0, **values} if isinstance(values, Mapping) and values.get("stream") is True else values
+    )
 
 
 def _caller(text: str) -> str:
@@ -151,8 +144,7 @@ def _signing_secret(secret: SecretStr) -> SecretStr:
 
 _off = BeforeValidator(lambda value: None if value is False else value)  # TOML has no null.
 
-RelayedHeader = Annotated[HeaderName, AfterValidator(_relayable)]
-RequestHeader = Annotated[HeaderName, AfterValidator(_receivable), AfterValidator(_relayable)]
+Writes = Annotated[Literal["deliver", "direct", "read"], BeforeValidator(lower_case)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Rate = Annotated[str, BeforeValidator(_rate)]
 
@@ -177,6 +169,10 @@ class PathRule(Section):
         tuple[Annotated[str, AfterValidator(_pattern_or_tag)], ...], Field(max_length=20)
     ] = ()
     order_key: Annotated[str, AfterValidator(_order_key)] | None = None
+    writes: Writes | None = None
+    stream: StrictBool | None = None
+
+    _streams_are_uncached = model_validator(mode="before")(_uncached_if_streamed)
 
 
 class NotifyConfig(Section):
@@ -215,6 +211,12 @@ class DeliveryConfig(Section):
 
 
 class RelayConfig(Section):
+    mode: Annotated[Literal["durable", "proxy"], BeforeValidator(lower_case)] = "durable"
+    writes: Writes = "deliver"
+    stream: StrictBool = False
+    idle_timeout: Timeout = 60
+    token_from: Annotated[tuple[TokenSource, ...], Field(min_length=1, max_length=20)] = ("bearer",)
+    rewrite_urls: bool = False
     callers: tuple[Annotated[Caller, BeforeValidator(_as_table)], ...] = ()
     rate: Annotated[Rate | None, _off] = "1000000/m"
     read_ttl: Duration = 30
@@ -225,8 +227,23 @@ class RelayConfig(Section):
     answer_in_front: bool = True
     max_response_size: Annotated[Size, Field(ge=1, le=64 * 1024**2)] = 3 * 1024**2
     request_headers: tuple[RequestHeader, ...] = ()
-    response_headers: tuple[RelayedHeader, ...] = ()
+    response_headers: tuple[ResponseHeader, ...] = ()
+    unkeyed_headers: tuple[HeaderPattern, ...] = UNKEYED_HEADERS
     delivery: DeliveryConfig = DeliveryConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_mode(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        return MODES.get(str(lower_case(values.get("mode"))), {}) | dict(_uncached_if_streamed(values))
+
+    @model_validator(mode="after")
+    def _ordered_writes_are_delivered(self) -> Self:
+        for path, rule in self.paths.items():
+            if rule.order_key and (rule.writes or self.writes) != "deliver":
+                raise ValueError(f'the order_key of {path} needs writes = "deliver" beside it')
+        return self
 
     @field_validator("paths")
     @classmethod

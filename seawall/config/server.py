@@ -2,7 +2,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictInt
 
-from seawall.config.values import Count, Duration, Section, Size, Timeout
+from seawall.config.values import Count, Duration, PositiveCount, Section, Size, Timeout
 
 
 class IdempotencyConfig(Section):
@@ -13,6 +13,7 @@ class IdempotencyConfig(Section):
 class ServerConfig(Section):
     threads: Annotated[StrictInt, Field(ge=1, le=1024)] = 32
     queue: Count = 256
+    max_waiting: PositiveCount = 10_000
     deadline: Timeout = 35
     max_body: Size = 100 * 1024 * 1024
     client_timeout: Timeout = 30  # How long a client may stall an upload or a download.

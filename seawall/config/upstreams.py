@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -40,6 +41,7 @@ IMPLIED_STAGES = {
     "rate": ("limit", "total_timeout", "retry", "hedge", "oauth2", "fallback", "breaker"),
 }
 MAX_FALLBACKS = 10
+PROXY_MAX_CONCURRENCY = 5000
 
 
 def _existing(path: Path) -> Path:
@@ -199,6 +201,14 @@ class UpstreamConfig(Policy):
     def _uses(self, stage: str) -> bool:
         rate = self.rate or self.share_retry_after
         return bool({"oauth2": self.oauth2, "fallback": self.fallback_urls, "rate": rate}[stage])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _proxies_take_more_calls(cls, values: Any) -> Any:
+        """A proxied call holds a socket and no thread, so the usual limit would be reached too soon."""
+        relay = values.get("relay") if isinstance(values, Mapping) else None
+        is_proxy = isinstance(relay, Mapping) and lower_case(relay.get("mode")) == "proxy"
+        return {"max_concurrency": PROXY_MAX_CONCURRENCY, **values} if is_proxy else values
 
     @model_validator(mode="after")
     def _one_authorization(self) -> Self:

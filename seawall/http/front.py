@@ -25,6 +25,7 @@ class Head:
     headers: Mapping[str, str]  # Lower-case names, and the values that Django would see.
     script_name: str = ""
     raw_path: str = ""  # As it was sent, in which `%2F` is not `/`. Empty if the server does not say.
+    dropped_headers: tuple[str, ...] = ()  # Names with an underscore, which Django would not see.
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from asgiref.sync import AsyncToSync, SyncToAsync
+from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext
 
 
 def has_sync_caller() -> bool:
@@ -31,3 +31,13 @@ def set_calling_loop(loop: asyncio.AbstractEventLoop) -> None:
 
 def is_temporary(loop: asyncio.AbstractEventLoop) -> bool:
     return loop in AsyncToSync.loop_thread_executors  # `async_to_sync` made it for a single call.
+
+
+def use_thread_of(owner: ThreadSensitiveContext) -> None:
+    """Run this task's `sync_to_async` calls on the thread of `owner`, which other tasks may share."""
+    AsyncToSync.executors.current = None
+    SyncToAsync.thread_sensitive_context.set(owner)
+
+
+def has_thread(owner: ThreadSensitiveContext) -> bool:
+    return owner in SyncToAsync.context_to_thread_executor

@@ -1,0 +1,46 @@
+"""Finds the caller's token, wherever its client library puts it. No I/O happens here."""
+
+import base64
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+# The schemes for which a browser asks its user, or sends the user's Windows login.
+_BROWSER_SCHEMES = re.compile(r"(^|,)(\s*)(basic|digest|negotiate|ntlm)(?=\s|,|$)", re.IGNORECASE)
+
+
+class Credential(NamedTuple):
+    source: str  # As `token_from` names it.
+    token: str
+
+
+def find(sent: Mapping[str, str], sources: Iterable[str]) -> Credential | None:
+    """The token in the first of `sources` that the request has."""
+    scheme, _, value = sent.get("authorization", "").replace("\t", " ").strip(" ").partition(" ")
+    scheme, value = scheme.lower(), value.lstrip(" ")
+    for source in sources:
+        if source.startswith("header:"):
+            token = sent.get(source.removeprefix("header:"), "").strip(" \t")
+        elif source != scheme:
+            continue
+        else:
+            token = _basic_token(value, sent) if source == "basic" else value
+        if token:
+            return Credential(source, token)
+    return None
+
+
+def without_prompt(challenges: str) -> str:
+    """A `WWW-Authenticate` value that programs can still read, but that makes no browser ask for a login."""
+    return _BROWSER_SCHEMES.sub(r"\1\2x-\3", challenges)
+
+
+def _basic_token(encoded: str, sent: Mapping[str, str]) -> str:
+    # A browser repeats Basic credentials by itself, so any web page could then call the upstream.
+    if "sec-fetch-site" in sent or "origin" in sent:
+        return ""
+    try:
+        user, _, password = base64.b64decode(encoded).decode("latin-1").partition(":")
+    except ValueError:
+        return ""
+    return password or user  # As in `curl -u KEY:`.

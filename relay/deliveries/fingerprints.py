@@ -1,0 +1,74 @@
+"""What makes two writes with one idempotency key the same write. These digests are stored."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from django.utils.http import parse_header_parameters
+
+from relay.access import Route
+from relay.deliveries.timing import NOW, When
+from relay.headers import ON_WRITES, PREFERENCES
+from relay.models import Delivery
+
+_NO_BOUNDARY = "(boundary)"
+
+
+@dataclass(frozen=True)
+class Write:
+    method: str
+    target: str
+    headers: dict[str, str]
+    body: bytes
+    when: When = NOW
+    order_key: str = ""
+
+
+def fingerprint(route: Route, write: Write) -> str:
+    # A client picks a new boundary each time that it sends a form.
+    keyed = replace(write, headers=route.headers.keyed(write.headers))
+    return _digest(route.name, _with_boundary(keyed, _NO_BOUNDARY))
+
+
+def is_same(route: Route, write: Write, earlier: Delivery) -> bool:
+    return earlier.fingerprint == fingerprint(route, write) or (
+        earlier.format == 1 and earlier.fingerprint in _of_format_1(route, write, earlier.headers)
+    )
+
+
+def _of_format_1(route: Route, write: Write, stored_headers: Mapping[str, str]) -> Iterator[str]:
+    """Format 1 knew no header patterns, and its digests include the boundary."""
+    known = {*ON_WRITES, *route.relay.request_headers}
+    write = replace(write, headers={name: value for name, value in write.headers.items() if name in known})
+    yield _digest(route.name, write)
+    if boundary := _boundary(stored_headers):
+        changed = _with_boundary(write, boundary)
+        changed.headers["content-type"] = stored_headers["content-type"]
+        yield _digest(route.name, changed)
+
+
+def _boundary(headers: Mapping[str, str]) -> str:
+    try:
+        kind, parameters = parse_header_parameters(headers.get("content-type", ""))
+    except (LookupError, ValueError):
+        return ""
+    return parameters.get("boundary", "") if kind.startswith("multipart/") else ""
+
+
+def _with_boundary(write: Write, new: str) -> Write:
+    if not (old := _boundary(write.headers)):
+        return replace(write, headers=dict(write.headers))
+    content_type = write.headers["content-type"].replace(f'"{old}"', old).replace(f"={old}", f"={new}")
+    # A delimiter starts a line, and the first may start the body.
+    body = (b"\n" + write.body).replace(f"\n--{old}".encode(), f"\n--{new}".encode())[1:]
+    return replace(write, headers=write.headers | {"content-type": content_type}, body=body)
+
+
+def _digest(upstream: str, write: Write) -> str:
+    meaningful = {name: value for name, value in write.headers.items() if name not in PREFERENCES}
+    parts = [upstream, write.method, write.target, meaningful, write.when]
+    if write.order_key:  # Added only if set, so that the fingerprints of format 1 still match.
+        parts.append(write.order_key)
+    head = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(head.encode() + b"\n" + write.body).hexdigest()
