@@ -8,6 +8,7 @@ check, unless it has a rate, because starts are counted against a rate under the
 import math
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from uuid import UUID
 
 from django.db import Error, connection, transaction
 from django.db.models import QuerySet, Value
@@ -53,7 +54,7 @@ class Limit:
     def admits(self, job: Job) -> bool:
         if not job.promoted and self._blocked.values_list("id")[:1]:
             return False
-        return self._free_permits(job) > 0
+        return self._free_permits(job, with_its_own=True) > 0
 
     def block(self, job: Job) -> int:
         """Block a job that was not admitted, and the queued jobs with the same key. Returns how many."""
@@ -102,11 +103,15 @@ class Limit:
             self._row.starts, self._row.idle_at = starts, _moment(starts[-1][0]) if starts else self._now
             self._row.save(update_fields=["starts", "idle_at"])
 
-    def _free_permits(self, job: Job) -> int:
-        """The number of permits that are neither in use nor reserved for another job."""
+    def _free_permits(self, job: Job, *, with_its_own: bool = False) -> int:
+        """The number of permits that are neither in use nor reserved, under the limits of `job`.
+
+        A job that was read as blocked may have been handed a permit since, which is free only for itself.
+        """
         # In one statement, so that a promoted job that starts meanwhile is counted once.
         counts = f"SELECT {_RUNNING}, {_RESERVED}".format(expiry=later_sql(-config().jobs.lease))
-        [(running, reserved)] = rows.fetch(counts, [self._row.key, self._row.key, job.id.hex])
+        own = job.id if with_its_own else UUID(int=0)
+        [(running, reserved)] = rows.fetch(counts, [self._row.key, self._row.key, own.hex])
         room = math.inf if job.concurrency is None else job.concurrency - running
         if rate := job.rate:
             room = min(room, rate.room(self._row.starts, self._now.timestamp()))

@@ -314,3 +314,17 @@ def test_waiting_for_what_is_no_job_stores_nothing(work):
     with pytest.raises(JobError, match="takes what `enqueue` returned"):
         work.using(after=work)
     assert not Job.objects.exists()
+
+
+def test_a_promotion_that_meets_a_hand_over_keeps_to_the_limit(work, monkeypatch):
+    rows = work.using(concurrency=2).enqueue_many([()] * 4)
+    running = [start(row) for row in rows]
+    count = limits.Limit._free_permits
+
+    def count_after_a_hand_over(*arguments, **options):
+        end(running[0])  # Another process may do this at any moment, because it takes no lock.
+        return count(*arguments, **options)
+
+    monkeypatch.setattr(limits.Limit, "_free_permits", count_after_a_hand_over)
+    assert limits.promote(rows[0].limit_key) == 0
+    assert states(*rows) == ["succeeded", "running", "queued", "blocked"]
