@@ -44,9 +44,8 @@ def attach(worker: Any) -> None:
     atexit.register(maintenance.leave)  # First, so that it runs last.
     signals.worker_ready.connect(maintenance.start, weak=False)
     signals.worker_shutting_down.connect(maintenance.watchdog.begin_shutdown, weak=False)
-    internals.on_terminate(
-        maintenance.watchdog.terminate
-    )  # Celery can terminate only tasks that have a message.
+    signals.task_received.connect(maintenance.share_task_events, weak=False)
+    internals.on_terminate(maintenance.watchdog.terminate)  # Celery itself finds only tasks with a message.
 
     class ShutdownStep(bootsteps.StartStopStep):
         def close(self, parent: Any) -> None:  # `celery control shutdown` sends no `worker_shutting_down`.
@@ -69,7 +68,6 @@ class Maintenance:
         # Ignore earlier revocations, which come from other workers. An operator may have retried those jobs
         # since.
         self._revoked = internals.revoked_ids(set())
-        flags.task_events = internals.sends_task_events(self._worker)
         heartbeat_every = min(settings.lease / 3, presence.ANNOUNCE_EVERY)
         tasks = [
             # After an outage, a heartbeat must be written before another worker has swept twice.
@@ -94,13 +92,17 @@ class Maintenance:
             task_events().flush()
             flags.remove()
 
+    def share_task_events(self, **_: Any) -> None:
+        """Tell the pool whether to send task events. Flower turns them on by remote control."""
+        flags.task_events = internals.sends_task_events(self._worker)
+
     def _heartbeat(self) -> None:
         claims.renew({slot.job_id: slot.claim for slot in _living_slots() if slot.job_id})
         presence.announce("worker")
 
     def _apply_settings(self) -> None:
         """Apply the settings that remote control can change. It runs no SQL, so no outage delays it."""
-        flags.task_events = internals.sends_task_events(self._worker)
+        self.share_task_events()
         if flags.stopping:
             self._sidecars.stop()
         else:
