@@ -11,6 +11,8 @@ from typing import TypeVar
 
 from django.core.cache import caches
 
+from seawall.internals.cpython import raw_environment
+
 T = TypeVar("T")
 
 
@@ -57,7 +59,7 @@ class _SharedSettings:
 
     def _save(self) -> None:
         self._folder = _folder()
-        self._environment = _environment().copy()
+        self._environment = raw_environment().copy()
         self._socket_timeout = socket.getdefaulttimeout()
         # Only setting the umask reads it. With the last known value, other threads notice nothing.
         self._umask = os.umask(self._umask)
@@ -67,10 +69,10 @@ class _SharedSettings:
         if self._folder is not None and _folder() != self._folder:
             with suppress(OSError):  # It has been deleted.
                 os.chdir(self._folder)
-        if _environment() != self._environment:
-            for name in _environment().keys() - self._environment.keys():
+        if raw_environment() != self._environment:
+            for name in raw_environment().keys() - self._environment.keys():
                 del os.environb[name]
-            os.environb.update(self._environment.items() - _environment().items())
+            os.environb.update(self._environment.items() - raw_environment().items())
         socket.setdefaulttimeout(self._socket_timeout)
         os.umask(self._umask)
 
@@ -80,12 +82,6 @@ def _folder() -> str | None:
         return os.getcwd()
     except OSError:
         return None
-
-
-def _environment() -> dict[bytes, bytes]:
-    """The dict behind `os.environ`, which is copied without decoding each variable."""
-    data: dict[bytes, bytes] = vars(os.environ)["_data"]
-    return data
 
 
 _shared = _SharedSettings()

@@ -30,6 +30,7 @@ from rest_framework.views import APIView
 
 from seawall.internals import asgiref
 from seawall.internals import django as internals
+from seawall.internals.cpython import raw_environment
 from seawall.internals.django_redis import unshare_pools
 from seawall.internals.drf_spectacular import HookedSchema
 from seawall.internals.gunicorn import current_worker
@@ -215,3 +216,9 @@ threading.Thread(target=lambda: print(hooked.wait(10))).start()
 register_before_join(hooked.set)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
+
+
+def test_python_keeps_the_environment_in_a_dict_of_bytes(monkeypatch):
+    monkeypatch.setenv("SEAWALL_PROBE", "1")
+    assert raw_environment()[b"SEAWALL_PROBE"] == b"1"
+    assert raw_environment() == dict(os.environb)
