@@ -20,6 +20,8 @@ import time, redis
 from concurrent.futures import ThreadPoolExecutor
 from django.conf import settings
 from cache_app import current_load, data_cache
+from seawall.config import config
+from seawall.redis import pubsub
 control = redis.Redis.from_url(settings.CACHES["default"]["LOCATION"], socket_timeout=30)
 
 def gated(then=lambda: "theirs"):
@@ -56,6 +58,9 @@ def clean(redis, settings, peers):
     settings.SEAWALL = SETTINGS
     for peer in peers:
         peer.ask("data_cache.clear()")
+    # A peer that heard of another's `clear` during the test would give up the lock of its load.
+    heard = f"pubsub().current_until - config().redis.news_within > {time.monotonic()}"
+    eventually(lambda: all(peer.ask(heard) for peer in peers))
 
 
 def wanted_elsewhere(redis):

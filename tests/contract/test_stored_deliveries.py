@@ -36,12 +36,12 @@ def test_deliveries_of_format_1_carry_on_from_every_state(tmp_path):
         shell = Shell(site)
         jobs = shell(f"{{name: Delivery.objects.get(id=id).job_id for name, id in {ids!r}.items()}}")
 
-        def stories():
-            return shell(f"{{name: story(id) for name, id in {ids!r}.items()}}")
+        def histories():
+            return shell(f"{{name: history(id) for name, id in {ids!r}.items()}}")
 
         def reach(changes):
             expected.update(changes)
-            eventually(lambda: stories() == expected or print(stories()), 60, every=0.2)
+            eventually(lambda: histories() == expected or print(histories()), 60, every=0.2)
 
         def job_state(name):
             return shell(f"Job.objects.get(id={jobs[name]!r}).state")
@@ -51,7 +51,7 @@ def test_deliveries_of_format_1_carry_on_from_every_state(tmp_path):
             assert shell(f"({row}.get().run_at - timezone.now()).total_seconds()") > 3000
             shell(f"{row}.update(run_at=timezone.now())")
 
-        expected = stories()
+        expected = histories()
         assert expected["killed-post"] == expected["killed-put"] == ["running", "sending"]
         assert (job_state("blocked"), job_state("pending")) == ("blocked", "queued")
         shell(f"control.cancel({jobs['job-cancelled-before']!r})")

@@ -65,7 +65,7 @@ def test_an_open_circuit_degrades_while_it_refuses_calls(shared, request, settin
 
 def test_a_broker_of_its_own_is_checked(own_redis, monkeypatch):
     monkeypatch.setattr(publishing, "app", Celery(broker=own_redis.url, set_as_current=False))
-    monkeypatch.setattr(publishing, "REST", 0)
+    monkeypatch.setattr(publishing, "COOLDOWN", 0)
     publishing.publisher.reset()
     try:
         eventually(lambda: found("broker")[0] == "Healthy")
