@@ -8,6 +8,7 @@ from typing import Any
 
 from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
+from requests.exceptions import UnrewindableBodyError
 from urllib3 import Timeout
 
 from outbound import pipeline
@@ -15,6 +16,7 @@ from outbound.call import Options
 from outbound.clients import clients
 from outbound.policy_overrides import Overridden
 from outbound.progress import Progress
+from outbound.retry_policy import can_resend
 from seawall.cancellation.io_modes import SYNC
 
 # Each redirect enters the adapter anew. Our Session sets this so that the hops count as one call.
@@ -53,6 +55,8 @@ class Adapter(HTTPAdapter):
         progress = redirected_call.get()
         if progress is None or not progress.covers(request):
             progress = Progress(time.monotonic(), sent=request.hooks is _answered.get())
+        if progress.sent and not can_resend(request):  # requests would send what is left of it: nothing.
+            raise UnrewindableBodyError("The body was asked for again, and it cannot be rewound.")
         limit = _attempt_limit(timeout)
         options = Options(
             stream, timeout=timeout, attempt_limit=limit, verify=verify, cert=cert, proxies=proxies

@@ -22,6 +22,7 @@ class Options:
     stream: bool = False  # Return once the headers have arrived.
     load_small: bool = False  # With `stream`, still read a body that is known to be small.
     decode: bool = True  # Undo the body's Content-Encoding.
+    must_decode: bool = False  # Refuse a compressed body that cannot be decoded within the size limit.
     timeout: Any = None  # For single socket operations, as requests takes it.
     attempt_limit: float | None = None  # The caller's own wall-clock limit on each attempt.
     idle_timeout: float | None = None  # For a streamed body, in place of the total timeout.

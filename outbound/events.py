@@ -12,6 +12,7 @@ attempted = Event(
 failed = Event(
     "outbound.failed", "An attempt to call {upstream} failed: {cause}", DEBUG, labels=("upstream", "cause")
 )
+stream_failed = Event("outbound.stream_failed", "A streamed body from {upstream} failed: {result}", INFO)
 refused = Event(
     "outbound.refused", "A call to {upstream} was not made: {why}", INFO, labels=("upstream", "why")
 )

@@ -6,11 +6,14 @@ from typing import Any
 from requests import RequestException, exceptions
 
 from outbound import errors
+from outbound.causes import Phase
 
 
 def convert(error: RequestException, httpx: Any, request: Any) -> BaseException:
     kind: Any = type(error)
-    converted = _both(kind, getattr(httpx, _httpx_name(error)))(*error.args)
+    both = _both(kind, getattr(httpx, _httpx_name(error)))
+    converted = both.__new__(both)  # A custom stage's error may have any constructor.
+    converted.args = error.args
     vars(converted).update({name: value for name, value in vars(error).items() if name != "request"})
     converted.request = request
     return converted
@@ -20,17 +23,16 @@ def _httpx_name(error: RequestException) -> str:
     if isinstance(error, exceptions.ConnectTimeout):
         return "ConnectTimeout"
     if isinstance(error, exceptions.Timeout):
-        return "ReadTimeout"
+        unsent = getattr(error, "cause", None) == Phase.QUEUE.timeout and not errors.may_have_reached(error)
+        return "PoolTimeout" if unsent else "ReadTimeout"
     if isinstance(error, exceptions.ProxyError | exceptions.InvalidProxyURL):
         return "ProxyError"
-    if not isinstance(error, errors.UpstreamError):
+    if not isinstance(error, errors.UpstreamError | exceptions.ConnectionError):
         return "LocalProtocolError"
-    if error.cause in ("reset", "too_large"):
-        return "ReadError"
-    if error.cause == "malformed":
+    if getattr(error, "cause", None) == "malformed":
         return "RemoteProtocolError"
     # httpx's users take a ConnectError to mean that nothing was sent.
-    return "ReadError" if error.may_have_reached else "ConnectError"
+    return "ReadError" if errors.may_have_reached(error) else "ConnectError"
 
 
 @cache

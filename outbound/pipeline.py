@@ -6,7 +6,6 @@ from functools import cache, partial
 from asgiref.sync import iscoroutinefunction
 from django.utils.module_loading import import_string
 from requests import PreparedRequest, Response
-from requests.exceptions import UnrewindableBodyError
 
 from outbound import causes
 from outbound.call import AsyncSend, Call, Options, Stage
@@ -14,7 +13,6 @@ from outbound.clients import Client
 from outbound.errors import UpstreamError
 from outbound.origins import origin_of
 from outbound.progress import Progress
-from outbound.retry_policy import can_resend
 from outbound.stages.breaker import breaker
 from outbound.stages.fallback import fallback
 from outbound.stages.hedge import hedge
@@ -48,9 +46,8 @@ async def send(
 ) -> Response:
     """Make one call. Sessions, transports and the relay all come through here."""
     progress = progress or Progress(time.monotonic())
+    progress.phase = causes.Phase.QUEUE
     try:
-        if progress.sent and not can_resend(request):  # requests would send what is left of it: nothing.
-            raise UnrewindableBodyError("The body was asked for again, and it cannot be rewound.")
         origin, addresses = origin_of(str(request.url)), client.addresses
         address = addresses.first_for(origin) if addresses else None
         call = Call(request, client, policy, options, io, origin, progress, current.get(), address)
@@ -74,7 +71,8 @@ def assemble(names: tuple[str, ...]) -> AsyncSend:
 
 def needs_thread(name: str) -> bool:
     """Whether this stage is a plain function, which an event loop cannot run."""
-    return name not in BUILT_IN and not iscoroutinefunction(import_string(name))
+    stage = BUILT_IN.get(name) or import_string(name)
+    return not (iscoroutinefunction(stage) or iscoroutinefunction(type(stage).__call__))
 
 
 def _around(stage: Stage, rest: AsyncSend) -> AsyncSend:

@@ -4,6 +4,7 @@ Neither package is imported here. Each request's class says which one it came fr
 """
 
 import sys
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -18,11 +19,14 @@ from outbound.call import Options
 from outbound.clients import Client, clients
 from outbound.origins import origin_of
 from outbound.policy_overrides import Overridden
+from outbound.progress import Progress
 from outbound.wire.response import BoundedResponse, loaded_body, merged_headers
 from seawall.cancellation.io_modes import ASYNC, SYNC, IOMode
 
 # The body is decoded here, where its size can be limited, so only codings that always work are offered.
 _CODINGS = ("gzip", "deflate", "identity")
+# httpx copies a request's extensions to its redirect, so this one makes the hops count as one call.
+_EARLIER_HOPS = "seawall_earlier_hops"
 
 
 class _Transport:
@@ -39,12 +43,14 @@ class _Transport:
         if was_relative and client.addresses:
             request.url = httpx.URL(join(client.addresses.base, str(request.url)))
         timeouts = request.extensions.get("timeout", {})
-        options = Options(
-            stream=True, load_small=True, timeout=(timeouts.get("connect"), timeouts.get("read"))
-        )
+        timeout = timeouts.get("connect"), timeouts.get("read")
+        options = Options(stream=True, load_small=True, must_decode=True, timeout=timeout)
+        progress = _progress_of(request)
         with _errors_of(httpx, request):
             prepared, policy = _prepared(httpx, request, client), self._overridden.apply_to(client.policy)
-            response = await pipeline.send(client, policy, prepared, options, io)
+            response = await pipeline.send(client, policy, prepared, options, io, progress)
+        if 300 < response.status_code < 309:
+            request.extensions[_EARLIER_HOPS] = id(request), time.monotonic() - progress.started
         # httpx raises for any relative URL once its jar holds a cookie.
         headers = _response_headers(response, with_cookies=not was_relative)
         body = loaded_body(response)
@@ -119,6 +125,13 @@ def _errors_of(httpx: ModuleType, request: Any) -> Iterator[None]:
         yield
     except RequestException as error:
         raise httpx_errors.convert(error, httpx, request).with_traceback(error.__traceback__) from None
+
+
+def _progress_of(request: Any) -> Progress:
+    redirected, spent = request.extensions.get(_EARLIER_HOPS, (id(request), 0))
+    if redirected == id(request):  # A request that is sent again starts a new call.
+        return Progress(time.monotonic())
+    return Progress(time.monotonic() - spent, sent=True)
 
 
 def _prepared(httpx: Any, request: Any, client: Client) -> PreparedRequest:

@@ -1,14 +1,16 @@
 """Sends a slow read again without giving up on the first, and takes whichever answers first."""
 
-import copy
 import threading
 import time
 from concurrent.futures import Future
+from dataclasses import replace
 
 from requests import Response
 
 from outbound import events
 from outbound.call import AsyncSend, Call
+from outbound.causes import Phase
+from outbound.progress import Progress
 from outbound.retry_policy import SAFE_METHODS, is_failure
 from seawall import Cancelled
 from seawall.cancellation import timers
@@ -37,6 +39,7 @@ class _Race:
         self._first: Response | BaseException | None = None
         self._result: Future[Response] = Future()
         self._running = 1
+        self._hedges: list[Progress] = []
         self._lock = threading.Lock()
 
     async def run(self) -> Response:
@@ -47,33 +50,44 @@ class _Race:
             if not self._result.done():
                 await self._call.io.wait(self._result)
             return self._result.result()
+        except BaseException:
+            self._result.add_done_callback(_close_unwanted)
+            raise
         finally:
             for alarm in alarms:
                 alarm.cancel()
             self._scope.cancel(Reason.ABANDONED)
+            self._call.progress.sent |= any(progress.sent for progress in self._hedges)
 
     def _hedge(self) -> None:
-        client, retry = self._call.client, self._call.policy.retry
-        with self._lock:
-            if self._result.done() or self._scope.reason:
-                return
-            # A hedge is extra load like a retry, and takes a place like any call.
-            if (retry is None or retry.budget is not None) and not client.retry_budget.spend(
-                time.monotonic()
-            ):
-                return
-            if client.permits is not None and not client.permits.try_acquire():
-                return
-            self._running += 1
         self._spawn(self._extra_attempt())
 
     async def _extra_attempt(self) -> None:
+        # The place is taken here and not by the timer, because a loop that is ending may never start this.
+        if not self._admit():
+            return
         try:
+            # Each attempt has a phase of its own, which names the cause of its failure.
+            self._hedges.append(progress := replace(self._call.progress, phase=Phase.QUEUE))
             events.hedged(upstream=self._call.client.name)
-            await self._attempt(copy.copy(self._call))
+            await self._attempt(replace(self._call, progress=progress))
         finally:
             if self._call.client.permits is not None:
                 self._call.client.permits.release()
+
+    def _admit(self) -> bool:
+        client, retry = self._call.client, self._call.policy.retry
+        with self._lock:
+            if self._result.done() or self._scope.reason:
+                return False
+            # A hedge is extra load like a retry, and takes a place like any call.
+            has_budget = retry is None or retry.budget is not None
+            if has_budget and not client.retry_budget.spend(time.monotonic()):
+                return False
+            if client.permits is not None and not client.permits.try_acquire():
+                return False
+            self._running += 1
+            return True
 
     async def _attempt(self, call: Call) -> None:
         outcome: Response | BaseException
@@ -105,3 +119,8 @@ class _Race:
                 loser.close()
         if self._result.done():
             self._scope.cancel(Reason.ABANDONED)
+
+
+def _close_unwanted(result: Future[Response]) -> None:
+    if result.exception() is None:
+        result.result().close()

@@ -6,8 +6,9 @@ from typing import TypeVar
 
 from requests import Response
 
-from outbound import errors
+from outbound import errors, events
 from outbound.call import AsyncSend, Call
+from outbound.causes import Phase
 from seawall import Cancelled
 from seawall.cancellation.scopes import Scope, current
 
@@ -25,6 +26,8 @@ async def total_timeout(call: Call, send: Callable[[Call], Awaitable[T]]) -> T:
         except Cancelled:
             if not _ran_out(call.total):
                 raise
+    if call.progress.phase is Phase.QUEUE:  # No attempt was under way, so none has reported it.
+        events.refused(upstream=call.client.name, why=Phase.QUEUE.timeout)
     setting = f"{limit:g} s in all ({call.setting('total_timeout')})"
     raise errors.timeout(call.target, call.progress.phase, setting, total=True)
 

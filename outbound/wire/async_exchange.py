@@ -6,6 +6,7 @@ httpx's own async pool is several times slower, so it is not used even beneath a
 import asyncio
 import io
 import math
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -30,6 +31,7 @@ from seawall.cancellation.scopes import current
 
 _DECODED = ("gzip", "deflate", "br", "zstd")
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _MAX_SINGLE_WRITE = 1024**2  # aiohttp warns of a longer body that is not a file.
 
 
@@ -69,6 +71,11 @@ class AsyncResponse(BoundedResponse):
 
     def close(self) -> None:
         self._end()
+        if not self._received_response.closed:
+            self.cut()
+
+    def __del__(self) -> None:
+        # The loop refers to a connection that is being read, so one that was dropped would stay open.
         if not self._received_response.closed:
             self.cut()
 
@@ -210,7 +217,7 @@ def _as_utf8(headers: Mapping[str, Any]) -> dict[str, str]:
                 converted[name] = (value if isinstance(value, bytes) else value.encode("latin-1")).decode()
         except UnicodeError:
             raise InvalidHeader(f"The value of {name} must be ASCII or UTF-8 in an async call.") from None
-        if not converted[name].isprintable() and not converted[name].replace("\t", "").isprintable():
+        if _CONTROL.search(converted[name]):
             raise InvalidHeader(f"The value of {name} has a control character.")
     return converted
 

@@ -4,8 +4,7 @@ import asyncio
 import math
 import socket
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +20,8 @@ from outbound.clients import Client
 from outbound.wire import public_addresses, tls
 from outbound.wire.connecting import resolver
 from outbound.wire.keep_alive import ConnectionAge
-from seawall.cancellation.io_modes import start_task
+from seawall import cancellation
+from seawall.cancellation.io_modes import SYNC, start_task
 from seawall.processes.state import per_process
 
 MAX_IDLE = 30.0
@@ -90,26 +90,37 @@ class _Connector(aiohttp.TCPConnector):
             elif now.age.is_stale(now.call.policy, now.call.is_read):
                 connection.close()
                 continue
+            if cancellation.cancelled():  # A stage's thread may have reported already that nothing was sent.
+                connection.close()
+                cancellation.check()
             now.call.progress.sent, now.call.progress.phase = True, Phase.RESPONSE
             return connection
 
 
 class _LoopSessions:
-    def __init__(self) -> None:
+    def __init__(self, on_close: Callable[[], object]) -> None:
         self.sessions: dict[tuple[Client, bool], aiohttp.ClientSession] = {}
         self.lifetime = self._until_shutdown()
+        self._on_close = on_close
+        _unclosed.add(self)
 
-    async def _until_shutdown(self) -> AsyncIterator[None]:
+    async def _until_shutdown(self) -> AsyncGenerator[None, None]:
         """A loop closes its unfinished async generators before it ends, and offers no other such hook."""
         try:
             yield
         finally:
-            await self.close()
+            self._on_close()
+            _unclosed.discard(self)
+            for session in self.sessions.values():
+                await session.close()
 
     async def close(self) -> None:
-        sessions, self.sessions = self.sessions, {}
-        for session in sessions.values():
-            await session.close()
+        await self.lifetime.aclose()
+
+
+# A forked child must never collect these. aiohttp would take their sockets out of the loop's selector,
+# which the child shares with its parent, and the parent would get no more answers on them.
+_unclosed: set[_LoopSessions] = set()
 
 
 class AsyncPools:
@@ -119,11 +130,12 @@ class AsyncPools:
 
     async def session(self, call: Call) -> aiohttp.ClientSession:
         loop, key = asyncio.get_running_loop(), (call.client, call.policy.public_only)
-        if (own := self._loops.get(loop)) is None:
-            for ended in [each for each in list(self._loops) if each.is_closed()]:
-                self._loops.pop(ended, None)  # Under WSGI, each async view has a loop of its own.
-            own = self._loops[loop] = _LoopSessions()
+        if (own := self._loops.get(loop)) is None:  # Under WSGI, each async view has a loop of its own.
+            own = self._loops[loop] = _LoopSessions(lambda: self._loops.pop(loop, None))
             await anext(own.lifetime)
+            for other in list(self._loops):  # A loop can also be closed without that shutdown.
+                if other.is_closed() and (left := self._loops.pop(other, None)):
+                    await left.close()
         if (session := own.sessions.get(key)) is None:
             session = own.sessions[key] = _new_session(call.client)
         return session
@@ -134,8 +146,10 @@ class AsyncPools:
 
     def close(self) -> None:
         for loop, own in list(self._loops.items()):
-            with suppress(RuntimeError):  # The loop has closed.
+            try:
                 loop.call_soon_threadsafe(lambda own: start_task(own.close()), own)
+            except RuntimeError:  # The loop has closed, so there is nothing to wait for.
+                SYNC.run(own.close())
 
     def _load_context(self, client: Client, with_certificate: bool) -> ssl.SSLContext:
         context = tls.new_context(client.policy.tls, True, None if with_certificate else False)

@@ -89,6 +89,12 @@ class Connection(HTTPConnection):
             handle.progress.phase = Phase.TLS
         return sock
 
+    def _tunnel(self) -> None:
+        progress = socket_handle.current.get().progress
+        progress.phase = Phase.CONNECT
+        super()._tunnel()  # type: ignore[misc]
+        progress.phase = Phase.TLS
+
     def request(self, *args: Any, **kwargs: Any) -> None:
         if self.sock is None:
             self.connect()  # First, so that a failure to connect counts as nothing sent.

@@ -91,7 +91,8 @@ class BoundedResponse(Response):
 
     def fail(self, error: Exception) -> BaseException:
         """Keep the error for every later read, and close the connection."""
-        self._failure = self.explain(error) if self.explain else error
+        if self._failure is None:
+            self._failure = self.explain(error) if self.explain else error
         self.close()
         return copy.copy(self._failure)
 

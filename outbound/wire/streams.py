@@ -1,11 +1,12 @@
 """Keeps a streamed body under its timeout and the cancellation, after the pipeline has returned."""
 
 import math
+import re
 import time
 import weakref
 from collections.abc import Callable
 
-from outbound import errors, outcomes
+from outbound import causes, errors, events, outcomes
 from outbound.call import Call
 from outbound.causes import Phase
 from outbound.wire.response import BoundedResponse
@@ -15,6 +16,7 @@ from seawall.cancellation.scopes import Scope, Watch, current
 Translate = Callable[[Call, Exception], BaseException]
 
 SMALL_BODY_SIZE = 64 * 1024
+_COMPRESSED = re.compile(r"\b(gzip|deflate|br|zstd)\b", re.IGNORECASE)
 
 
 def bound(call: Call, response: BoundedResponse, translate: Translate) -> bool:
@@ -24,6 +26,11 @@ def bound(call: Call, response: BoundedResponse, translate: Translate) -> bool:
     response.limit, response.source = call.policy.max_response_size, call.target
     response.decode = call.options.decode
     response.explain = lambda error: explain(call, scope, error, translate)
+    coding = call.options.must_decode and response.headers.get("Content-Encoding")
+    if coding and _COMPRESSED.search(coding) and not (response.is_decoded or _is_empty(call, response)):
+        response.close()
+        message = f"The call to {call.target} failed: its Content-Encoding cannot be decoded."
+        raise errors.BrokenBody(message, cause="malformed")
     return call.options.stream and not (call.options.load_small and _is_small(call, response))
 
 
@@ -58,6 +65,8 @@ def guard(call: Call, response: BoundedResponse, translate: Translate, cut: Call
             failure = errors.timeout(call.target, Phase.BODY, limit, total=True)
         if isinstance(failure, errors.UpstreamError):
             outcomes.report(call, failure.cause, str(failure))
+            result = causes.describe(failure.cause)
+            events.stream_failed(upstream=call.client.name, cause=failure.cause, result=result)
         return failure
 
     response.explain = explain_late
@@ -68,9 +77,13 @@ def guard(call: Call, response: BoundedResponse, translate: Translate, cut: Call
     return watch
 
 
+def _is_empty(call: Call, response: BoundedResponse) -> bool:
+    return call.request.method == "HEAD" or response.status_code in (204, 304)
+
+
 def _is_small(call: Call, response: BoundedResponse) -> bool:
     """Such a body is read within the attempt, so that it is retried if it breaks."""
-    if call.request.method == "HEAD" or response.status_code in (204, 304):
+    if _is_empty(call, response):
         return True
     headers = response.headers
     length = headers.get("Content-Length", "")

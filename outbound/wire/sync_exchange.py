@@ -15,7 +15,7 @@ from outbound.wire.failures import Kind
 from outbound.wire.response import BoundedResponse
 from seawall.cancellation.scopes import Watch, current
 
-_TIMEOUTS = (exceptions.Timeout, urllib3.exceptions.ReadTimeoutError)
+_TIMEOUTS = (exceptions.Timeout, urllib3.exceptions.ReadTimeoutError, TimeoutError)
 _MALFORMED = (urllib3.exceptions.DecodeError, http.client.LineTooLong, urllib3.exceptions.InvalidHeader)
 
 
@@ -40,11 +40,8 @@ def exchange(call: Call) -> Response:
 
 
 def _send(call: Call) -> BoundedResponse:
-    options, proxies, request = (
-        call.options,
-        outgoing.proxies(call),
-        _paced(call, outgoing.real_request(call)),
-    )
+    options, proxies = call.options, outgoing.proxies(call)
+    request = _paced(call, outgoing.real_request(call))
     pools = call.client.pools(call.policy.public_only, options.verify if proxies else True)
     call.progress.phase = Phase.CONNECT
     try:

@@ -7,7 +7,6 @@ import asyncio
 import contextvars
 from collections.abc import Callable, Coroutine, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 from django.db import connections
@@ -58,7 +57,8 @@ class AsyncMode:
         """`io` for set-up work. Callers who ask for the same thing at once share one run of it."""
         running, key = _shared(), (function, arguments)
         if (future := running.get(key)) is None:
-            future = running[key] = _submit(function, arguments)
+            # In an empty context, so that the first caller's cancellation does not end it for the others.
+            future = running[key] = contextvars.Context().run(_submit, function, arguments)
             future.add_done_callback(lambda _: running.pop(key, None))
         await waiting.await_(future)
         result: T = future.result()
@@ -71,8 +71,10 @@ class AsyncMode:
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
 
         def spawn(work: Work) -> None:
-            with suppress(RuntimeError):  # The loop has closed.
+            try:
                 loop.call_soon_threadsafe(start_task, work, context=context.copy())
+            except RuntimeError:  # The loop has closed.
+                work.close()
 
         return spawn
 

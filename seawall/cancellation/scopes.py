@@ -23,7 +23,7 @@ class Scope:
     Without a parent it starts afresh, as a request, a job and a shielded block do.
     """
 
-    __slots__ = ("_deadline", "_lock", "_reason", "_timer", "_token", "_watches", "parent")
+    __slots__ = ("_deadline", "_left", "_lock", "_reason", "_timer", "_token", "_watches", "parent")
     _token: Token["Scope | None"]
 
     def __init__(self, timeout: float | None = None, parent: "Scope | None" = None) -> None:
@@ -33,6 +33,7 @@ class Scope:
         self._lock = threading.Lock()
         self._watches: set[Watch] = set()
         self._timer: timers.Timer | None = None
+        self._left = False
 
     def __enter__(self) -> Self:
         self._token = current.set(self)
@@ -41,6 +42,7 @@ class Scope:
     def __exit__(self, *_: object) -> None:
         current.reset(self._token)
         with self._lock:
+            self._left = True
             if not self._watches:  # A task or thread that inherited the scope may still be waiting.
                 self._disarm()
 
@@ -97,6 +99,8 @@ class Scope:
     def _remove(self, watch: "Watch") -> None:
         with self._lock:
             self._watches.discard(watch)
+            if self._left and not self._watches:
+                self._disarm()
 
     def _arm(self) -> None:
         # Only a blocked wait needs waking, so work that never blocks never pays for a timer.
