@@ -1,6 +1,7 @@
 """An upstream that answers after 100 ms and costs almost nothing, so that it is never the limit.
 
 It runs in a process of its own. It answers 503 for the path /down, and 200 for any other.
+The path /now is answered at once, and /second after a second.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import httptools
 import uvloop
 
 LATENCY = 0.1
+_LATENCIES = {b"/now": 0, b"/second": 1}
 _ANSWER = b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}"
 
 
@@ -45,7 +47,7 @@ class _Connection(asyncio.Protocol):
         path, self._path = self._path, b""
         self._log.write(b"%s %.6f\n" % (path, time.time()))
         status = b"503 Service Unavailable" if path == b"/down" else b"200 OK"
-        asyncio.get_running_loop().call_later(LATENCY, self._answer, status)
+        asyncio.get_running_loop().call_later(_LATENCIES.get(path, LATENCY), self._answer, status)
 
     def _answer(self, status):
         if not self._transport.is_closing():
