@@ -11,10 +11,12 @@ from urllib.parse import quote, unquote_plus, urlencode, urljoin
 
 from pydantic import SecretStr
 from requests import PreparedRequest
+from requests.exceptions import InvalidURL
 
 from outbound.origins import origin_of
 from seawall.config.effective import HIDDEN
 from seawall.config.upstreams import UpstreamConfig
+from seawall.errors import ConfigError
 
 _ABSOLUTE = re.compile(r"\s*https?://", re.IGNORECASE)
 _LINK_TARGET = re.compile(r"<([^<>]*)>")
@@ -101,6 +103,8 @@ class Addresses:
             if rest[:2] in ("/", "/?") and not _split(self.base)[1].strip("/"):
                 rest = rest[1:]
             url = join(address.base, rest)
+        elif (path := rest_of(url, self._origin)) is not None:  # The placeholder of a secret URL is no host.
+            url = address.origin + path
         url = self._without_query(url.partition("#")[0])
         return f"{url}{'&' if '?' in url else '?'}{address.query}" if address.query else url
 
@@ -108,12 +112,18 @@ class Addresses:
         """A URL from a response to `real_url`, as callers write it."""
         try:
             url = urljoin(real_url, reference)
-            if self.first_for(origin_of(url)) is None:
-                return url
+            address = self.first_for(origin_of(url))
         except ValueError:
             return reference
-        rest = self.rest_of(url)
-        return self._without_query(url if rest is None else join(self.base, rest))
+        if address is None:
+            return url
+        # Under the base URL, a redirect from one address to another would lead back to the first.
+        if address.is_secret or address.origin == origin_of(real_url):
+            if (rest := self.rest_of(url)) is not None:
+                url = join(self.base, rest)
+            elif address is self.all[0]:
+                url = self._origin + _split(url)[1]
+        return self._without_query(url)
 
     def _without_query(self, url: str) -> str:
         """Drop the parameters that the configuration sets."""
@@ -129,7 +139,10 @@ class Addresses:
 def _address(url: str | SecretStr, query: str, circuit: str) -> Address:
     text = url.get_secret_value() if isinstance(url, SecretStr) else url
     prepared = PreparedRequest()
-    prepared.prepare_url(text, None)  # Spelled as every request's URL will be.
+    try:
+        prepared.prepare_url(text, None)  # Spelled as every request's URL will be.
+    except InvalidURL:  # Its message may quote the URL.
+        raise ConfigError(f"The host name in the URL of {circuit} cannot be read.") from None
     base, _, own_query = str(prepared.url).partition("?")
     origin, path = _split(base)
     query = "&".join(filter(None, (own_query, query)))

@@ -1,3 +1,5 @@
+from typing import Any
+
 from outbound import operations
 from outbound.breaker.circuits import circuits
 from outbound.operator_overrides import Mode
@@ -10,7 +12,7 @@ def breakers() -> None:
     if not config().upstreams:
         return
     refusing = [
-        upstream["name"] + (" (by an operator)" if upstream["mode"] == Mode.FORCED_OPEN else "")
+        upstream["name"] + _note(upstream)
         for upstream in operations.upstreams()
         if upstream["mode"] != Mode.OBSERVE_ONLY
         # Without Redis, each process has only its own circuits.
@@ -18,3 +20,9 @@ def breakers() -> None:
     ]
     if refusing:
         raise CheckFailed(f"Calls are refused by an open circuit: {', '.join(refusing)}.")
+
+
+def _note(upstream: dict[str, Any]) -> str:
+    if upstream["mode"] == Mode.FORCED_OPEN:
+        return " (by an operator)"
+    return " (a fallback takes them)" if operations.has_fallback_left(upstream) else ""

@@ -34,6 +34,7 @@ __all__ = [
     "checked_fault",
     "clear_fault",
     "force_open",
+    "has_fallback_left",
     "is_failure",
     "is_open_here",
     "observe",
@@ -64,6 +65,14 @@ def upstream(name: str) -> dict[str, Any]:
 def is_open_here(name: str) -> bool:
     """Whether this process's own circuit is open, which is known without Redis."""
     return circuits().is_open(name)
+
+
+def has_fallback_left(upstream: Mapping[str, Any]) -> bool:
+    """Whether calls have somewhere to go while the circuit of the upstream's first address is open."""
+    return any(
+        each["circuit"] != "open" and not circuits().is_open(address.circuit)
+        for each, address in zip(upstream["fallbacks"], _addresses(upstream["name"])[1:], strict=True)
+    )
 
 
 def capacity(name: str) -> float:

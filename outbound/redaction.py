@@ -1,6 +1,7 @@
 """Finds an upstream's secrets in text that the upstream or a library wrote."""
 
 import logging
+import re
 from urllib.parse import quote, quote_plus, unquote_plus, urlsplit
 
 from outbound.addresses import Addresses
@@ -8,6 +9,9 @@ from outbound.wire import socket_handle
 
 REDACTED = "REDACTED"
 MIN_SECRET_LENGTH = 8  # A shorter value, such as "json" or "eu", is more often an ordinary word.
+MAX_TOKENS = 4  # Calls that are in flight may still carry an earlier token.
+
+_NOT_SECRET = re.compile(r"accept(-.*)?|content-.*|user-agent", re.IGNORECASE)
 
 
 class Secrets:
@@ -22,17 +26,20 @@ class Secrets:
             if len(value) >= MIN_SECRET_LENGTH
         }
         values = [unquote_plus(value) for _, _, value in pairs]
-        values += [value.rpartition(" ")[2] for value in headers.values()]  # Without "Bearer".
+        values += [  # Without "Bearer".
+            value.rpartition(" ")[2] for name, value in headers.items() if not _NOT_SECRET.fullmatch(name)
+        ]
         for address in addresses.all:
             if address.is_secret:
                 url = urlsplit(address.base)
                 values += [url.netloc, str(url.hostname), url.path.removesuffix("/")]
-        self.in_errors = {
-            spelling: REDACTED
-            for value in values
-            for spelling in _spellings(value)
-            if len(value) >= MIN_SECRET_LENGTH
-        }
+        self._configured = values
+        self._tokens: list[str] = []
+        self.in_errors = _replacements(values)
+
+    def add_token(self, token: str) -> None:
+        self._tokens = [*self._tokens, token][-MAX_TOKENS:]
+        self.in_errors = _replacements(self._configured + self._tokens)
 
     def redact(self, text: str) -> str:
         for secret in sorted(self.in_errors, key=len, reverse=True):
@@ -48,6 +55,11 @@ class Secrets:
         for secret, replacement in self.in_body(status).items():
             body = body.replace(secret, replacement)
         return body
+
+
+def _replacements(values: list[str]) -> dict[str, str]:
+    long_enough = (value for value in values if len(value) >= MIN_SECRET_LENGTH)
+    return {spelling: REDACTED for value in long_enough for spelling in _spellings(value)}
 
 
 def _spellings(value: str) -> set[str]:

@@ -53,7 +53,8 @@ class TokenSource:
     def __init__(self, client: Client) -> None:
         assert client.upstream is not None
         assert client.upstream.oauth2 is not None
-        self._name, self._settings = client.name, client.upstream.oauth2
+        assert client.secrets is not None
+        self._name, self._settings, self._secrets = client.name, client.upstream.oauth2, client.secrets
         policy = Policy(
             tls=client.policy.tls, attempt_timeout=FETCH_TIMEOUT, max_response_size=MAX_RESPONSE_SIZE
         )
@@ -100,6 +101,7 @@ class TokenSource:
                 self._fetching, self._next_fetch_at = None, time.monotonic() + FETCH_PAUSE
             fetching.set_exception(error)
         else:
+            self._secrets.add_token(token.value)
             with self._lock:
                 self._fetching, self._token = None, token
             fetching.set_result(token)

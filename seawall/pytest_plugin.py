@@ -15,8 +15,8 @@ from django.conf import settings
 from django.test.utils import override_settings
 from django.utils.module_loading import import_string
 
-# These would call other hosts, or make a test wait.
-_LEFT_OUT = ("fallback_urls", "oauth2", "rate")
+# These would call other hosts, make a test wait, or refuse a server on loopback.
+_LEFT_OUT = ("fallback_urls", "oauth2", "rate", "share_retry_after", "public_only")
 
 
 @pytest.fixture

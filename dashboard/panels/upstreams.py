@@ -35,7 +35,7 @@ def panel(recent: Counts | None) -> Panel:
         found.troubles += _troubles(upstream, url)
         if failing and circuit != "open":
             text = f"{errors.text} of attempts to call {name} failed {RECENT_TEXT}"
-            advice = f"That is {failed:,} of {attempts:,}."
+            advice = f"That is {failed:,} of {attempts:,}.{_last_cause(upstream)}"
             found.troubles.append(Trouble(Level.WARNING, f"failing {name}", text, advice, url))
         level = {"open": Level.CRITICAL, "closed": Level.OK}.get(circuit, Level.NOTICE)
         found.rows.append(
@@ -60,12 +60,19 @@ def _troubles(upstream: Mapping[str, Any], url: str) -> Iterator[Trouble]:
     elif upstream["circuit"] == "open" and upstream["mode"] == Mode.OBSERVE_ONLY:
         advice = "Calls still go through, because its breaker only observes."
         yield Trouble(Level.WARNING, key, f"The circuit of {name} would be open", advice, url)
+    elif upstream["circuit"] == "open" and operations.has_fallback_left(upstream):
+        advice = f"Calls go to a fallback until a trial call succeeds.{_last_cause(upstream)}"
+        yield Trouble(Level.WARNING, key, f"The circuit of the first address of {name} is open", advice, url)
     elif upstream["circuit"] == "open":
-        advice = "Too many calls failed. Calls are refused until a trial call succeeds."
+        advice = f"Too many calls failed. Calls are refused until a trial call succeeds.{_last_cause(upstream)}"
         yield Trouble(Level.CRITICAL, key, f"The circuit of {name} is open", advice, url)
     if upstream["fault"]:
         advice = f"It is {upstream['fault']}, for another {span(upstream['fault_ends_in'])}."
         yield Trouble(Level.NOTICE, f"fault {name}", f"A fault is being injected into {name}", advice, url)
+
+
+def _last_cause(upstream: Mapping[str, Any]) -> str:
+    return f" Last failure: {upstream['last_cause']}." if upstream["last_cause"] else ""
 
 
 def _answered(counts: Counts, **labels: str) -> int:

@@ -11,8 +11,9 @@ async def fallback(call: Call, send: AsyncSend) -> Response:
     if addresses is None or not _may_move(call) or addresses.rest_of(str(call.request.url)) is None:
         return await send(call)
     outcome: Response | UpstreamError | None = None
+    named = addresses.first_for(call.origin)  # A fallback, if the first address has redirected to one.
     try:
-        for call.address in addresses.all:
+        for call.address in sorted(addresses.all, key=lambda address: address is not named):
             try:
                 latest: Response | UpstreamError = await send(call)
             except (ConnectionFailed, AttemptTimeout) as error:

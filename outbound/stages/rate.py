@@ -9,7 +9,7 @@ from outbound.causes import Phase
 from outbound.errors import RateLimited
 from outbound.retry_policy import retry_after
 from seawall import cancellation
-from seawall.limits.shared_rates import SharedRate
+from seawall.limits.shared_rates import Grant, SharedRate
 
 MAX_WAIT = 60.0  # For a call that has no deadline.
 MAX_HOLD = 3600.0
@@ -23,10 +23,12 @@ async def rate(call: Call, send: AsyncSend) -> Response:
         return await send(call)
     call.progress.phase = Phase.QUEUE
     latest_start = time.monotonic() + _max_wait(call)
-    # A 429 may have held everybody back while this call waited.
-    while await _wait_for_turn(call, shared, latest_start) and upstream.share_retry_after:
-        if not await call.io.io(shared.is_held):
+    while True:
+        grant = await _wait_for_turn(call, shared, latest_start)
+        # A 429 may have held everybody back while this call waited.
+        if not (grant.wait and upstream.share_retry_after and await call.io.io(shared.is_held)):
             break
+        await call.io.io(shared.refund, grant)
     response = await send(call)
     if response.status_code == 429 and upstream.share_retry_after and (asked := retry_after(response)):
         await call.io.io(shared.hold, min(asked, MAX_HOLD))
@@ -39,14 +41,13 @@ def _max_wait(call: Call) -> float:
     return wait if call.options.max_rate_wait is None else min(wait, call.options.max_rate_wait)
 
 
-async def _wait_for_turn(call: Call, shared: SharedRate, latest_start: float) -> bool:
-    """Return whether there was any wait."""
+async def _wait_for_turn(call: Call, shared: SharedRate, latest_start: float) -> Grant:
     grant = await call.io.io(shared.reserve, 1, max(0, latest_start - time.monotonic()))
     if not grant.permits:
         events.refused(upstream=call.client.name, why="rate_limited")
         raise RateLimited(
-            f"The next turn to call {call.client.name} is in {grant.wait:.1f} s, which is too late "
-            f"({call.client.table}.rate, or a Retry-After that it sent).",
+            f"The next turn to call {call.client.name} is in {grant.wait:.1f} s, which is too late for this "
+            f"call ({call.client.table}.rate or share_retry_after).",
             retry_after=grant.wait,
         )
     if grant.wait:
@@ -55,4 +56,4 @@ async def _wait_for_turn(call: Call, shared: SharedRate, latest_start: float) ->
         except BaseException:
             await call.io.io(shared.refund, grant)
             raise
-    return bool(grant.wait)
+    return grant

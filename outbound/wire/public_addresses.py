@@ -25,7 +25,10 @@ class NoPublicAddress(OSError):
 
 
 def is_allowed(text: str, exceptions: Networks) -> bool:
-    address = ip_address(text.partition("%")[0])
+    try:
+        address = ip_address(text.partition("%")[0])
+    except ValueError:  # The operating system may still dial a spelling such as "127.1".
+        return False
     if any(address in network for network in exceptions):
         return True
     if isinstance(address, IPv6Address):

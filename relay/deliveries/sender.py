@@ -52,7 +52,8 @@ class Sender:
             # Wait a little to avoid a busy loop, but not so long that a circuit's reset goes unnoticed.
             settings = config().jobs
             wait = min(result.retry_after or settings.poll_every, settings.sweep_every)
-            destination.not_before = time.monotonic() + wait
+            if not result.steps_aside:
+                destination.not_before = time.monotonic() + wait
         else:
             destination.timing_out, destination.needs_sync = result.timed_out, True
 

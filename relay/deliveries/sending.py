@@ -32,6 +32,7 @@ class AttemptResult:
     retry_after: float | None = None
     timed_out: bool = False
     withdrawn: bool = False  # The call was refused inside this process, so it does not count as an attempt.
+    steps_aside: bool = False  # Only this delivery was refused, so the ones behind it must not wait for it.
 
     def __str__(self) -> str:
         return self.error if self.status is None else f"The upstream answered {self.status}"
@@ -69,7 +70,14 @@ async def send(route: Route, delivery: Delivery, io: IOMode) -> AttemptResult:
         reached = outbound.may_have_reached(error)
         if isinstance(error, _REFUSALS) and not reached:
             events.postponed(id=key, upstream=route.name, why=error.code)
-            return AttemptResult(Outcome.NOT_PROCESSED, retry_after=error.retry_after, withdrawn=True)
+            # It may not move to a fallback, but other deliveries may.
+            pinned = delivery.in_doubt and bool(route.upstream.fallback_urls)
+            return AttemptResult(
+                Outcome.NOT_PROCESSED,
+                retry_after=error.retry_after,
+                withdrawn=True,
+                steps_aside=pinned and isinstance(error, outbound.CircuitOpen),
+            )
         if not isinstance(error, RequestException):  # For example, a bug in a custom pipeline stage.
             events.sender_failed(error, error=type(error).__name__)
         return AttemptResult(

@@ -79,6 +79,9 @@ def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
         if result.withdrawn:
             if is_current:
                 delivery.state, delivery.attempt_count = State.PENDING, attempt.number - 1
+                if result.steps_aside:
+                    pause = timedelta(seconds=max(1, result.retry_after or 0))
+                    delivery.run_at = max(now, delivery.run_at or now) + pause
                 # Match by number, not id: after an uncertain commit, two claims may refer to this attempt.
                 withdrawn.append(Q(delivery=delivery.id, number=attempt.number))
                 unanswered.append(delivery)

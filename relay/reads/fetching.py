@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from cache_app import Result, current_load, data_cache
+from outbound.forwarding import secrets_of
 from relay import calls, events, headers, responses
 from relay.access import Route
 from relay.reads import rules
@@ -132,7 +133,8 @@ class _Loader:
         condition = revalidation(before.headers) if before and before.status == 200 else {}
         raw = calls.get(self.route, self.target, {**self.forwarded, **condition})
         received = headers.to_caller(self.route, raw.headers)
-        response = UpstreamResponse(raw.status_code, received, raw.content)
+        body = secrets_of(self.route.name).redact_body(raw.content, raw.status_code)
+        response = UpstreamResponse(raw.status_code, received, body)
         if before and condition and response.status == 304:
             self.revalidated = True
             # Many servers label even this empty body with their default type.

@@ -5,10 +5,13 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from pydantic import SecretStr
+
 from relay import targets
 from relay.access import Route
 from seawall.config.path_patterns import filled, pattern, segments
 from seawall.config.relay import PathRule, RelayConfig
+from seawall.config.upstreams import UpstreamConfig
 from seawall.config.values import revealed
 
 _FORMAT = 2
@@ -46,7 +49,17 @@ def entry_for(route: Route, target: str, forwarded: Mapping[str, str]) -> ReadRu
     # It also covers the rules, so that entries stored under earlier rules are not found.
     configured = {name: secret.get_secret_value() for name, secret in route.upstream.headers.items()}
     parts = [revealed(route.upstream.url), target, dict(forwarded), configured, relay.response_headers, rules]
+    if route.upstream.query or route.upstream.oauth2:
+        parts.append(_identity(route.upstream))
     return ReadRules(f"relay:{_FORMAT}:{route.name}:{_digest(json.dumps(parts, sort_keys=True))}", *rules)
+
+
+def _identity(upstream: UpstreamConfig) -> list[dict[str, str]]:
+    """What else tells the upstream who is asking."""
+    tables: list[Mapping[str, str | SecretStr]] = [upstream.query]
+    if oauth2 := upstream.oauth2:
+        tables += [oauth2.params, {"url": oauth2.token_url, "id": oauth2.client_id, "scope": oauth2.scope}]
+    return [{name: revealed(value) for name, value in table.items()} for table in tables]
 
 
 def invalidated_by(upstream: str, relay: RelayConfig | None, target: str) -> set[str]:

@@ -1,3 +1,4 @@
+import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -41,6 +42,8 @@ IMPLIED_STAGES = {
 }
 MAX_FALLBACKS = 10
 
+_HOST = re.compile(r"[^\s.*][^\s*]*")
+
 
 def _existing(path: Path) -> Path:
     if not path.expanduser().exists():
@@ -55,11 +58,13 @@ def _switch(value: Any) -> Any:
 def _whole_url(text: str) -> SplitResult:
     try:
         parts = urlsplit(text.strip())
-        usable = parts.scheme in {"http", "https"} and parts.hostname and parts.port != 0
+        usable = parts.scheme in {"http", "https"} and _HOST.fullmatch(parts.hostname or "") and parts.port != 0
     except ValueError:  # Its message would quote the URL, which may be a secret.
         usable = False
     if not usable:
         raise ValueError('write a whole URL, such as "https://api.example.com/v1"')
+    if not text.strip().isprintable():  # `urlsplit` would join two lines without a word.
+        raise ValueError("the URL has a line break or an invisible character in it")
     if parts.username is not None:
         raise ValueError("credentials do not belong in the URL; put them in `headers` or `oauth2`")
     return parts

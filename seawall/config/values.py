@@ -102,7 +102,7 @@ def _secret(value: Any) -> Any:
                 return found
             raise ValueError(f"the environment variable {name} is empty or not set; set it before starting")
         case {"file": str() | Path() as path}:
-            if found := _read_secret(Path(path).expanduser()).strip():
+            if found := _read_secret(Path(os.path.expanduser(path))).strip():
                 return found
             raise ValueError(f"the file {path} is empty")
     raise ValueError('write text in quotes, { env = "NAME" } or { file = "/run/secrets/name" }')
@@ -116,6 +116,8 @@ def _read_secret(path: Path) -> str:
         raise ValueError(f"cannot read the file {path}: {error.strerror}") from None
     except UnicodeError:  # Its own message would quote a byte of the secret.
         raise ValueError(f"the file {path} is not UTF-8 text") from None
+    if "\0" in text:  # UTF-16 without a BOM.
+        raise ValueError(f"the file {path} is not UTF-8 text")
     if len(text) > MAX_SECRET_LENGTH:
         raise ValueError(f"the file {path} has more than {MAX_SECRET_LENGTH} characters")
     return text

@@ -74,7 +74,7 @@ class SharedRate:
         return Grant(permits, wait / 1000, slot)
 
     def refund(self, grant: Grant) -> None:
-        """Give back a permit that was not used."""
+        """Give back a permit that was not used. One that was granted while Redis was down stays counted."""
         if grant.slot:
             with suppress(RedisDown):
                 redis_client().run(_REFUND, self._keys()[:1], [grant.slot])
