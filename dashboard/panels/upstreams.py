@@ -64,7 +64,9 @@ def _troubles(upstream: Mapping[str, Any], url: str) -> Iterator[Trouble]:
         advice = f"Calls go to a fallback until a trial call succeeds.{_last_cause(upstream)}"
         yield Trouble(Level.WARNING, key, f"The circuit of the first address of {name} is open", advice, url)
     elif upstream["circuit"] == "open":
-        advice = f"Too many calls failed. Calls are refused until a trial call succeeds.{_last_cause(upstream)}"
+        advice = (
+            f"Too many calls failed. Calls are refused until a trial call succeeds.{_last_cause(upstream)}"
+        )
         yield Trouble(Level.CRITICAL, key, f"The circuit of {name} is open", advice, url)
     if upstream["fault"]:
         advice = f"It is {upstream['fault']}, for another {span(upstream['fault_ends_in'])}."

@@ -58,7 +58,9 @@ def _switch(value: Any) -> Any:
 def _whole_url(text: str) -> SplitResult:
     try:
         parts = urlsplit(text.strip())
-        usable = parts.scheme in {"http", "https"} and _HOST.fullmatch(parts.hostname or "") and parts.port != 0
+        usable = (
+            parts.scheme in {"http", "https"} and _HOST.fullmatch(parts.hostname or "") and parts.port != 0
+        )
     except ValueError:  # Its message would quote the URL, which may be a secret.
         usable = False
     if not usable:

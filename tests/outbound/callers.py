@@ -70,7 +70,11 @@ class Issuer:
     """A token endpoint's script. Its method `guard` is the script of an API that accepts its tokens."""
 
     def __init__(self, server, expires_in=3600):
-        self.settings = {"token_url": f"{server.url}/token", "client_id": "me", "client_secret": "cl13nt-s3cret"}
+        self.settings = {
+            "token_url": f"{server.url}/token",
+            "client_id": "me",
+            "client_secret": "cl13nt-s3cret",
+        }
         self.expires_in, self.issued, self.revoked = expires_in, [], set()
         server.script("/token", self)
 

@@ -29,7 +29,9 @@ def declare(configure, upstream, other):
 @every_caller
 @pytest.mark.parametrize("failure", FAILURES)
 def test_a_failed_read_moves_to_the_next_address(call, declare, upstream, other, failure):
-    declare(retry=False, headers={"X-Key": "k"}, query={"key": "q"}, attempt_timeout=0.5 if failure.delay else 10)
+    declare(
+        retry=False, headers={"X-Key": "k"}, query={"key": "q"}, attempt_timeout=0.5 if failure.delay else 10
+    )
     upstream.script("*", failure)
     response = call(url="/a%2Fb?page=2")
     assert (response.text, str(response.url)) == ("fallback", f"{upstream.url}/v1/a%2Fb?page=2")
@@ -72,7 +74,9 @@ def test_a_write_with_a_key_is_retried_only_where_it_was_first_sent(call, declar
 
 
 @every_caller
-def test_each_retry_of_a_read_tries_every_address_and_the_last_answer_is_returned(call, declare, upstream, other):
+def test_each_retry_of_a_read_tries_every_address_and_the_last_answer_is_returned(
+    call, declare, upstream, other
+):
     upstream.script("*", Reply(500))
     other.script("*", Reply(503))
     assert call(retry={"retries": 1}).status_code == 503

@@ -62,10 +62,17 @@ def test_one_fetch_serves_all_who_wait(call, issuer, other, gate, monkeypatch):
 
 
 def test_the_request_for_a_token_follows_the_rfc(issuer, other, configure):
-    own = {"client_id": "a:b", "client_secret": "c d+", "scope": ["read", "write"], "params": {"audience": "x"}}
+    own = {
+        "client_id": "a:b",
+        "client_secret": "c d+",
+        "scope": ["read", "write"],
+        "params": {"audience": "x"},
+    }
     form = {"grant_type": ["client_credentials"], "scope": ["read write"], "audience": ["x"]}
     for method in ("basic", "body"):
-        configure(oauth2=issuer.settings | own | {"auth_method": method}, headers={"X-Key": "k"}, query={"q": "1"})
+        configure(
+            oauth2=issuer.settings | own | {"auth_method": method}, headers={"X-Key": "k"}, query={"q": "1"}
+        )
         session("api").get("/")
     basic, body = other.calls()
     assert (basic.method, basic.target, basic.headers["X-Key"]) == ("POST", "/token", None)

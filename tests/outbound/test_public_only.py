@@ -18,15 +18,18 @@ ALLOWED, FORBIDDEN = "127.0.0.1", "127.0.0.2"
 GUARDED = {"name": None, "public_only": True}
 
 NOT_PUBLIC = """
-    0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 100.100.100.200 127.0.0.1 127.255.255.254 168.63.129.16 169.254.169.254
-    172.16.0.1 172.31.255.255 192.0.0.9 192.0.0.192 192.0.2.1 192.88.99.1 192.168.0.1 198.18.0.1 198.51.100.1
-    203.0.113.1 224.0.0.1 239.255.255.250 240.0.0.1 255.255.255.255
+    0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 100.100.100.200 127.0.0.1 127.255.255.254 168.63.129.16
+    169.254.169.254 172.16.0.1 172.31.255.255 192.0.0.9 192.0.0.192 192.0.2.1 192.88.99.1 192.168.0.1
+    198.18.0.1 198.51.100.1 203.0.113.1 224.0.0.1 239.255.255.250 240.0.0.1 255.255.255.255
     :: ::1 ::127.0.0.1 ::8.8.8.8 ::ffff:127.0.0.1 ::ffff:a9fe:a9fe ::ffff:0:10.0.0.1 64:ff9b::10.0.0.1
     64:ff9b:1::8.8.8.8 100::1 2001::1 2001:db8::1 2002:7f00:1:: 3fff::1 fc00::1 fd00:ec2::254 fe80::1
     fe80::1%eth0 fec0::1 ff02::1 ff0e::1
     127.1 2130706433 0x7f.0.0.1 010.0.0.1 localhost
 """
-PUBLIC = "1.1.1.1 100.63.255.255 100.128.0.0 172.32.0.1 223.255.255.255 2606:4700::1 ::ffff:1.1.1.1 64:ff9b::1.1.1.1"
+PUBLIC = """
+    1.1.1.1 100.63.255.255 100.128.0.0 172.32.0.1 223.255.255.255
+    2606:4700::1 ::ffff:1.1.1.1 64:ff9b::1.1.1.1
+"""
 
 
 def test_only_public_addresses_are_allowed():
@@ -63,7 +66,9 @@ def port(upstream, configure):
     with ExitStack() as stack:
         traps = [stack.enter_context(socket.create_server((FORBIDDEN, upstream.port)))]
         with suppress(OSError):  # Where there is no IPv6, nothing can connect to it either.
-            traps.append(stack.enter_context(socket.create_server(("::1", upstream.port), family=socket.AF_INET6)))
+            traps.append(
+                stack.enter_context(socket.create_server(("::1", upstream.port), family=socket.AF_INET6))
+            )
         yield upstream.port
         for trap in traps:
             trap.setblocking(False)
