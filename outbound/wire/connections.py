@@ -92,7 +92,7 @@ class Connection(HTTPConnection):
     def _tunnel(self) -> None:
         progress = socket_handle.current.get().progress
         progress.phase = Phase.CONNECT
-        super()._tunnel()  # type: ignore[misc]
+        super()._tunnel()
         progress.phase = Phase.TLS
 
     def request(self, *args: Any, **kwargs: Any) -> None:

@@ -48,7 +48,8 @@ def entry_for(route: Route, target: str, forwarded: Mapping[str, str]) -> ReadRu
     # The key covers all that is sent, so callers share an entry only if the upstream cannot tell them apart.
     # It also covers the rules, so that entries stored under earlier rules are not found.
     configured = {name: secret.get_secret_value() for name, secret in route.upstream.headers.items()}
-    parts = [revealed(route.upstream.url), target, dict(forwarded), configured, relay.response_headers, rules]
+    url = revealed(route.upstream.url)
+    parts: list[object] = [url, target, dict(forwarded), configured, relay.response_headers, rules]
     if route.upstream.query or route.upstream.oauth2:
         parts.append(_identity(route.upstream))
     return ReadRules(f"relay:{_FORMAT}:{route.name}:{_digest(json.dumps(parts, sort_keys=True))}", *rules)

@@ -72,7 +72,7 @@ def test_a_slow_answer_ends_at_the_timeout_that_the_error_names(call, upstream, 
 
 def test_the_surrounding_cancellation_ends_a_call(call, upstream):
     upstream.script("/", Reply(delay=60))
-    with pytest.raises(Cancelled) as raised, cancellation.deadline(0.5):
+    with pytest.raises(Cancelled) as raised, cancellation.after(0.5):
         call()
     assert outbound.may_have_reached(raised.value)
 
@@ -124,7 +124,7 @@ def test_connections_are_reused_and_attempts_are_counted(call, upstream):
     with recording() as seen:
         call.in_turn({}, {}, {})
     assert upstream.connections == 1
-    assert [fields["outcome"] for name, fields in seen if name == "outbound.attempted"] == [200] * 3
+    assert [fields["outcome"] for name, fields in seen if name == "outbound.attempted"] == ["200"] * 3
 
 
 def test_the_environments_proxy_is_used(call, upstream, monkeypatch):

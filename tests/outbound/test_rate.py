@@ -35,7 +35,8 @@ def test_a_call_whose_turn_is_after_its_deadline_is_refused_unsent(call, any_red
 def test_each_retry_takes_a_turn(configure, upstream):
     configure(rate="2/h")
     upstream.script("/", Reply(503))
-    assert session("api").get("/").status_code == 503
+    with pytest.raises(RateLimited, match="status 503"):
+        session("api").get("/")
     assert len(upstream.calls()) == 2
 
 

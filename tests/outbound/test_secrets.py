@@ -42,8 +42,8 @@ def test_they_are_in_no_error_log_or_page(
     upstream.script("*", failure)
     with pytest.raises(UpstreamError) as raised:
         call(retry=False, attempt_timeout=0.5)
-    call_command("seawall", "upstreams", "list")
-    call_command("seawall", "config")
+    call_command("upstreams", "list")
+    call_command("config")
     page = admin_client.get("/api/v1/upstreams/")
     assert page.status_code == 200
     texts = [*traceback.format_exception(raised.value), caplog.text, capsys.readouterr().out, page.text]

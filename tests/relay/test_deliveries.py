@@ -133,7 +133,7 @@ def test_a_post_that_timed_out_is_unknown(ana, configure, upstream):
 
     assert (delivery["state"], delivery["detail"], statuses(delivery)) == (
         "unknown",
-        "AttemptTimeout",
+        "AttemptTimeout: timed out while waiting for the response",
         [None],
     )
 
@@ -396,11 +396,11 @@ def test_a_call_that_is_refused_after_its_claim_spends_no_attempt_and_none_of_th
 def test_a_circuit_that_opens_after_the_claim_withdraws_the_attempt(ana, monkeypatch):
     refusal = CircuitOpen("It is open.", retry_after=60)
     refusal.may_have_reached = False
-    monkeypatch.setattr(calls, "write", Mock(side_effect=refusal))
+    monkeypatch.setattr(calls, "deliver", Mock(side_effect=refusal))
 
     delivery = deliver(ana)
 
-    assert (calls.write.call_count, delivery["state"], delivery["attempts"]) == (1, "pending", [])
+    assert (calls.deliver.call_count, delivery["state"], delivery["attempts"]) == (1, "pending", [])
 
 
 @pytest.mark.parametrize("before", [{"concurrency": False}, {}, {"rate": "100/h"}])
@@ -436,7 +436,10 @@ def test_a_body_that_stalls_ends_with_its_attempt_and_still_means_delivered(ana,
     upstream.script(ORDERS, Reply(200, body=b"x" * 50, drip_body=0.1))
 
     assert deliver(ana)["state"] == "delivered"
-    assert Attempt.objects.values_list("error", "delivery__response_body").get() == ("AttemptTimeout", None)
+    assert Attempt.objects.values_list("error", "delivery__response_body").get() == (
+        "AttemptTimeout: timed out while reading the body",
+        None,
+    )
 
 
 def test_an_outcome_is_kept_until_it_can_be_recorded(ana, monkeypatch):
@@ -454,7 +457,7 @@ def test_an_outcome_is_kept_until_it_can_be_recorded(ana, monkeypatch):
 
 
 def test_a_caller_learns_only_the_class_of_an_unexpected_error(ana, monkeypatch):
-    monkeypatch.setattr(calls, "write", Mock(side_effect=RuntimeError("no route to db.internal")))
+    monkeypatch.setattr(calls, "deliver", Mock(side_effect=RuntimeError("no route to db.internal")))
 
     delivery = deliver(ana)
 

@@ -14,7 +14,7 @@ from tests.support.servers import free_port
 
 def test_a_revoked_token_costs_a_delivery_no_attempt(ana, configure, upstream):
     issuer = Issuer(upstream)
-    configure(oauth2=issuer.settings, delivery={"max_attempts": 1})
+    configure(oauth2=issuer.settings, delivery={"retries": 0})
     upstream.script("/v1/orders", issuer.guard)
     for _ in range(2):
         ana.send()
@@ -24,7 +24,7 @@ def test_a_revoked_token_costs_a_delivery_no_attempt(ana, configure, upstream):
 
 
 def test_a_delivery_waits_while_there_is_no_token(ana, configure, upstream):
-    configure(oauth2=Issuer(upstream).settings, delivery={"max_attempts": 1})
+    configure(oauth2=Issuer(upstream).settings, delivery={"retries": 0})
     upstream.script("/token", Reply(503))
     ana.send()
     drain()

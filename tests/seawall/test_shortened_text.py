@@ -1,9 +1,9 @@
 import pytest
-import requests
 
 from cache_app.data import failures
 from health.results import describe
-from outbound.wire.failures import translate
+from outbound.causes import Phase
+from outbound.wire.failures import Kind, translate
 from seawall.models import AuditRecord
 from seawall.services.calls import summary
 
@@ -13,11 +13,15 @@ def audited(text):
     return AuditRecord.objects.first()
 
 
+def failed_call(text):
+    return str(translate(OSError(0, text), Kind.OTHER, "api", Phase.CONNECT)).removesuffix(").")
+
+
 SHORTENERS = {
     "a health check's detail": lambda text: describe(ValueError(text)),
     "a service's error": lambda text: summary(ValueError(text)),
     "a loader's error": lambda text: str(failures.rebuild(failures.describe(ValueError(text)))),
-    "an outbound call's error": lambda text: str(translate(requests.ConnectionError(text), "api")),
+    "an outbound call's error": failed_call,
     "an audit record's actor": lambda text: audited(text).actor,
     "an audit record's target": lambda text: audited(text).target,
 }
