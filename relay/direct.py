@@ -48,7 +48,7 @@ async def send(request: Incoming, body: bytes | Parts, io: IOMode) -> Relayed:
 
 
 def _key_for_upstream(request: Incoming, key: str) -> str:
-    """The upstream sees one account. With the keys as they are, one caller could replay another's response."""
+    """The upstream sees one account. With unchanged keys, one caller could replay another's response."""
     digest = hashlib.sha256(json.dumps([request.route.name, str(request.access.user.user_id), key]).encode())
     return str(uuid.UUID(bytes=digest.digest()[:16], version=4))  # Some upstreams take nothing but a UUID.
 

@@ -58,6 +58,7 @@ _HANDLED = (NEVER_RELAYED - {"cookie", "set-cookie"}) | {"date", "server", "pref
 _CONDITIONS = frozenset({"if-none-match", "if-modified-since"})
 
 _VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
+_WAIT = re.compile(r"(^|,)\s*wait\s*=[^,]*", re.IGNORECASE)
 _FOLD = re.compile(r"\r?\n[ \t]+")
 _SHARED_CACHE_DIRECTIVE = re.compile(r"(public|private|s-maxage|proxy-revalidate)\b", re.IGNORECASE)
 
@@ -181,6 +182,14 @@ class HeaderRules:
 def without_conditions(forwarded: Mapping[str, str]) -> dict[str, str]:
     """The relay answers these itself for a cached read."""
     return {name: value for name, value in forwarded.items() if name not in _CONDITIONS}
+
+
+def without_wait(forwarded: Mapping[str, str]) -> dict[str, str]:
+    """`Prefer: wait` is for the relay, and must not make a repeat of a delivery look like another write."""
+    if not _WAIT.search(prefer := forwarded.get("prefer", "")):
+        return dict(forwarded)
+    changed = {**forwarded, "prefer": _WAIT.sub("", prefer).strip(", ")}
+    return {name: value for name, value in changed.items() if value}
 
 
 def idempotency_key(sent: Mapping[str, str]) -> str:

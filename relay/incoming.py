@@ -44,16 +44,12 @@ class Incoming:
             picked = select(self.sent, standard, self.token)
             return headers.without_conditions(picked) if self.method in READS else picked
         if kind is Kind.DELIVERY:
-            return select(self.sent, headers.ON_WRITES, self.token)
+            return headers.without_wait(select(self.sent, headers.ON_WRITES, self.token))
         return select(self.sent, headers.ON_DIRECT_CALLS, self.token)
 
     def with_relay_urls(self, response: UpstreamResponse) -> UpstreamResponse:
         """A whole response, with the upstream's URLs rewritten for this caller."""
-        status, received, body = response
-        received = rewriting.with_relay_urls(received, self.route, self.target, self.mount)
-        if replacer := rewriting.url_replacer(self.route, status, received, self.mount):
-            received, body = rewriting.of_changed_body(received), replacer.whole(body)
-        return UpstreamResponse(status, received, body)
+        return rewriting.for_caller(response, self.route, self.target, self.mount)
 
 
 def admit(

@@ -40,7 +40,7 @@ def to_django(relayed: Relayed, *, on_event_loop: bool = False) -> HttpResponseB
         response = HttpResponse(relayed.body, status=relayed.status)
     else:
         parts = (_AsyncParts if on_event_loop else _SyncParts)(relayed.source)
-        response = StreamingHttpResponse(parts, status=relayed.status)  # type: ignore[arg-type]
+        response = StreamingHttpResponse(parts, status=relayed.status)
     del response["Content-Type"]  # Django's default would turn an unlabelled body into HTML.
     for name, value in _with_own_headers(relayed).items():
         response[name.title()] = value

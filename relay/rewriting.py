@@ -7,6 +7,7 @@ from urllib.parse import urljoin, urlsplit
 
 from outbound.forwarding import Addresses, addresses_of, join, map_links, secrets_of
 from relay.access import Route
+from relay.responses import UpstreamResponse
 
 _JSON_OR_HTML = re.compile(r"[^;]*[/+.-](json|ndjson|jsonl|json-seq|html|xhtml\+xml)\s*(;|$)", re.IGNORECASE)
 _TEXT = re.compile(r"text/|[^;]*(json|xml|html)", re.IGNORECASE)
@@ -26,6 +27,15 @@ _ATTRIBUTE = rb"""(?P<attribute>\b(?i:href|src|action) {0,4}= {0,4}["']?)"""
 _MAX_SPELLING = 6  # The most bytes that one character of a URL is written with.
 
 
+def for_caller(response: UpstreamResponse, route: Route, target: str, mount: str) -> UpstreamResponse:
+    """Rewrite the URLs in a whole response."""
+    status, headers, body = response
+    headers = with_relay_urls(headers, route, target, mount)
+    if replacer := url_replacer(route, status, headers, mount):
+        headers, body = of_changed_body(headers), replacer.whole(body)
+    return UpstreamResponse(status, headers, body)
+
+
 def with_relay_urls(headers: dict[str, str], route: Route, target: str, mount: str) -> dict[str, str]:
     """Rewrite the URLs in response headers. `mount` is the absolute URL of this upstream's relay."""
     if not ("location" in headers or "link" in headers or "content-location" in headers):
@@ -42,7 +52,7 @@ def with_relay_urls(headers: dict[str, str], route: Route, target: str, mount: s
 
     # SDKs compare a redirect's host with their own, and some append a path to their base URL.
     location = mount if route.relay.mode == "proxy" else urlsplit(mount).path
-    changed = {
+    changed: dict[str, str] = {
         name: rewrite(headers[name], location) for name in ("location", "content-location") if name in headers
     }
     if "link" in headers:
@@ -118,7 +128,7 @@ def _base_urls(addresses: Addresses, is_html: bool) -> tuple[re.Pattern[bytes], 
             host += rb"(?::443)?" if url.scheme == "https" else rb"(?::80)?"
         path = _SLASH.join(re.escape(segment.encode()) for segment in url.path.split("/"))
         absolute.append(rb"(?i:%b:)%b%b(?i:%b)%b%b" % (url.scheme.encode(), _SLASH, _SLASH, host, path, _END))
-        # Without a host, the link is to the upstream's origin. Without a path too, it must start with one slash.
+        # A link with no host is to the upstream's origin. If the base has no path, it starts with one slash.
         relative += [rb"//(?i:%b)%b%b" % (host, path, _END), path + _END if path else rb"(?=/[^/]|/\Z)"]
     in_attributes = [_ATTRIBUTE + b"(?:%b)" % b"|".join(relative)] if is_html else []
     return re.compile(b"|".join(absolute + in_attributes)), _MAX_SPELLING * max(map(len, bases)) + 32

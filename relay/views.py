@@ -69,7 +69,7 @@ class RelayView(ProblemView):
         as_bearer = Request(django_request(request), authenticators=self.get_authenticators())
         request.user, request.auth = as_bearer.user, as_bearer.auth
 
-    def get_authenticate_header(self, request: Request) -> str | None:
+    def get_authenticate_header(self, request: Request) -> Any:
         challenge = super().get_authenticate_header(request)
         return challenge and credentials.without_prompt(challenge)
 

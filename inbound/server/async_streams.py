@@ -30,7 +30,7 @@ class SyncThreads:
     """
 
     def __init__(self, count: int) -> None:
-        self._streams = {ThreadSensitiveContext(): 0 for _ in range(count)}  # type: ignore[no-untyped-call]
+        self._streams = {ThreadSensitiveContext(): 0 for _ in range(count)}
 
     def join(self) -> ThreadSensitiveContext:
         thread = min(self._streams, key=self._streams.__getitem__)

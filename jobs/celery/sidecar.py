@@ -3,11 +3,9 @@
 import json
 import logging
 import os
-import resource
 import signal
 import sys
 import time
-from contextlib import suppress
 
 import django
 from celery import signals
@@ -16,13 +14,14 @@ from jobs import sidecars
 from jobs.celery import publishing
 from jobs.celery.task_events import task_events
 from jobs.execution.shutdown import shutdown_limit
+from seawall.processes.descriptors import raise_descriptor_limit
 from seawall.processes.state import start_thread
 from seawall.telemetry.counters import flush
 
 
 def main(name: str, hostname: str, worker_name: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches the worker too, which then stops this.
-    _raise_descriptor_limit()
+    raise_descriptor_limit(10_240)
     django.setup()
     if app := publishing.app:
         app.set_default()
@@ -54,13 +53,6 @@ def main(name: str, hostname: str, worker_name: str) -> None:
         logging.getLogger("seawall.jobs").exception("The %s failed", name)
     finally:
         os._exit(status)  # A usual exit would wait for the threads that are still blocked on a socket.
-
-
-def _raise_descriptor_limit() -> None:
-    """The usual soft limit of 1,024 is too low for some hundreds of calls at once."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # The hard limit is lower.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10_240), hard))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db.models import QuerySet
-from django.http import HttpResponse
+from django.http import HttpResponseBase
+from django.urls import reverse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema, extend_schema_view
 from rest_framework import mixins, viewsets
@@ -13,7 +14,7 @@ from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from relay import responses
+from relay import responses, rewriting
 from relay.access import find_route
 from relay.api import serializers
 from relay.api.serializers import DeliveryDetailSerializer, DeliverySelectionSerializer
@@ -73,7 +74,7 @@ class Deliveries(
 
     @extend_schema("deliveries_response", parameters=[_STATUS], responses={(200, "*/*"): _BODY})
     @action(detail=True, url_path="response")
-    def latest_response(self, request: Request, id: UUID) -> HttpResponse:
+    def latest_response(self, request: Request, id: UUID) -> HttpResponseBase:
         """The upstream's latest response. It is always 200, so that its 401 or 404 is not taken for ours."""
         delivery = self.get_object()
         if delivery.bodies_expired:
@@ -81,7 +82,8 @@ class Deliveries(
         if (stored := delivery.latest_response) is None:
             raise NotFound("The upstream has not answered, or its body was not kept.", "no_response")
         if route := find_route(delivery.upstream):
-            stored = responses.relocated(stored, route, delivery.target)
+            mount = reverse("seawall_relay:relay", kwargs={"upstream": route.name, "path": ""})
+            stored = rewriting.for_caller(stored, route, delivery.target, request.build_absolute_uri(mount))
         response = responses.to_django(stored._replace(status=200))
         response["Seawall-Status"] = stored.status
         return response

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from seawall.config import config
 from seawall.lifecycle.process import Lifecycle
+from seawall.processes.descriptors import raise_descriptor_limit
 from seawall.services import declarations
 from seawall.services.declarations import Service
 
@@ -28,6 +29,8 @@ def start(services: Iterable[Service], *, has_port: bool) -> Lifecycle:
 
 
 def start_web() -> Lifecycle:
+    # A request that waits for an upstream has two sockets.
+    raise_descriptor_limit(2 * config().server.max_waiting + 4096)
     return start(web_services(), has_port=True)
 
 
