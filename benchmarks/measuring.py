@@ -93,8 +93,8 @@ class LoadReport:
         return self
 
 
-def load(url, seconds=3, connections=32, headers=None, body=None):
-    """Run wrk. With a `body`, of plain ASCII, the requests are POSTs."""
+def load(url, seconds=3, connections=32, headers=None, body=None, unique=False):
+    """Run wrk. With a `body`, of plain ASCII, it sends POSTs. With `unique`, each has a new query."""
     if shutil.which("wrk") is None:
         raise SystemExit("This benchmark needs wrk: apt-get install wrk, or brew install wrk.")
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", f"--timeout={seconds}s"]
@@ -102,10 +102,14 @@ def load(url, seconds=3, connections=32, headers=None, body=None):
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
         if body is not None:
             print(f'wrk.method = "POST"; wrk.body = {json.dumps(body)}', file=script, flush=True)
-            options.append(f"--script={script.name}")
+        if unique:
+            target = f'wrk.path .. "?{time.time_ns()}-" .. n'
+            print(f"n = 0; request = function() n = n + 1; return wrk.format(nil, {target}) end", file=script)
+        script.flush()
+        options.append(f"--script={script.name}")
         return LoadReport(subprocess.check_output(["wrk", *options, url], text=True, timeout=seconds + 30))
 
 
-def requests_a_second(url, seconds=3, connections=32, headers=None):
+def requests_a_second(url, seconds=3, connections=32, **options):
     """A measure under wrk."""
-    return lambda: load(url, seconds, connections, headers).checked().rate
+    return lambda: load(url, seconds, connections, **options).checked().rate

@@ -1,7 +1,7 @@
 """An upstream that answers after 100 ms and costs almost nothing, so that it is never the limit.
 
 It runs in a process of its own. It answers 503 for the path /down, and 200 for any other.
-The path /now is answered at once, and /second after a second.
+The path /now is answered at once, /second after a second and /five after five. /gigabyte is that large.
 """
 
 import asyncio
@@ -12,8 +12,10 @@ from pathlib import Path
 import httptools
 import uvloop
 
+from seawall.processes.descriptors import raise_descriptor_limit
+
 LATENCY = 0.1
-_LATENCIES = {b"/now": 0, b"/second": 1}
+_LATENCIES = {b"/now": 0, b"/second": 1, b"/five": 5}
 _ANSWER = b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}"
 
 
@@ -46,8 +48,13 @@ class _Connection(asyncio.Protocol):
     def on_message_complete(self):
         path, self._path = self._path, b""
         self._log.write(b"%s %.6f\n" % (path, time.time()))
+        if path == b"/gigabyte":
+            self._transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % 2**30)
+            self._transport.writelines([bytes(2**20)] * 2**10)
+            return
         status = b"503 Service Unavailable" if path == b"/down" else b"200 OK"
-        asyncio.get_running_loop().call_later(_LATENCIES.get(path, LATENCY), self._answer, status)
+        latency = _LATENCIES.get(path.partition(b"?")[0], LATENCY)
+        asyncio.get_running_loop().call_later(latency, self._answer, status)
 
     def _answer(self, status):
         if not self._transport.is_closing():
@@ -56,11 +63,12 @@ class _Connection(asyncio.Protocol):
 
 async def _serve(log):
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: _Connection(log), "127.0.0.1", 0, backlog=1024)
+    server = await loop.create_server(lambda: _Connection(log), "127.0.0.1", 0, backlog=4096)
     print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
+    raise_descriptor_limit(8192)
     with Path(sys.argv[1]).open("ab", buffering=0) as file:
         uvloop.run(_serve(file))

@@ -71,5 +71,5 @@ def run():
             )
         statements = [statements_for(*measures[name], postgres) for name in (OURS, THROUGH)]
     yield from (figure(name, f"{rate:,.0f} a second") for name, rate in rates.items())
-    yield Target("reads per best cache_page hit", rates[OURS] / max(map(rates.get, stock)), at_least=2)
+    yield Target("reads per best cache_page hit", rates[OURS] / max(map(rates.get, stock)), at_least=12)
     yield Target(f"SQL statements in {READS_COUNTED:,} reads, each way", sum(statements), at_most=0)

@@ -39,9 +39,18 @@ def test_a_reader_that_stalls_loses_its_thread(hasty_asgi):
     assert hasty_asgi.counts["inbound.slow_reader"] == 1
 
 
-def test_streams_hold_three_quarters_of_the_threads_at_most(asgi):
+def test_async_streams_hold_no_threads(asgi):
+    responses = [asgi.get("endless?name=crowd&async", stream=True) for _ in range(40)]
+    assert {response.status_code for response in responses} == {200}
+    assert asgi.get("context").ok
+    for response in responses:
+        response.close()
+    asgi.wait_for("crowd", 40)
+
+
+def test_sync_streams_hold_three_quarters_of_the_threads_at_most(asgi):
     eventually(lambda: asgi.get("context").ok)
-    responses = [asgi.get("endless?name=many&async", stream=True) for _ in range(4)]
+    responses = [asgi.get("endless?name=many", stream=True) for _ in range(4)]
     assert [response.status_code for response in responses] == [200, 200, 200, 503]
     assert asgi.get("context").ok
     for response in responses:

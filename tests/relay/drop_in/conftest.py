@@ -20,9 +20,9 @@ UPSTREAMS = {
 
 
 @pytest.fixture(scope="package")
-def running(tmp_path_factory, migrated_sqlite):
+def running(request, tmp_path_factory, migrated_sqlite):
     folder = tmp_path_factory.mktemp("relay")
-    with Upstream() as partner, Site(folder / "site", migrated_copy(migrated_sqlite, folder)) as site:
+    with Upstream() as partner, Site(folder / "site", migrated_copy(request, "sqlite", folder)) as site:
         tables = [
             f"""[upstreams.{name}]
             url = "{partner.url}/api"
