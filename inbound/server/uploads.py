@@ -19,13 +19,21 @@ from seawall.http.front import Head
 KEPT_IN_MEMORY = 256 * 1024
 
 
+class _Spool(SpooledTemporaryFile[bytes]):
+    def close(self) -> None:
+        """Django closes a request's file when its view ends, but a deferred response has yet to read it."""
+
+    def discard(self) -> None:
+        super().close()
+
+
 class Body:
     """Bounded by `server.max_body`, and on disk if it is large."""
 
     def __init__(self, limit: int) -> None:
         self.size = 0
         self._limit = limit
-        self._file: IO[bytes] | None = None
+        self._file: _Spool | None = None
 
     def add(self, chunk: bytes) -> None:
         self.size += len(chunk)
@@ -33,7 +41,7 @@ class Body:
             raise refusals.too_large(self._limit)
         if chunk:
             if self._file is None:
-                self._file = SpooledTemporaryFile(KEPT_IN_MEMORY, dir=settings.FILE_UPLOAD_TEMP_DIR)  # noqa: SIM115
+                self._file = _Spool(KEPT_IN_MEMORY, dir=settings.FILE_UPLOAD_TEMP_DIR)
             self._file.write(chunk)
 
     def open(self) -> IO[bytes]:
@@ -44,7 +52,7 @@ class Body:
 
     def close(self) -> None:
         if self._file is not None:
-            self._file.close()
+            self._file.discard()
 
 
 def announces_body(head: Head, limit: int) -> bool:

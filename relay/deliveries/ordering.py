@@ -16,8 +16,8 @@ from urllib.parse import unquote
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, Value
-from django.db.models.functions import Concat, Greatest, Now
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models.functions import Greatest, Now
 
 from relay.access import Route
 from relay.errors import BadOrderKey
@@ -85,8 +85,10 @@ def ended_with_keys() -> QuerySet[Delivery]:
 
 def release_keys(upstreams: Collection[str]) -> None:
     """Pass the keys of ended deliveries to their successors. The caller must have locked the limiters."""
-    # Concat hides the column, or PostgreSQL may scan an index of all the upstream's deliveries.
-    ours = ended_with_keys().alias(name=Concat("upstream", Value(""))).filter(name__in=upstreams)
+    # Written so that PostgreSQL can use no index on `upstream`, and expects most rows to pass. With a plain
+    # filter it may scan all the upstream's deliveries.
+    is_ours = Case(When(upstream__in=upstreams, then=1), default=0)
+    ours = ended_with_keys().alias(is_ours=is_ours).exclude(is_ours=0)
     if not (ended := {delivery.id: delivery for delivery in ours.only("finished_at")[:BATCH]}):
         return
     turns = Turn.objects.filter(delivery__in=ended)

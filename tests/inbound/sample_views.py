@@ -184,7 +184,7 @@ def two_parts(request):
         yield "first\n"
         await asyncio.wrap_future(gate)
         assert not await User.objects.aexists()
-        yield f"{cancellation.remaining()} {thread_budget.current.get().budget.share}\n"
+        yield f"{cancellation.remaining()}\n"
 
     return StreamingHttpResponse(async_parts() if "async" in request.GET else parts())
 

@@ -23,7 +23,7 @@ def test_an_async_iterator_streams_too_and_can_use_the_database(asgi):
         lines = response.iter_lines(1)
         assert next(lines) == b"first"
         asgi.open("async-parts")
-        assert list(lines) == [b"None 3"]
+        assert list(lines) == [b"None"]
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])

@@ -114,14 +114,19 @@ def test_what_may_not_be_stored_is_relayed_and_fetched_again(ana, upstream, stat
 
 @pytest.mark.parametrize(
     ("location", "relayed"),
-    [("/v1/b?x=1", "/relay/shop/b?x=1"), ("b", "/relay/shop/b"), ("/v12", "/v12"), ("http://[", "http://[")],
+    [
+        ("/v1/b?x=1", "/relay/shop/b?x=1"),
+        ("b", "/relay/shop/b"),
+        ("/v12", "{url}/v12"),
+        ("http://[", "http://["),
+    ],
 )
 def test_a_redirect_is_handed_back_and_not_followed(ana, upstream, location, relayed):
     upstream.script("/v1/a", Reply(302, headers={"Location": location}))
 
     response = ana.get("/relay/shop/a")
 
-    assert (response.status_code, response["Location"]) == (302, relayed)
+    assert (response.status_code, response["Location"]) == (302, relayed.format(url=upstream.url))
     assert upstream.calls("/v1/b") == []
 
 

@@ -12,6 +12,7 @@ from tests.support.site import Site
 PARTNER_KEY = "partner-key"
 UPSTREAMS = {
     "proxy": 'mode = "proxy"',
+    "hooks": 'mode = "proxy"',
     "rewriting": 'mode = "proxy", rewrite_urls = true',
     "cached": 'mode = "proxy", read_ttl = 600, paths = { "/search" = { writes = "read" } }',
     "hasty": 'mode = "proxy", idle_timeout = 1',
@@ -25,7 +26,7 @@ def running(request, tmp_path_factory, migrated_sqlite):
     with Upstream() as partner, Site(folder / "site", migrated_copy(request, "sqlite", folder)) as site:
         tables = [
             f"""[upstreams.{name}]
-            url = "{partner.url}/api"
+            url = "{partner.url}/api{"/" if name == "hooks" else ""}"
             headers = {{ Authorization = "Bearer {PARTNER_KEY}" }}
             retry = {{ delay = 0 }}
             total_timeout = {2 if name == "hasty" else 20}

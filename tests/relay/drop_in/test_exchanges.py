@@ -125,3 +125,16 @@ def test_an_upload_that_is_repeated_with_another_boundary_is_the_same_delivery(r
     key = {"Idempotency-Key": str(uuid4())}
     first, again, other = (relay("durable/up", "POST", headers=key, files={"f": it}) for it in "aab")
     assert (first.status_code, again.json()["id"], other.status_code) == (202, first.json()["id"], 422)
+
+
+@pytest.mark.parametrize(
+    ("method", "path"), [("POST", "cached/search"), ("GET", "durable/search"), ("PUT", "proxy/search")]
+)
+def test_a_body_survives_the_way_through_django(relay, partner, fresh, method, path):
+    partner.script("/api/search", lambda it: Reply(200, it.body))
+    assert relay(path + fresh, method, headers={"Origin": "https://shop.test"}, data="body").text == "body"
+
+
+def test_a_base_url_keeps_its_last_slash(relay, partner):
+    relay("hooks", "POST")
+    assert [it.target for it in partner.sent()] == ["/api/"]

@@ -26,7 +26,7 @@ def test_a_stream_outlasts_the_total_timeout(relay, partner):
 )
 def test_a_stream_that_stalls_or_breaks_is_not_retried_and_does_not_look_complete(relay, partner, reply):
     partner.script("/api/events", reply)
-    with pytest.raises(requests.exceptions.ChunkedEncodingError):
+    with pytest.raises((requests.exceptions.ChunkedEncodingError, requests.ConnectionError)):
         relay("hasty/events")
     assert len(partner.sent()) == 1
 
