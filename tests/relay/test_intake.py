@@ -1,3 +1,5 @@
+import hashlib
+import json
 from datetime import UTC, datetime, timedelta
 from io import BytesIO
 
@@ -7,7 +9,7 @@ from django.utils import timezone
 from jobs.testing import drain
 from outbound.testing import Reply
 from relay import deliver
-from relay.deliveries.timing import requested_time
+from relay.deliveries.timing import NOW, requested_time
 from relay.errors import BadHeader
 from relay.models import Delivery
 from tests.relay.conftest import Caller
@@ -182,3 +184,18 @@ def test_a_time_that_cannot_be_used_is_refused_rather_than_ignored(ana):
 
     assert [sent for sent in bad if ana.send(headers=sent).json().get("code") != "bad_header"] == []
     assert not Delivery.objects.exists()
+
+
+def test_a_form_that_was_stored_in_format_1_still_matches_with_any_boundary(ana):
+    def upload(boundary, content="a"):
+        body = f"--{boundary}\r\n\r\n{content}\r\n--{boundary}--\r\n"
+        kind = f"multipart/form-data; boundary={boundary}"
+        return ana.generic("POST", "/relay/shop/files", body, kind, headers={"Idempotency-Key": "7"})
+
+    upload("one")
+    stored = Delivery.objects.get()
+    head = json.dumps(["shop", "POST", "/files", stored.headers, NOW], sort_keys=True, default=str)
+    digest = hashlib.sha256(head.encode() + b"\n" + bytes(stored.body)).hexdigest()
+    Delivery.objects.update(format=1, fingerprint=digest)
+
+    assert [upload(*it).status_code for it in (["one"], ["two"], ["two", "b"])] == [202, 202, 422]
