@@ -3,7 +3,6 @@
 import base64
 import http.client
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
 from threading import Barrier, Event
 
 import pytest
@@ -67,20 +66,19 @@ def test_hits_in_front_of_django_keep_encoded_paths_apart(seawall):
     seawall.up.wait_until(answered_in_front, timeout=10)
 
 
-def test_a_hung_upstreams_reads_and_their_waiters_leave_a_quarter_of_the_threads(seawall):
+def test_a_hung_upstreams_reads_and_their_waiters_hold_up_no_other_request(seawall):
     release, paths = Event(), [f"/relay/orders/hung?{number % 4}" for number in range(40)]
     seawall.scripted.script("/v1/hung", lambda _: release.wait(30) and Reply(200))
     seawall.scripted.script("/v1/spare", Reply(200))
     seawall.get("/relay/orders/spare")
-    fresh = (f"/relay/orders/spare?{number}" for number in count())
 
     with ThreadPoolExecutor(len(paths)) as pool:
         try:
             waiting = [pool.submit(seawall.get, path) for path in paths[:4]]
             seawall.up.wait_until(lambda: len(seawall.scripted.calls("/v1/hung")) == 4)
             waiting += [pool.submit(seawall.get, path) for path in paths[4:]]
-            seawall.up.wait_until(lambda: seawall.get(next(fresh)).status_code == 503, timeout=8)
 
+            assert {seawall.get(f"/relay/orders/spare?{number}").status_code for number in range(40)} == {200}
             assert seawall.get("/relay/httpbin/uuid").status_code == 200
             assert seawall.get("/relay/orders/spare", headers={"Origin": "null"}).status_code == 200
         finally:

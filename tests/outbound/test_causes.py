@@ -2,6 +2,7 @@ import datetime
 import logging
 import socket
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
@@ -72,7 +73,7 @@ def test_an_unknown_name(cause_of, configure, monkeypatch):
 
 
 @every_caller
-@pytest.mark.parametrize("cause", ["tls_untrusted", "tls_hostname", "tls_expired", "tls_client_certificate"])
+@pytest.mark.parametrize("cause", ["tls_untrusted", "tls_hostname", "tls_expired"])
 def test_a_certificate(cause_of, configure, authority, cause):  # noqa: F811
     context = server_context(authority)
     if cause == "tls_hostname":
@@ -80,11 +81,29 @@ def test_a_certificate(cause_of, configure, authority, cause):  # noqa: F811
     elif cause == "tls_expired":
         end = datetime.datetime(2020, 1, 1, tzinfo=datetime.UTC)
         authority.issue_cert("127.0.0.1", not_after=end).configure_cert(context)
-    elif cause == "tls_client_certificate":
-        context.verify_mode = ssl.CERT_REQUIRED
     with Upstream(context) as upstream:
         configure(url=upstream.url, tls={} if cause == "tls_untrusted" else {"ca": authority.file})
         assert cause_of() == cause
+
+
+@every_caller
+def test_a_missing_client_certificate(cause_of, configure, authority):  # noqa: F811
+    context = server_context(authority)
+    context.verify_mode = ssl.CERT_REQUIRED
+
+    def refuse():
+        """It leaves the socket open, because a reset could overtake the alert."""
+        secured = context.wrap_socket(listener.accept()[0], server_side=True, do_handshake_on_connect=False)
+        with pytest.raises(ssl.SSLError):
+            secured.do_handshake()
+        return secured
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(30)
+        refused = pool.submit(refuse)
+        configure(url=f"https://127.0.0.1:{listener.getsockname()[1]}", tls={"ca": authority.file})
+        assert cause_of() == "tls_client_certificate"
+        refused.result().close()
 
 
 @every_caller
