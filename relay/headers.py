@@ -58,7 +58,7 @@ _HANDLED = (NEVER_RELAYED - {"cookie", "set-cookie"}) | {"date", "server", "pref
 _CONDITIONS = frozenset({"if-none-match", "if-modified-since"})
 
 _VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
-_WAIT = re.compile(r"(^|,)\s*wait\s*=[^,]*", re.IGNORECASE)
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*(?:=\s*"?([^,;"]*)[^,]*|(?=[,;]|$))', re.IGNORECASE)
 _FOLD = re.compile(r"\r?\n[ \t]+")
 _SHARED_CACHE_DIRECTIVE = re.compile(r"(public|private|s-maxage|proxy-revalidate)\b", re.IGNORECASE)
 
@@ -182,6 +182,12 @@ class HeaderRules:
 def without_conditions(forwarded: Mapping[str, str]) -> dict[str, str]:
     """The relay answers these itself for a cached read."""
     return {name: value for name, value in forwarded.items() if name not in _CONDITIONS}
+
+
+def preferred_wait(sent: Mapping[str, str]) -> str | None:
+    """The value of `wait` in `Prefer`, or None if there is no such preference."""
+    found = _WAIT.search(sent.get("prefer", ""))
+    return None if found is None else found[1] or ""
 
 
 def without_wait(forwarded: Mapping[str, str]) -> dict[str, str]:

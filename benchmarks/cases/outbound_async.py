@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import resource
 import tempfile
 import threading
 import time
@@ -13,6 +12,7 @@ import httpx
 
 from benchmarks.measuring import Target, figure, medians, set_up_django
 from benchmarks.upstream import SlowUpstream
+from seawall.processes.descriptors import raise_descriptor_limit
 from tests.support.site import Site
 
 CALLERS = 16
@@ -66,8 +66,7 @@ async def new_aiohttp_session():
 
 
 def run():
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 4 * CROWD), most))
+    raise_descriptor_limit(4 * CROWD)
     with (
         tempfile.TemporaryDirectory() as folder,
         Site(Path(folder), show_logs=False) as site,

@@ -60,13 +60,11 @@ class _Request:
     def __init__(
         self, handler: Handler, scope: Message, head: Head, receive: Receive, held: ExitStack
     ) -> None:
-        self._handler, self._scope, self._head, self._receive, self._held = (
-            handler,
-            scope,
-            head,
-            receive,
-            held,
-        )
+        self._handler = handler
+        self._scope = scope
+        self._head = head
+        self._receive = receive
+        self._held = held
         self._limits: Capacity = capacity()
         self._stored: Body | None = None
 

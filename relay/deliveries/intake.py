@@ -23,9 +23,8 @@ def accept(route: Route, caller: Identity, write: Write, key: str = "") -> tuple
     try:
         backlog.admit(route)
     except BacklogFull:
-        if earlier := _earlier(
-            route, write, delivery
-        ):  # A repeated request succeeds even if the backlog is full.
+        # A repeated request succeeds even if the backlog is full.
+        if earlier := _earlier(route, write, delivery):
             return earlier, False
         raise
     order_keys = ordering.keys_of(route, write.target, write.order_key, caller.user_id)

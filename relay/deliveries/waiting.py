@@ -1,6 +1,5 @@
 """`Prefer: wait=N` (RFC 7240), with which a caller waits for the upstream's response to a stored write."""
 
-import re
 import threading
 import time
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from django.db import Error, connection, connections
 from django.utils import timezone
 
 from relay.errors import BadHeader
+from relay.headers import preferred_wait
 from relay.models import Delivery
 from relay.responses import UpstreamResponse
 from relay.states import OPEN, State
@@ -25,15 +25,13 @@ MIN_PAUSE, MAX_PAUSE = 0.01, 0.25  # Seconds between polls of the deliveries' ro
 IDS_AT_ONCE = 500
 IDLE_TIMEOUT = 5.0  # With nobody waiting for this long, the polling thread gives its connection back.
 
-_WAIT = re.compile(r'(?:^|,)\s*wait\s*(?:=\s*"?([^,;"]*)|(?=[,;]|$))', re.IGNORECASE)
-
 
 def requested_wait(sent: Mapping[str, str]) -> float:
     """Return the requested wait, capped at `server.deadline`. Other preferences are ignored, per the RFC."""
-    if (found := _WAIT.search(sent.get("prefer", ""))) is None:
+    if (text := preferred_wait(sent)) is None:
         return 0
     try:
-        return min(seconds(found[1] or ""), config().server.deadline)
+        return min(seconds(text), config().server.deadline)
     except ValueError:
         raise BadHeader("Prefer: write the wait in seconds, such as `Prefer: wait=10`.") from None
 

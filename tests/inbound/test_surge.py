@@ -1,10 +1,10 @@
 import asyncio
-import resource
 from collections import Counter
 
 import psutil
 import requests
 
+from seawall.processes.descriptors import raise_descriptor_limit
 from tests.inbound.reports import Reports, install
 from tests.support.waiting import eventually
 
@@ -12,8 +12,7 @@ from tests.support.waiting import eventually
 def test_a_thousand_simultaneous_slow_requests_leave_the_process_bounded_and_answering(
     site, postgres_url, postgres_server
 ):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
+    raise_descriptor_limit(4096)
     install(site)
     web = Reports(site.web())
     server = psutil.Process(web.process.pid)

@@ -199,3 +199,13 @@ def test_a_form_that_was_stored_in_format_1_still_matches_with_any_boundary(ana)
     Delivery.objects.update(format=1, fingerprint=digest)
 
     assert [upload(*it).status_code for it in (["one"], ["two"], ["two", "b"])] == [202, 202, 422]
+
+
+@pytest.mark.parametrize(
+    ("prefer", "forwarded"),
+    [("wait=0", None), ("return=minimal, Wait = 0", "return=minimal"), ('wait="0"; a=b, x', "x"), ("x", "x")],
+)
+def test_the_wait_is_taken_out_of_a_forwarded_prefer(ana, configure, prefer, forwarded):
+    configure(relay={"request_headers": ["*"]})
+    assert ana.send(headers={"Prefer": prefer}).status_code == 202
+    assert Delivery.objects.get().headers.get("prefer") == forwarded
