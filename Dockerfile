@@ -15,4 +15,4 @@ ENV PATH=/opt/seawall/bin:$PATH \
 WORKDIR /site
 USER 10001
 EXPOSE 8000
-CMD ["uvicorn", "project.asgi:application", "--host", "0.0.0.0", "--port", "8000"]
+CMD ["uvicorn", "project.asgi:application", "--host", "0.0.0.0", "--port", "8000", "--http", "inbound.uvicorn:Protocol"]

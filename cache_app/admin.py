@@ -7,7 +7,7 @@ from django.core.exceptions import BadRequest
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from cache_app import operations
-from cache_app.data.keys import MAX_KEY_LENGTH, MAX_TAG_LENGTH
+from cache_app.data.keys import MAX_TAG_LENGTH
 from cache_app.models import Cache
 from seawall.errors import SeawallError
 from seawall.interfaces.admin import PageAdmin
@@ -21,19 +21,26 @@ _RELOADED = "What is removed is loaded again when it is next asked for."
 class TagsForm(forms.Form):
     tags = forms.CharField(
         widget=forms.Textarea({"rows": 3}),
-        max_length=MAX_TAGS * (MAX_TAG_LENGTH + 2),
+        max_length=MAX_TAGS * operations.MAX_URL_LENGTH,
+        label="Tags or relay URLs",
         help_text="One on each line. Letter case matters.",
     )
 
     def clean_tags(self) -> list[str]:
         tags = sorted({line.strip() for line in self.cleaned_data["tags"].splitlines()} - {""})
-        if len(tags) > MAX_TAGS or max(map(len, tags)) > MAX_TAG_LENGTH:
+        if len(tags) > MAX_TAGS or any(
+            len(it) > MAX_TAG_LENGTH and not operations.resolve(it) for it in tags
+        ):
             raise forms.ValidationError(f"Give up to {MAX_TAGS} tags of up to {MAX_TAG_LENGTH} characters.")
         return tags
 
 
 class KeyForm(forms.Form):
-    key = forms.CharField(max_length=MAX_KEY_LENGTH, help_text="Its value is never shown: it may be private.")
+    key = forms.CharField(
+        label="Key or relay URL",
+        max_length=operations.MAX_URL_LENGTH,
+        help_text="Its value is never shown: it may be private.",
+    )
 
 
 @admin.register(Cache)
@@ -59,7 +66,12 @@ class CacheAdmin(PageAdmin):
         operation: Callable[[str], object]
         if action == "invalidate":
             names = tags.cleaned_data["tags"]
-            what, effect = plural(len(names), "tag"), "Every entry with one of these tags is removed."
+            urls = sum(operations.resolve(name) is not None for name in names)
+            counts = {"relay URL": urls, "tag": len(names) - urls}
+            what = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+            effect = "Every entry with one of these tags is removed."
+            if urls:
+                effect = "Every read of these paths is removed, whatever its query, as is each tag's entry."
             operation, done = lambda actor: operations.invalidate(names, actor), "Invalidated"
         elif action == "delete" and lookup.is_valid():
             names = [lookup.cleaned_data["key"]]
@@ -84,7 +96,7 @@ def _entry(lookup: KeyForm) -> dict[str, Any] | None:
         return None
     try:
         entry = operations.inspect(lookup.cleaned_data["key"])
-    except SeawallError as error:
+    except (SeawallError, ValueError) as error:
         lookup.add_error("key", str(error))
         return None
     return entry | {name: span(entry[name]) for name in ("age", "fresh_for", "kept_for")}

@@ -1,12 +1,21 @@
 """What operators can do to the cache. The admin, the command and the REST API call these."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from cache_app.data.bulk import checked_keys
-from cache_app.data.keys import DELETE, EVERYTHING, INVALIDATE, Change, checked_key, checked_tags
+from cache_app.data.keys import (
+    DELETE,
+    EVERYTHING,
+    INVALIDATE,
+    MAX_KEY_LENGTH,
+    MAX_TAG_LENGTH,
+    Change,
+    checked_key,
+    checked_tags,
+)
 from cache_app.data.levels import levels
 from seawall.errors import SeawallError, Unavailable
 from seawall.interfaces import operators
@@ -14,6 +23,13 @@ from seawall.redis import RedisDown
 from seawall.telemetry.counters import counters
 
 COUNTS = ("memory_hits", "redis_hits", "stale_answers", "misses", "loads", "failed_loads")
+
+
+MAX_URL_LENGTH = 8192
+MAX_SEARCH_DURATION = 5.0
+
+# Each takes a URL. If it knows the URL, it returns the tag and the key prefix of what is cached for it.
+url_resolvers: list[Callable[[str], tuple[str, str] | None]] = []
 
 
 class NoSuchEntry(SeawallError, LookupError):
@@ -37,11 +53,17 @@ def stats() -> dict[str, Any]:
 
 
 def inspect(key: str) -> dict[str, Any]:
-    """Everything about an entry but its value, which may be private."""
+    """Everything about an entry but its value, which may be private.
+
+    For a URL it is the newest entry of its path, and `variants` counts those for all queries and headers.
+    """
+    shared, url = levels().shared, resolve(key)
     with _needing_redis():
-        entry = levels().shared.inspect(checked_key(key))
-    if entry is None:
+        keys = shared.keys_starting_with(url[1], MAX_SEARCH_DURATION) if url else [checked_key(key)]
+        found = {each: entry for each in keys if (entry := shared.inspect(each))}
+    if not found:
         raise NoSuchEntry(f"The cache has nothing under {key!r}.")
+    key, entry = max(found.items(), key=lambda item: item[1].stored_at)
     now = time.monotonic()
     return {
         "key": key,
@@ -52,17 +74,31 @@ def inspect(key: str) -> dict[str, Any]:
         "fresh_for": round(max(0.0, entry.fresh_until - now), 1),
         "kept_for": round(entry.keep_until - now, 1),
         "sliding": entry.sliding or None,
-    }
+    } | ({"variants": len(found)} if url else {})
+
+
+def resolve(name: str) -> tuple[str, str] | None:
+    return next(filter(None, (resolver(name) for resolver in url_resolvers)), None)
+
+
+def _with_urls(names: Sequence[str], max_length: int) -> tuple[list[str], list[str]]:
+    """The names to take literally, and the tags of those that are URLs. A key or tag may look like one."""
+    urls = {name: url[0] for name in names if (url := resolve(name))}
+    return [name for name in names if name not in urls or len(name) <= max_length], list(urls.values())
 
 
 def delete(keys: Sequence[str], actor: str) -> dict[str, Any]:
-    checked = checked_keys(keys)
-    _announce("delete", [Change(DELETE, key) for key in checked], actor)
-    return {"deleted": checked}
+    literal, tags = _with_urls(keys, MAX_KEY_LENGTH)
+    changes = [Change(DELETE, key) for key in checked_keys(literal)] + [
+        Change(INVALIDATE, tag) for tag in tags
+    ]
+    _announce("delete", changes, actor)
+    return {"deleted": [change.name for change in changes]}
 
 
 def invalidate(tags: Sequence[str], actor: str) -> dict[str, Any]:
-    checked = sorted(checked_tags(tags))
+    literal, of_urls = _with_urls(tags, MAX_TAG_LENGTH)
+    checked = sorted({*checked_tags(literal), *of_urls})
     _announce("invalidate", [Change(INVALIDATE, tag) for tag in checked], actor)
     return {"invalidated": checked}
 
@@ -75,7 +111,9 @@ def clear(actor: str) -> dict[str, Any]:
 def _announce(action: str, changes: list[Change], actor: str) -> None:
     sent = levels().backplane.announce(changes)
     # Recorded either way: this process has made the change, and tells Redis later if it lives that long.
-    target = ", ".join(change.name for change in changes) or "everything"
+    # A URL's query is left out, since it may hold a secret.
+    names = (it.name.partition("?")[0] if resolve(it.name) else it.name for it in changes)
+    target = ", ".join(names) or "everything"
     operators.record(actor, f"cache.{action}", target if sent else f"(Redis did not answer) {target}")
     if not sent:
         raise CacheUnreachable(CacheUnreachable.public_message)

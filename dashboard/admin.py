@@ -1,27 +1,86 @@
+from typing import Any
+
 import knox.admin  # noqa: F401  It must have registered its page, whatever the order of the apps.
+from django import forms
 from django.contrib import admin
 from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path
 from knox.models import AuthToken
 
 from dashboard import tokens
 from dashboard.models import Token
 from seawall.interfaces.admin import ReadOnlyAdmin
-from seawall.interfaces.formatting import plural
+from seawall.interfaces.admin.base import ONLY
+from seawall.interfaces.admin.submissions import ACTED
+from seawall.interfaces.formatting import plural, timestamp
 
 # knox's admin page shows a new token in a message, which Django would store in a cookie.
 admin.site.unregister(AuthToken)
 
 
+class TokenForm(forms.Form):
+    user = forms.CharField(
+        max_length=255, help_text="As the relay's callers list it. A new name creates the user."
+    )
+    expires = forms.CharField(required=False, max_length=100, help_text="Such as 90d. Without it, never.")
+
+    def clean_expires(self) -> float | None:
+        try:
+            return tokens.lifetime_of(self.cleaned_data["expires"] or None)
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+
+
 @admin.register(Token)
 class TokenAdmin(ReadOnlyAdmin):
-    list_display = ["short_id", "user", "created", "expiry"]
+    list_display = ["short_id", "user", "status", "created_at", "expires"]
     list_display_links = None
     list_select_related = ["user"]
     fields = ["short_id", "user", "created", "expiry"]
     search_fields = [f"user__{get_user_model().USERNAME_FIELD}", "^digest"]
     actions = ["revoke"]
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.operators_only(self.create_view)
+        return [path("create/", view, name="seawall_dashboard_token_create"), *super().get_urls()]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        context = {"title": "API tokens", "may_operate": self.has_operate_permission(request)}
+        return super().changelist_view(request, context | (extra_context or {}))
+
+    def create_view(self, request: HttpRequest) -> HttpResponse:
+        actor, for_anyone = request.user.get_username(), request.user.is_superuser
+        form = TokenForm(request.POST or None, initial={} if for_anyone else {"user": actor})
+        # Whoever sees a token can act as its user, and an operator need not be any upstream's caller.
+        if not for_anyone:
+            form.fields["user"].help_text = "Only a superuser can create a token for somebody else."
+            if form.is_valid() and form.cleaned_data["user"] != actor:
+                form.add_error("user", "You can create tokens only for yourself.")
+        if form.is_valid():
+            name, lifetime = form.cleaned_data["user"], form.cleaned_data["expires"]
+            try:
+                secret = tokens.create(name, actor=actor, lifetime=lifetime)
+            except tokens.TokenError as error:
+                form.add_error("user", str(error))
+            else:  # A redirect would have to keep the secret somewhere.
+                page = self.render(request, "create", f"A new token for {name}", secret=secret)
+                setattr(page, ACTED, True)
+                return page
+        return self.render(request, "create", "Create an API token", form=form)
+
+    @admin.display(description="state")
+    def status(self, token: Token) -> str:
+        return token.state
+
+    @admin.display(description="created", ordering="created")
+    def created_at(self, token: Token) -> str:
+        return timestamp(token.created)
+
+    @admin.display(ordering="expiry")
+    def expires(self, token: Token) -> str:
+        return timestamp(token.expiry) if token.expiry else "never"
 
     @admin.display(description="Id")
     def short_id(self, token: Token) -> str:
@@ -29,7 +88,9 @@ class TokenAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Revoke selected tokens", permissions=["operate"])
     def revoke(self, request: HttpRequest, queryset: QuerySet[Token]) -> HttpResponse | None:
-        chosen = list(queryset)
+        chosen = list(
+            queryset.filter(pk__in=request.POST[ONLY].split()) if ONLY in request.POST else queryset
+        )
         if "confirmed" not in request.POST:
             question = f"Revoke {plural(len(chosen), 'token')}?"
             consequence = "Their callers will get 401 from now on. This cannot be undone."

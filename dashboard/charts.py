@@ -60,7 +60,7 @@ def draw(chart: Chart, history: History, span: Span) -> Drawing:
         title=chart.title,
         width=STEP * len(columns),
         top=text(top) if top else "",
-        times=[_time(starts[0]), _time(starts[len(starts) // 2]), "now"],
+        times=[f"{_time(starts[0])} {localtime():%Z}", _time(starts[len(starts) // 2]), "now"],
         shapes=[
             Shape(layer.label, layer.colour, text(layer.read(whole)), path)
             for layer, path in zip(chart.layers, paths, strict=True)

@@ -18,6 +18,12 @@ class Token(AuthToken):
         return f"{self.short_id} of {self.user.get_username()}"
 
     @property
+    def state(self) -> str:
+        if not self.user.is_active:
+            return "user deactivated"
+        return "expired" if self.expiry and self.expiry <= timezone.now() else "active"
+
+    @property
     def short_id(self) -> str:
         """A prefix of the hash. knox's `token_key` is not used, because it is a prefix of the secret."""
         return str(self.digest[: self.ID_LENGTH])

@@ -12,6 +12,7 @@ from django.db.models import Q
 from knox.crypto import hash_token
 
 from dashboard.models import Token
+from seawall.config.values import seconds
 from seawall.errors import SeawallError
 from seawall.interfaces import operators
 from seawall.interfaces.formatting import one_line
@@ -46,6 +47,12 @@ def create(
     token, secret = Token.objects.create(user=user, expiry=expiry)  # type: ignore[no-untyped-call]
     operators.record(actor, "token.create", str(token))
     return str(secret)
+
+
+def lifetime_of(text: str | None) -> float | None:
+    if (lifetime := None if text is None else seconds(text)) == 0:
+        raise ValueError("leave it out for a token that never expires.")
+    return lifetime
 
 
 def find(which: str) -> list[Token]:

@@ -10,6 +10,7 @@ from health_check import Database, HealthCheck
 
 from seawall.config import config
 from seawall.health_checks import CheckFailed, check
+from seawall.interfaces.hints import as_typed
 from seawall.processes import presence
 from seawall.processes.state import per_process
 from seawall.redis import redis_client
@@ -26,7 +27,7 @@ class Migrations(HealthCheck):
             return
         executor = MigrationExecutor(connections[DEFAULT_DB_ALIAS])
         if plan := executor.migration_plan(executor.loader.graph.leaf_nodes()):
-            raise CheckFailed(f"{len(plan)} to apply, from {plan[0][0]} on. Run `seawall migrate`.")
+            raise CheckFailed(as_typed(f"{len(plan)} to apply, from {plan[0][0]} on. Run `seawall migrate`."))
         _migrated().set()
 
 
@@ -48,7 +49,9 @@ class Running(HealthCheck):
             where = " on this host" if self.here else ""
             if self.role == "services":
                 raise CheckFailed(f"No `seawall services` is running well{where}. Its log may say why.")
-            raise CheckFailed(f"No {self.role} is running{where}. Start `celery -A project {self.role}`.")
+            raise CheckFailed(
+                as_typed(f"No {self.role} is running{where}. Start `celery -A project {self.role}`.")
+            )
 
 
 def declare() -> None:

@@ -22,3 +22,8 @@ would_limit = Event(
 replayed = Event("inbound.replayed", "Replayed the stored response of {method} {path}")
 slow_reader = Event("inbound.slow_reader", "Cut off the response to {path}: the client reads too slowly")
 failed = Event("inbound.failed", "Could not answer {method} {path}", logging.ERROR)
+crowded = Event(
+    "inbound.crowded",
+    "{count} of {limit} connections are open, by server.max_connections and {descriptors} file descriptors",
+    logging.WARNING,
+)

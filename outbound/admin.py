@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -7,16 +6,17 @@ from django.contrib import admin, messages
 from django.core.exceptions import BadRequest
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
-from django.utils import timezone
+from django.utils.text import capfirst
 
 from outbound import operations
 from outbound.errors import UnknownUpstream
 from outbound.models import Upstream
 from seawall.config import config
+from seawall.config.validation import InvalidValues
 from seawall.config.values import seconds
-from seawall.errors import ConfigError
 from seawall.interfaces.admin import PageAdmin
-from seawall.interfaces.formatting import span
+from seawall.interfaces.formatting import ago, span
+from seawall.panels import upstream_sections
 
 # What each button calls, and what it then says.
 _ACTIONS = {
@@ -74,8 +74,10 @@ class UpstreamAdmin(PageAdmin):
             )
             if answer:
                 return answer
-        policy = config().upstreams[name]
-        return self.render(request, "detail", name, upstream=_shown(upstream), policy=policy, form=form)
+        policy, sections = config().upstreams[name], [each(request, name) for each in upstream_sections]
+        return self.render(
+            request, "detail", name, upstream=_shown(upstream), policy=policy, form=form, sections=sections
+        )
 
     def _override(self, request: HttpRequest, name: str, action: str | None) -> HttpResponse:
         if action not in _ACTIONS:
@@ -99,8 +101,12 @@ class UpstreamAdmin(PageAdmin):
         duration = form.cleaned_data["duration"]
         try:
             fault = operations.checked_fault(name, form.options, duration)
-        except (operations.Refused, ConfigError) as error:
-            form.add_error(None, str(error).replace("(top level): ", ""))
+        except operations.Refused as error:
+            form.add_error(None, str(error))
+            return None
+        except InvalidValues as error:
+            for field, fix in error.fixes.items():
+                form.add_error(field if field in form.fields else None, f"{capfirst(fix)}.")
             return None
         if "confirmed" not in request.POST:
             consequence = f"For {span(duration)}, real calls from every process meet this: {fault}."
@@ -114,12 +120,10 @@ def _shown(upstream: Mapping[str, Any]) -> dict[str, Any]:
     left = upstream["fault"] and span(upstream["fault_ends_in"])
     return {
         **upstream,
-        "level": _LEVELS.get(upstream["circuit"], "notice"),
+        "level": "warning"
+        if upstream["failing"] and upstream["circuit"] != "open"
+        else _LEVELS.get(upstream["circuit"], "notice"),
         "fault_left": left,
-        "last_failure": _ago(upstream["last_failure_at"]),
-        "last_success": _ago(upstream["last_success_at"]),
+        "last_failure": ago(upstream["last_failure_at"]),
+        "last_success": ago(upstream["last_success_at"]),
     }
-
-
-def _ago(moment: datetime | None) -> str:
-    return f"{span((timezone.now() - moment).total_seconds())} ago" if moment else ""

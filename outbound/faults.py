@@ -16,7 +16,7 @@ from outbound.causes import Phase
 from outbound.errors import ConnectionFailed
 from outbound.operator_overrides import overrides_of
 from outbound.wire.response import BoundedResponse
-from seawall.config.values import Duration, Ratio, Section, Status
+from seawall.config.values import Duration, Ratio, Section, Status, seconds
 
 
 def _range(value: Any) -> Any:
@@ -25,16 +25,23 @@ def _range(value: Any) -> Any:
     ends = value.split("..") if isinstance(value, str) else [value]
     if len(ends) == 2 and ends[0].strip().replace(".", "").isdigit() and not ends[1].strip()[-1:].isdigit():
         raise ValueError("give both ends their unit, as in 11s..15s")
-    return ends * 2 if len(ends) == 1 else ends
+    if len(ends) > 2:
+        raise ValueError("write one duration, or a range such as 11s..15s")
+    return [seconds(ends[0]), seconds(ends[-1])]
 
 
 def _share(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return float(value.strip().removesuffix("%")) / (100 if value.strip().endswith("%") else 1)
+        share = float(value.strip().removesuffix("%")) / (100 if value.strip().endswith("%") else 1)
     except ValueError:
-        raise ValueError("write a share, such as 0.3 or 30%") from None
+        share = 0
+    if 1 < share <= 100 and "%" not in value:
+        raise ValueError(f"write {share:g}%, or {share / 100:g}")
+    if not 0 < share <= 1:
+        raise ValueError("write a share above 0 and up to 100%, such as 0.3 or 30%")
+    return share
 
 
 class Fault(Section):

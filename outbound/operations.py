@@ -17,7 +17,7 @@ from outbound.breaker.circuits import circuits
 from outbound.clients import clients, policy_of
 from outbound.models import Steering
 from outbound.operator_overrides import TOPIC, Decisions, Mode, decisions_in, overrides_of
-from outbound.retry_policy import is_failure
+from outbound.retry_policy import is_error, is_failure
 from seawall.cancellation.io_modes import SYNC
 from seawall.config import config
 from seawall.config.effective import HIDDEN
@@ -35,6 +35,7 @@ __all__ = [
     "clear_fault",
     "force_open",
     "has_fallback_left",
+    "is_error",
     "is_failure",
     "is_open_here",
     "observe",
@@ -158,7 +159,7 @@ def _describe(name: str, decided: Decisions) -> dict[str, Any]:
         mode = Mode.OBSERVE_ONLY
     first, *fallbacks = (_describe_address(address, policy, mode) for address in _addresses(name))
     fault = faults.active(decided.fault, decided.fault_until) if policy.allow_faults else None
-    failure, success_at = outcomes.latest(name)
+    failure, success_at, streak = latest = outcomes.latest(name)
     return {
         "name": name,
         "url": first["url"],
@@ -168,6 +169,8 @@ def _describe(name: str, decided: Decisions) -> dict[str, Any]:
         "failures": first["failures"],
         "fault": str(fault) if fault else None,
         "fault_ends_in": round(decided.fault_until - timezone.now().timestamp()) if fault else None,
+        "failing": latest.failing,
+        "successes_in_a_row": 0 if latest.failing else streak,
         "last_cause": causes.describe(failure.cause) if failure else None,
         "last_error": failure.message if failure else None,
         "last_failure_at": datetime.fromtimestamp(failure.at, UTC) if failure else None,

@@ -35,12 +35,18 @@ class Failure(NamedTuple):
 class Latest(NamedTuple):
     failure: Failure | None
     success_at: float | None
+    streak: int = 0  # The successes in a row of the process that saw the latest one.
+
+    @property
+    def failing(self) -> bool:
+        return self.failure is not None and self.failure.at > (self.success_at or 0)
 
 
 class _Recorder:
     def __init__(self) -> None:
         self.failures: dict[str, Failure] = {}
         self.successes: dict[str, float] = {}
+        self.streaks: dict[str, int] = {}
         self._unsaved: set[str] = set()
         self._woken = threading.Event()
         self._closed = threading.Event()
@@ -59,7 +65,7 @@ class _Recorder:
             if failure := self.failures.get(upstream):
                 arguments += ["failure", failure.at, json.dumps(failure[1:])]
             if success_at := self.successes.get(upstream):
-                arguments += ["success", success_at, ""]
+                arguments += ["success", success_at, self.streaks.get(upstream, 0)]
             try:
                 redis_client().run(_SAVE, [_key(upstream)], arguments)
             except RedisDown:
@@ -82,12 +88,14 @@ _recorder = per_process(_Recorder)
 def succeeded(upstream: str) -> None:
     recorder = _recorder()
     recorder.successes[upstream] = time.time()
+    recorder.streaks[upstream] = recorder.streaks.get(upstream, 0) + 1
     recorder.changed(upstream)
 
 
 def failed(upstream: str, cause: str, message: str) -> None:
     recorder = _recorder()
     recorder.failures[upstream] = Failure(time.time(), cause, message)
+    recorder.streaks[upstream] = 0
     recorder.changed(upstream)
 
 
@@ -104,13 +112,16 @@ def latest(upstream: str) -> Latest:
     """What any process saw last. Without Redis, it is what this one saw."""
     own = _recorder.value
     failures = [own.failures.get(upstream)] if own else []
-    successes = [own.successes.get(upstream)] if own else []
+    successes = [(own.successes.get(upstream, 0), own.streaks.get(upstream, 0)) if own else (0, 0)]
     with suppress(RedisDown):
-        fields = ("failure_at", "failure", "success_at")
-        failed_at, text, success_at = redis_client().call(lambda redis: redis.hmget(_key(upstream), fields))
+        fields = ("failure_at", "failure", "success_at", "success")
+        failed_at, text, success_at, run = redis_client().call(
+            lambda redis: redis.hmget(_key(upstream), fields)
+        )
         failures.append(Failure(float(failed_at), *json.loads(text)) if failed_at and text else None)
-        successes.append(float(success_at or 0))
-    return Latest(max(filter(None, failures), default=None), max(filter(None, successes), default=None))
+        successes.append((float(success_at or 0), int(run or 0)))
+    at, streak = max(successes)
+    return Latest(max(filter(None, failures), default=None), at or None, streak)
 
 
 def _key(upstream: str) -> str:

@@ -20,6 +20,14 @@ _SECONDS = re.compile(r"([0-9]{1,16}(?:\.[0-9]+)?) ?s?(?: *,.*)?")
 _A_UNIX_TIME = 1e9
 
 
+_CREDENTIALS_REFUSED = (401, 403)
+
+
+def is_error(status: int) -> bool:
+    """Whether operators should hear of this status, although the circuit breaker may not count it."""
+    return is_failure(status) or status in _CREDENTIALS_REFUSED
+
+
 def is_failure(status: int) -> bool:
     """Whether a status speaks against the upstream's health."""
     return status >= 500 or status in (408, 429)

@@ -1,6 +1,7 @@
 """The `seawall` command, which is also `manage.py`."""
 
 import os
+import signal
 import sys
 from argparse import ArgumentParser
 
@@ -9,8 +10,11 @@ from django.core.management import execute_from_command_line, load_command_class
 from django.core.management.base import handle_default_options
 from django.db import OperationalError, ProgrammingError
 
-from project import demo
+from project import config_copies, demo, environment
+from project.data_folder import DataFolder
 from seawall.errors import ConfigError, SeawallError
+
+_ABOUT_THE_FILE = ("up", "reload", "config", "check")
 
 
 def main() -> None:
@@ -35,14 +39,31 @@ def main() -> None:
                 raise ConfigError("--demo has settings of its own. Leave out --settings.")
             demo.enter()
         # Load the settings now. Django would hide an error in them and report our commands as unknown.
-        settings.INSTALLED_APPS  # noqa: B018
+        _load_settings(next(iter(arguments), ""))
         execute_from_command_line(["seawall", *words])
+        sys.stdout.flush()
+    except BrokenPipeError:  # As in `seawall jobs list | head`. Python would fail again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
         sys.exit(130)
     except (SeawallError, OperationalError, ProgrammingError) as error:
         if options.traceback or arguments[:1] == ["shell"]:
             raise
         sys.exit(str(error) if isinstance(error, SeawallError) else _database_advice(error))
+
+
+def _load_settings(command: str) -> None:
+    """A mistake in the file must not lock operators out of a site that is running on its last good copy."""
+    try:
+        settings.INSTALLED_APPS  # noqa: B018
+    except ConfigError as error:
+        copy = config_copies.in_use(DataFolder(environment.path("SEAWALL_DATA_DIR", ".seawall")))
+        if command in _ABOUT_THE_FILE or not copy.exists():
+            raise
+        os.environ[config_copies.VARIABLE] = str(copy)
+        settings.INSTALLED_APPS  # noqa: B018
+        sys.stderr.write(f"{error}\nGoing on with the configuration that `seawall up` is running.\n")
 
 
 def _database_advice(error: Exception) -> str:

@@ -22,6 +22,13 @@ def check_port(port: int, option: str) -> None:
         raise LaunchError(f"Port {port} {cause}. Choose another with {option}.") from None
 
 
+def listen(port: int) -> socket.socket:
+    listener = socket.create_server((LOOPBACK, port), backlog=2048)
+    # uvicorn takes an inherited socket for a Unix socket, and so does not set this. Connections inherit it.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
 def free_port() -> int:
     """Pick a port below the ephemeral range, so that no outgoing connection takes it before it is used."""
     for port in random.sample(range(12000, 32000), 1000):

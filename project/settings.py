@@ -1,13 +1,16 @@
 """Django's settings, from `seawall.toml` and the variables in docs/reference/running.md."""
 
-from project import demo, environment, logs, openapi, site_apps
+from project import config_copies, demo, environment, logs, openapi, site_apps
 from project.data_folder import DataFolder
 from seawall.config.file import read
 
 DATA_FOLDER = DataFolder(environment.path("SEAWALL_DATA_DIR", ".seawall"))
 
-_file = environment.path("SEAWALL_CONFIG", "seawall.toml")
-SEAWALL = read(_file) if environment.text("SEAWALL_CONFIG") or _file.exists() else {}
+SEAWALL_FILE = _file = environment.path("SEAWALL_CONFIG", "seawall.toml")
+if environment.text(config_copies.VARIABLE):
+    SEAWALL = read(environment.path(config_copies.VARIABLE, ""))
+else:
+    SEAWALL = read(_file) if environment.text("SEAWALL_CONFIG") or _file.exists() else {}
 if _drain_delay := environment.seconds("SEAWALL_DRAIN_DELAY"):
     # The right delay depends on the load balancer, which the deployment knows and the file may not.
     SEAWALL.setdefault("server", {}).setdefault("drain_delay", _drain_delay)

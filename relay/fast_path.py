@@ -11,13 +11,13 @@ from urllib.parse import unquote
 
 from django.conf import settings
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, get_script_prefix, reverse
 
 from cache_app import data_cache
 from relay import credentials, events, incoming, responses, serving, targets
 from relay.access import Access, Route, access_of, find_route
 from relay.errors import Refusal
 from relay.incoming import Incoming, Kind
+from relay.locations import url_prefix
 from relay.reads import fetching
 from relay.responses import Relayed
 from relay.throttle import throttle
@@ -179,7 +179,7 @@ def _streams_its_body(head: Head) -> bool:
     """Whether the view, if it admits this request, will pass its body on as it comes."""
     if head.method in READS:
         return False
-    prefix = _url_prefix()
+    prefix = url_prefix()
     path = head.raw_path.removeprefix(head.script_name)
     if not (prefix and path.startswith(prefix)):
         return False
@@ -193,16 +193,6 @@ def _streams_its_body(head: Head) -> bool:
 
 
 _DIRECT = (Kind.DIRECT_READ, Kind.DIRECT_WRITE)
-
-
-@per_process
-def _url_prefix() -> str:
-    """Where the project's URLconf has the relay. It is empty if that cannot be told."""
-    try:
-        url = reverse("seawall_relay:relay", settings.ROOT_URLCONF, kwargs={"upstream": "-", "path": ""})
-    except NoReverseMatch:
-        return ""
-    return "/" + url.removeprefix(get_script_prefix()).removesuffix("-")
 
 
 def _request_id(head: Head) -> tuple[bytes, bytes]:

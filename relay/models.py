@@ -143,11 +143,16 @@ class Delivery(models.Model):
 class Attempt(models.Model):
     """One try at sending a delivery. Committed as `sending` before the first byte leaves."""
 
+    ANSWER_KEPT = 1024  # Bytes.
+
     delivery = models.ForeignKey(Delivery, on_delete=models.CASCADE, related_name="attempts", db_index=False)
     number = models.PositiveIntegerField()
     outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.SENDING)
     status = models.PositiveSmallIntegerField(null=True)
     error = models.CharField(max_length=100, blank=True)
+    answer = models.TextField(
+        blank=True, default="", db_default=""
+    )  # The start of a body that was no success.
     started_at = models.DateTimeField(default=timezone.now)
     duration = models.FloatField("seconds", null=True)
 

@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator
 
+from django.http import HttpRequest
+from django.template.loader import render_to_string
+from django.utils import timezone
+
 from relay import overview
 from relay.access import find_route
+from relay.deliveries import obstacles, timeline
+from relay.deliveries.selection import DeliverySelection
 from relay.errors import BacklogFull
+from relay.models import QUEUED, Delivery
 from relay.overview import Backlog
 from relay.states import State
 from seawall.interfaces.formatting import plural, span
+from seawall.interfaces.operators import is_operator
 from seawall.panels import (
     RECENT,
     Chart,
@@ -26,6 +34,8 @@ from seawall.telemetry.series import Counts
 
 LATE_AFTER = 900  # Seconds that a delivery has been due.
 
+EXPLAIN_AFTER = 10  # From this age, a backlog is reported if something known holds it up.
+LATEST = 5
 _LEVELS = {State.FAILED: Level.WARNING, State.UNKNOWN: Level.CRITICAL}
 
 
@@ -79,9 +89,35 @@ def _troubles(backlog: Backlog, full: bool, refused: int) -> Iterator[Trouble]:
     if backlog.paused:
         advice = "They are stored, and sent when it is resumed."
         yield Trouble(Level.NOTICE, f"paused {name}", f"Deliveries to {name} are paused", advice, pending)
-    if _late(backlog):
-        text = f"A delivery to {name} has been pending for {span(backlog.oldest_pending_age or 0)}"
-        yield Trouble(Level.WARNING, f"late {name}", text, "Its page says what it waits for.", pending)
+    age = 0 if backlog.paused else backlog.oldest_pending_age or 0
+    why = why_waiting(name) if age >= EXPLAIN_AFTER else ""
+    if why or _late(backlog):
+        text = f"A delivery to {name} has been pending for {span(age)}"
+        yield Trouble(Level.WARNING, f"late {name}", text, why or "Its page says what it waits for.", pending)
+
+
+def why_waiting(name: str) -> str:
+    """What holds up an upstream's due deliveries, if it has any and that is known."""
+    due = Delivery.objects.filter(QUEUED, upstream=name, run_at__lte=timezone.now()).order_by("queue")
+    queue, route = due.values_list("queue", flat=True).first(), find_route(name)
+    obstacle = obstacles.of(route, queue) if route and queue else None
+    return f"Deliveries wait for {obstacle.what}. {obstacle.advice}" if obstacle else ""
+
+
+def upstream_section(request: HttpRequest, name: str) -> str:
+    """An upstream's deliveries, for its page in the admin."""
+    backlog = next((each for each in overview.backlogs() if each.upstream == name), None)
+    if backlog is None or not (
+        is_operator(request.user) or request.user.has_perm("seawall_relay.view_delivery")
+    ):
+        return ""
+    context = {
+        "backlog": backlog,
+        "why": "" if backlog.paused else why_waiting(name),
+        "latest": list(map(timeline.link, DeliverySelection.matching({"upstream": name}).newest(LATEST))),
+        "opts": Delivery._meta,
+    }
+    return render_to_string("admin/seawall_relay/upstream_section.html", context, request)
 
 
 def _is_full(backlog: Backlog) -> bool:

@@ -1,3 +1,5 @@
+from collections.abc import Iterable
+
 from django.db import models
 from django.utils import timezone
 
@@ -13,6 +15,9 @@ class AuditRecord(models.Model):
     actor = models.CharField(max_length=200)
     action = models.CharField(max_length=100)
     target = models.CharField(max_length=500)
+    ids = models.TextField(
+        blank=True, db_default=""
+    )  # Of the rows that a filter selected, with spaces between.
 
     class Meta:
         ordering = ["-id"]
@@ -23,10 +28,24 @@ class AuditRecord(models.Model):
         return f"{self.actor}: {self.action} {self.target}"
 
     @classmethod
-    def add(cls, actor: str, action: str, target: str) -> None:
+    def add(cls, actor: str, action: str, target: str, ids: Iterable[object] = ()) -> None:
         actor, target = shorten(one_line(actor), 200), shorten(one_line(target), 500)
-        added = cls.objects.create(actor=actor, action=action, target=target)
+        added = cls.objects.create(actor=actor, action=action, target=target, ids=" ".join(map(str, ids)))
         cls.objects.filter(id__lte=added.id - cls.KEPT).delete()
+
+
+class Submission(models.Model):
+    """An admin form that has been sent, so that a double click does not act twice."""
+
+    digest = models.CharField(max_length=64, primary_key=True)
+    at = models.DateTimeField(default=timezone.now)
+    location = models.TextField(blank=True)  # Where its response led. Empty while it is being handled.
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.digest
 
 
 class Presence(models.Model):
@@ -36,6 +55,7 @@ class Presence(models.Model):
     host = models.CharField(max_length=255)
     pid = models.PositiveIntegerField()
     last_seen = models.DateTimeField()
+    queues = models.JSONField(null=True)  # Those that a worker serves. Workers of format 1 do not say.
 
     class Meta:
         default_permissions = ["view"]

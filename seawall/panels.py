@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from urllib.parse import urlencode
 
+from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 
 from seawall.interfaces.formatting import number, span
@@ -90,6 +91,10 @@ sources: dict[str, tuple[int, Source]] = {}
 def register(name: str, source: Source, *, place: int = 100) -> None:
     """Call this from `AppConfig.ready`. Seawall's own panels use the `place` values 10, 20 and so on."""
     sources[name] = place, source
+
+
+# What other apps add to an upstream's admin page. Each is given the upstream's name, and returns HTML.
+upstream_sections: list[Callable[[HttpRequest, str], str]] = []
 
 
 def admin_url(page: str, *args: object, **query: str) -> str:

@@ -10,7 +10,11 @@ MAX_AT_ONCE = 1000  # That many of the longest keys fit in a body.
 
 
 def _name(longest: int) -> Text:
-    return Text(max_length=longest, trim_whitespace=False)
+    def check(name: str) -> None:
+        if len(name) > longest and not operations.resolve(name):
+            raise serializers.ValidationError(f"Only a relay URL may have more than {longest} characters.")
+
+    return Text(max_length=operations.MAX_URL_LENGTH, trim_whitespace=False, validators=[check])
 
 
 class CacheKeySerializer(Input):
@@ -42,6 +46,7 @@ class CacheEntrySerializer(serializers.Serializer[Any]):
     fresh_for = serializers.FloatField()
     kept_for = serializers.FloatField()
     sliding = serializers.FloatField(allow_null=True)
+    variants = serializers.IntegerField(required=False, help_text="For a URL: the entries of its path.")
 
 
 class CacheDeletedSerializer(serializers.Serializer[Any]):

@@ -1,9 +1,11 @@
 """The cache level in Redis. Every method can raise `RedisDown`."""
 
+import re
 import secrets
 import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from operator import methodcaller
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from cache_app.data import lua
 from cache_app.data.backplane import Backplane
 from cache_app.data.entry import CacheEntry
 from cache_app.data.keys import DELETE, EVERYTHING, Change, from_wire, to_wire
+from seawall.errors import SeawallError
 from seawall.redis import Script
 
 _HEAD = struct.Struct(">dI6d")
@@ -36,6 +39,18 @@ class Shared:
 
     def inspect(self, key: str) -> CacheEntry | None:
         return _entry(monotonic(), self._run(lua.INSPECT, to_wire(key)))
+
+    def keys_starting_with(self, start: str, timeout: float) -> list[str]:
+        """Reads all of Redis's keys, so it is for operators alone."""
+        prefix, give_up_at = self.backplane.prefix + b"e:", monotonic() + timeout
+        pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix + to_wire(start)) + b"*"
+        cursor, found = 0, set()
+        while monotonic() < give_up_at:
+            cursor, keys = self.backplane.redis.call(methodcaller("scan", cursor, pattern, 5000))
+            found.update(keys)
+            if not cursor:
+                return [from_wire(key.removeprefix(prefix)) for key in found]
+        raise SeawallError(f"Redis has too many keys to search in {timeout:g} s. Invalidating still works.")
 
     def find_many(self, keys: Sequence[str]) -> tuple[int, list[CacheEntry | None]]:
         """A stamp for the load that may follow, and the entries."""

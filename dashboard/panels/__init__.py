@@ -15,6 +15,7 @@ _PANELS = [
     (60, "schedules", "jobs"),
     (70, "workers", "jobs"),
     (80, "health", "health"),
+    (85, "configuration", "dashboard"),
     (90, "counters", "dashboard"),
 ]
 
@@ -23,3 +24,5 @@ def register() -> None:
     for place, name, app in _PANELS:
         if apps.is_installed(app):
             panels.register(name, import_module(f"{__name__}.{name}").panel, place=place)
+    if apps.is_installed("outbound"):
+        panels.upstream_sections.append(import_module(f"{__name__}.upstreams").upstream_section)

@@ -18,6 +18,8 @@ from seawall.panels import (
     duration,
     word,
 )
+from seawall.processes import presence
+from seawall.processes.workers import why_unserved
 from seawall.telemetry.series import Counts
 
 _LATER = [state for state in PENDING if state != State.QUEUED]
@@ -26,8 +28,9 @@ _LATER = [state for state in PENDING if state != State.QUEUED]
 def panel(recent: Counts | None) -> Panel:
     queues = overview.queues()
     found = Panel(admin_url("seawall_jobs_queue_changelist"), flower="broker", charts=[CHART])
+    workers = presence.present("worker")
     for queue in queues:
-        found.troubles += _troubles(queue)
+        found.troubles += _troubles(queue, why_unserved(queue.name, workers) if workers else "")
         found.rows.append(
             {
                 "queue": word(queue.name, _jobs(queue=queue.name), note="paused" if queue.paused else ""),
@@ -54,14 +57,17 @@ def panel(recent: Counts | None) -> Panel:
     return found
 
 
-def _troubles(queue: QueueStatus) -> Iterator[Trouble]:
+def _troubles(queue: QueueStatus, unserved: str) -> Iterator[Trouble]:
     name = queue.name
     if queue.paused:
         advice, url = "No job in it starts until it is resumed.", admin_url("seawall_jobs_queue_changelist")
         yield Trouble(Level.NOTICE, f"paused {name}", f"The queue {name} is paused", advice, url)
-    if level := _lateness(queue):
+    if unserved and queue.oldest_due_age is not None and not queue.paused:
+        text = f"Jobs in the queue {name} cannot start"
+        yield Trouble(Level.WARNING, f"late {name}", text, unserved, _jobs(queue=name, state=State.QUEUED))
+    elif level := _lateness(queue):
         text = f"A job has waited {span(queue.oldest_due_age or 0)} for a worker in the queue {name}"
-        advice = f"Add workers, or check that one was started with -Q {name}."
+        advice = "Add workers, or raise their --concurrency."
         yield Trouble(level, f"late {name}", text, advice, _jobs(queue=name, state=State.QUEUED))
     if queue.failed:
         text = f"{plural(queue.failed, 'job', State.FAILED in queue.capped)} failed in the queue {name}"

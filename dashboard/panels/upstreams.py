@@ -1,10 +1,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from django.http import HttpRequest
+from django.template.loader import render_to_string
+
+from dashboard import charts, overview
 from outbound import operations
-from outbound.operations import Mode, is_failure
-from seawall.interfaces.formatting import RECENT_TEXT, span
+from outbound.operations import Mode, is_error
+from seawall.interfaces.formatting import RECENT_TEXT, ago, span
 from seawall.panels import Chart, Gauge, Layer, Level, Panel, Trouble, admin_url, count, duration, share, word
+from seawall.telemetry.counter_store import MINUTES
 from seawall.telemetry.series import Counts
 
 ATTEMPTED = "outbound.attempted"
@@ -14,9 +19,9 @@ MIN_FAILURES, WARN_AT = 5, 0.1
 def panel(recent: Counts | None) -> Panel:
     found = Panel(
         admin_url("seawall_outbound_upstream_changelist"),
-        empty="No upstream is declared. Add `[upstreams.NAME]` with a `url` to seawall.toml, and restart.",
+        empty="No upstream is declared. Add `[upstreams.NAME]` with a `url` to seawall.toml, and reload.",
         note=f"Attempts {RECENT_TEXT}, with retries.",
-        charts=[CHART],
+        charts=[_chart()],
     )
     counts = recent or Counts({})
     for upstream in operations.upstreams():
@@ -30,14 +35,20 @@ def panel(recent: Counts | None) -> Panel:
         url = admin_url("seawall_outbound_upstream_change", name)
         failed = _failed(counts, upstream=name)
         attempts = failed + _answered(counts, upstream=name)
-        failing = failed >= MIN_FAILURES and failed >= WARN_AT * attempts
+        often = failed >= MIN_FAILURES and failed >= WARN_AT * attempts
+        # It has recovered once its successes in a row outnumber those that used to come between two failures.
+        streak = upstream["successes_in_a_row"]
+        failing = upstream["failing"] or (often and streak <= (attempts - failed - streak) / failed)
         errors = share(failed / attempts if attempts else None, level=Level.WARNING if failing else None)
         found.troubles += _troubles(upstream, url)
         if failing and circuit != "open":
-            text = f"{errors.text} of attempts to call {name} failed {RECENT_TEXT}"
-            advice = f"That is {failed:,} of {attempts:,}.{_last_cause(upstream)}"
-            found.troubles.append(Trouble(Level.WARNING, f"failing {name}", text, advice, url))
-        level = {"open": Level.CRITICAL, "closed": Level.OK}.get(circuit, Level.NOTICE)
+            text = f"Calls to {name} are failing: {upstream['last_cause'] or 'the cause is not known'}"
+            advice = f"{failed:,} of {attempts:,} attempts failed {RECENT_TEXT}. " if failed else ""
+            found.troubles.append(
+                Trouble(Level.WARNING, f"failing {name}", text, advice + _times(upstream), url)
+            )
+        closed = Level.WARNING if failing else Level.OK
+        level = {"open": Level.CRITICAL, "closed": closed}.get(circuit, Level.NOTICE)
         found.rows.append(
             {
                 "upstream": word(name, url),
@@ -68,31 +79,49 @@ def _troubles(upstream: Mapping[str, Any], url: str) -> Iterator[Trouble]:
             f"Too many calls failed. Calls are refused until a trial call succeeds.{_last_cause(upstream)}"
         )
         yield Trouble(Level.CRITICAL, key, f"The circuit of {name} is open", advice, url)
+    if upstream["mode"] == Mode.OBSERVE_ONLY and upstream["circuit"] != "open":
+        advice = "No call is refused, however many fail."
+        yield Trouble(Level.NOTICE, key, f"The breaker of {name} only observes", advice, url)
     if upstream["fault"]:
         advice = f"It is {upstream['fault']}, for another {span(upstream['fault_ends_in'])}."
         yield Trouble(Level.NOTICE, f"fault {name}", f"A fault is being injected into {name}", advice, url)
 
 
 def _last_cause(upstream: Mapping[str, Any]) -> str:
-    return f" Last failure: {upstream['last_cause']}." if upstream["last_cause"] else ""
+    return f" The cause: {upstream['last_cause']}. {_times(upstream)}" if upstream["last_cause"] else ""
+
+
+def _times(upstream: Mapping[str, Any]) -> str:
+    return (
+        f"Last failure: {ago(upstream['last_failure_at'])}. Last success: {ago(upstream['last_success_at'])}."
+    )
 
 
 def _answered(counts: Counts, **labels: str) -> int:
     outcomes = counts.by(ATTEMPTED, "outcome", **labels)
-    return sum(n for outcome, n in outcomes.items() if outcome.isdigit() and not is_failure(int(outcome)))
+    return sum(n for outcome, n in outcomes.items() if outcome.isdigit() and not is_error(int(outcome)))
 
 
 def _failed(counts: Counts, **labels: str) -> int:
-    """Count failures as the circuit breaker does. A cancelled attempt is neither a failure nor a success."""
+    """A cancelled attempt is neither a failure nor a success."""
     outcomes = counts.by(ATTEMPTED, "outcome", **labels)
     return outcomes.total() - outcomes["cancelled"] - _answered(counts, **labels)
 
 
-CHART = Chart(
-    "Calls to upstreams",
-    [
-        Layer("answered", "calm", _answered),
-        Layer("refused", "warm", lambda counts: counts.total("outbound.refused")),
-        Layer("failed", "bad", _failed),
-    ],
-)
+def _chart(title: str = "Calls to upstreams", **labels: str) -> Chart:
+    return Chart(
+        title,
+        [
+            Layer("answered", "calm", lambda counts: _answered(counts, **labels)),
+            Layer("refused", "warm", lambda counts: counts.total("outbound.refused", **labels)),
+            Layer("failed", "bad", lambda counts: _failed(counts, **labels)),
+        ],
+    )
+
+
+def upstream_section(request: HttpRequest, name: str) -> str:
+    """An upstream's own chart, for its page in the admin."""
+    if (history := overview.history_of(MINUTES)) is None:
+        return ""
+    chart = charts.draw(_chart("Calls", upstream=name), history, MINUTES)
+    return render_to_string("admin/seawall_dashboard/upstream_section.html", {"chart": chart})

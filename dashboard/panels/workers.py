@@ -7,7 +7,7 @@ from seawall.telemetry.series import Counts
 def panel(recent: Counts | None) -> Panel:
     found = Panel(
         flower="workers",
-        empty="None is running. Start them with `seawall up`, or `celery -A project worker` and `beat`.",
+        empty="None is running. Use `seawall up` or `celery -A project worker` and `celery -A project beat`.",
     )
     now = clock.now()
     running = {role: presence.present(role) for role in ("worker", "beat")}

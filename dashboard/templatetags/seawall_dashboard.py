@@ -1,9 +1,13 @@
 """Template tags that render the overview. Being tags, they work with any `AdminSite`."""
 
+from contextlib import suppress
 from typing import Any
 
 from django import template
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Group
 from django.http import HttpRequest
+from django.urls import NoReverseMatch, reverse
 from django.utils import timezone
 
 from dashboard import charts, overview
@@ -63,7 +67,13 @@ def seawall_menu(context: template.Context) -> list[dict[str, Any]]:
     pages = [page for app in apps for page in app["models"] if page["admin_url"]]
     places = {name: place for place, name in enumerate(_MENU)}
     pages.sort(key=lambda page: places.get(page["object_name"].lower(), len(places)))
+    if pages:
+        others = (page for app in context["available_apps"] for page in app["models"] if page["admin_url"])
+        pages += [page for page in others if page["model"] in (get_user_model(), Group)]
     path = context["request"].path if "request" in context else ""
+    if pages and path and is_operator(context["request"].user):
+        with suppress(NoReverseMatch):
+            pages.append({"name": "API", "admin_url": reverse("seawall_openapi:docs")})
     return [page | {"current": path.startswith(page["admin_url"])} for page in pages]
 
 

@@ -2,6 +2,8 @@ from collections.abc import Callable
 from typing import Any
 
 from django import forms
+from django.utils.functional import lazy
+from django.utils.timezone import get_current_timezone_name
 
 from jobs.definition.options import MAX_KEY_LENGTH
 from jobs.definition.registry import registry
@@ -25,6 +27,10 @@ class _ParsedField(forms.CharField):
             raise forms.ValidationError(str(error)) from None
 
 
+def _run_at_help() -> str:
+    return f"Such as 2030-01-31 09:30. It is in {get_current_timezone_name()} unless it has an offset."
+
+
 class EnqueueForm(forms.Form):
     name = forms.ChoiceField(
         label="Job", choices=lambda: [("", "Choose one"), *((name, name) for name in sorted(registry))]
@@ -35,7 +41,7 @@ class EnqueueForm(forms.Form):
         help_text='A JSON object, by the names of its parameters: {"order_id": 7}',
     )
     delay = _ParsedField(seconds, help_text="Such as 5m. Without it or a time, the job runs now.")
-    run_at = _ParsedField(parsing.moment, help_text="Such as 2030-01-31 09:30.")
+    run_at = _ParsedField(parsing.moment, help_text=lazy(_run_at_help, str)())
     priority = forms.TypedChoiceField(
         choices=[("", "The job's own"), *((name, name) for name in PRIORITIES)],
         required=False,

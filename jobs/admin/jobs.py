@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import Any, get_type_hints
 
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.defaultfilters import truncatechars
@@ -15,7 +14,7 @@ from jobs.admin.forms import EnqueueForm, PruneForm
 from jobs.api.serializers import JobDetailSerializer
 from jobs.definition.registry import registry
 from jobs.errors import JobError
-from jobs.models import Job, State
+from jobs.models import PENDING, Job, State
 from jobs.operating import operations, timeline
 from jobs.operating.selection import JobSelection
 from seawall.config import config
@@ -28,10 +27,13 @@ from seawall.interfaces.history.timeline import Link
 class JobAdmin(HistoryAdmin[Job]):
     list_display = ["job", "status", "in_queue", "attempts", "created", "last_error"]
     list_filter = filters.FILTERS
-    search_help_text = "An id or idempotency key, part of a name, or part of a failed job's error."
+    search_help_text = (
+        "An id or idempotency key, part of a name, or part of a failed or retrying job's error."
+    )
     actions = ["retry", "cancel"]
 
     select = JobSelection
+    open_states = (*PENDING, State.RUNNING)
     verbs = {"retry": operations.RETRY, "cancel": operations.CANCEL}
     consequences = {
         "cancel": (
@@ -51,7 +53,7 @@ class JobAdmin(HistoryAdmin[Job]):
         pages = [("enqueue/", self.enqueue_view, "enqueue"), ("prune/", self.prune_view, "prune")]
         return [
             *(
-                path(at, self._for_operators(view), name=f"seawall_jobs_job_{name}")
+                path(at, self.operators_only(view), name=f"seawall_jobs_job_{name}")
                 for at, view, name in pages
             ),
             *super().get_urls(),
@@ -122,14 +124,6 @@ class JobAdmin(HistoryAdmin[Job]):
         stored = JobDetailSerializer(job).data
         arguments = as_json(stored["arguments"])
         return {"name": job.name, "arguments": arguments, "queue": job.queue, "priority": stored["priority"]}
-
-    def _for_operators(self, view: Callable[[HttpRequest], HttpResponse]) -> Callable[..., HttpResponse]:
-        def guarded(request: HttpRequest) -> HttpResponse:
-            if not self.has_operate_permission(request):
-                raise PermissionDenied
-            return view(request)
-
-        return self.admin_site.admin_view(guarded)
 
 
 def _parameters(function: Callable[..., Any]) -> str:

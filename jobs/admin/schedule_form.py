@@ -1,3 +1,4 @@
+import hashlib
 import json
 from copy import copy
 from datetime import datetime
@@ -50,6 +51,9 @@ class ScheduleForm(ModelForm):
         help_text="For a tick that comes before the last job has ended.",
     )
 
+    # A digest of the schedule as it was when the form was opened.
+    opened = forms.CharField(widget=forms.HiddenInput, required=False)
+
     class Meta:
         model = Schedule
         fields = ["paused"]
@@ -64,14 +68,21 @@ class ScheduleForm(ModelForm):
         self.fields["job"] = forms.ChoiceField(choices=[(name, name or "---------") for name in jobs])
         if self.instance.pk:
             del self.fields["name"], self.fields["paused"]
-            self.initial = _as_text(self.instance)
+            self.initial = _as_text(self.instance) | {"opened": _digest(self.instance)}
+        elif "_preview" in self.data:
+            self.fields["name"].required = self.fields["job"].required = False
 
     def clean(self) -> None:
         if self.errors:
             return
         try:
             if self.instance.pk:
+                self._refuse_if_changed()
                 drafts.apply(draft := copy(self.instance), self.chosen(), clock.now())
+            elif not (self.cleaned_data["name"] and self.cleaned_data["job"]):
+                timing = {name: self.cleaned_data[name] for name in drafts.TimingFields.__optional_keys__}
+                self.previewed = operations.preview_timing(**timing)
+                return
             else:
                 draft = operations.draft(self.cleaned_data["name"], **self.chosen())
         except BadSchedule as error:
@@ -81,6 +92,22 @@ class ScheduleForm(ModelForm):
         else:
             if "_preview" in self.data:
                 self.previewed = operations.preview(draft)
+
+    def _refuse_if_changed(self) -> None:
+        # The admin saves in the same transaction, so the lock holds until then.
+        stored = Schedule.objects.select_for_update().filter(pk=self.instance.pk).first()
+        if stored and self.cleaned_data["opened"] not in ("", _digest(stored)):
+            theirs = [
+                f"{name} is {value or 'empty'}"
+                for name, value in _as_text(stored).items()
+                if value != self.cleaned_data[name]
+            ]
+            if theirs:
+                self.data = {**dict(self.data.items()), "opened": _digest(stored)}
+                raise forms.ValidationError(
+                    f"Somebody has changed this schedule since you opened it. Now {'; '.join(theirs)}. "
+                    "Nothing was saved. Save again to replace that with what is below."
+                )
 
     def is_valid(self) -> bool:
         return super().is_valid() and "_preview" not in self.data  # A preview shows the form again.
@@ -101,3 +128,7 @@ def _as_text(schedule: Schedule) -> dict[str, str]:
         "misfire": schedule.misfire,
         "overlap": schedule.overlap,
     }
+
+
+def _digest(schedule: Schedule) -> str:
+    return hashlib.sha256(json.dumps(_as_text(schedule)).encode()).hexdigest()

@@ -47,6 +47,7 @@ class ScheduleAdmin(ReadOnlyAdmin):
     list_display = ["name", "job_name", "status", "when", "next_run", "last_run"]
     list_filter = [StateFilter, "declared", JobFilter]
     search_fields = ["name", "job_name"]
+    change_list_template = "admin/seawall/change_list.html"
     actions = ["pause", "resume", "run", "delete_selected"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -97,6 +98,8 @@ class ScheduleAdmin(ReadOnlyAdmin):
                 form.cleaned_data["name"], actor=actor, paused=obj.paused, **form.chosen()
             )
             obj.id, obj.name = saved.id, saved.name
+        if "_run" in request.POST:
+            self._each(request, operations.run, Schedule.objects.filter(id=obj.id), done="run now")
 
     def delete_model(self, request: HttpRequest, obj: Schedule) -> None:
         self.delete_queryset(request, Schedule.objects.filter(id=obj.id))
@@ -118,7 +121,9 @@ class ScheduleAdmin(ReadOnlyAdmin):
     def last_run(self, schedule: Schedule) -> str:
         if schedule.last_run_at is None:
             return "not yet"
-        url = reverse(f"{self.admin_site.name}:seawall_jobs_job_change", args=[schedule.last_job_id])
+        url = reverse(
+            "admin:seawall_jobs_job_change", args=[schedule.last_job_id], current_app=self.admin_site.name
+        )
         return format_html('<a href="{}">{}</a>', url, timestamp(schedule.last_run_at))
 
     def next_runs(self, schedule: Schedule) -> str:

@@ -1,11 +1,13 @@
 """Connects jobs to a Celery app: its settings, its tasks, and the hooks in its worker and beat."""
 
+import sys
 from typing import Any
 
 from celery import Celery, signals
 from django.db import connections
 
 from jobs.celery import publishing, task_events
+from seawall.interfaces import hints
 from seawall.telemetry.counters import flush
 
 __all__ = ["install"]
@@ -30,6 +32,7 @@ def install(app: Celery) -> None:
     """Set `app` up for jobs. Its ordinary `worker`, `beat` and `flower` commands then handle them."""
     app.add_defaults(_SETTINGS.copy)
     publishing.app = app
+    hints.celery_app = sys._getframe(1).f_globals["__name__"].removesuffix(".celery")
     publishing.publisher.reset()
     signals.worker_init.connect(_worker_starts)
     signals.worker_process_shutdown.connect(flush)

@@ -78,6 +78,8 @@ def _run_as_task(drain_task: Any, fetcher: Fetcher, job: Job) -> None:
         "seawall_claimed": (job, fetcher),
     }
     kind, fields = internals.trace(task, {"job": str(job.id)}, request)
+    if fields.get("result") == repr(State.CANCELLED.value):
+        kind, fields = "revoked", {"terminated": False, "signum": None, "expired": False}
     monitor.add(kind, job.task_id, **fields)
 
 

@@ -98,7 +98,7 @@ class Maintenance:
 
     def _heartbeat(self) -> None:
         claims.renew({slot.job_id: slot.claim for slot in _living_slots() if slot.job_id})
-        presence.announce("worker")
+        presence.announce("worker", _queues(self._worker))
 
     def _apply_settings(self) -> None:
         """Apply the settings that remote control can change. It runs no SQL, so no outage delays it."""

@@ -12,7 +12,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from jobs import events
 from jobs.errors import summary
-from seawall.processes import presence
+from seawall.processes import configurations, presence
 from seawall.processes.state import start_thread
 
 T = TypeVar("T")
@@ -83,8 +83,10 @@ def run_all(*steps: Callable[[], T]) -> list[T]:
 def stop_at_exit(role: str, tasks: list[PeriodicTask]) -> None:
     """When this process exits, stop the tasks and remove its heartbeat record."""
     pid = os.getpid()
+    configurations.keep_announcing(role)
 
     def leave() -> None:
+        configurations.withdraw()
         # A stuck database would hang the exit.
         if os.getpid() == pid and all(task.stop() for task in tasks):
             with suppress(Error):

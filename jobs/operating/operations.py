@@ -45,6 +45,9 @@ class _Cancel(JobAction):
         # `cancel_and` opens the transaction, because on SQLite the job must first release the write lock.
         return control.cancel_and(row.id, lambda: self.record(actor, str(row)) if recorded else None)
 
+    def is_stopping(self, row: Job) -> bool:
+        return Job.objects.filter(id=row.id).exclude(state=State.CANCELLED).exists()
+
 
 RETRY = JobAction("retry", "retried", control.RETRYABLE, [State.FAILED], control.retry)
 CANCEL: JobAction = _Cancel(

@@ -4,13 +4,14 @@ from contextlib import suppress
 from datetime import datetime
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django_filters import FilterSet
 
 from jobs import overview
 from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import find, known_names
 from jobs.models import Job, Priority, State
+from jobs.states import FINISHED
 from seawall.ids import made
 from seawall.interfaces import parsing
 from seawall.interfaces.history.filters import AnyCaseFilter, PastFilter, TextFilter
@@ -30,7 +31,7 @@ class JobFilter(FilterSet):
     since = PastFilter(method="enqueued", help_text="enqueued since this time, or this long ago, such as 2h")
     until = PastFilter(method="enqueued", help_text="enqueued before this time, or this long ago")
     search = TextFilter(
-        method="found_by", help_text="an id or key, part of a name, or part of a failed job's error"
+        method="found_by", help_text="an id or key, part of a name, or part of an unfinished job's error"
     )
 
     def named(self, jobs: QuerySet[Job], _: str, name: str) -> QuerySet[Job]:
@@ -64,7 +65,9 @@ class JobFilter(FilterSet):
             return jobs.filter(id__in=ids)
         if names := [name for name in known_names() if text.lower() in name.lower()]:
             return _named(jobs, names)
-        return jobs.filter(state=State.FAILED, error__icontains=text)
+        # The states are alternatives of an index's condition, which SQLite does not match to IN.
+        unfinished = Q(*(("state", state) for state in State if state not in FINISHED), _connector=Q.OR)
+        return jobs.filter(id__in=Job.objects.filter(unfinished, error__icontains=text).values("id"))
 
 
 def _named(jobs: QuerySet[Job], names: list[str]) -> QuerySet[Job]:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from django.db.models import Q
+
 from jobs.definition.registry import find
 from jobs.models import Attempt, Job, Outcome, PausedQueue, State
-from seawall.interfaces.formatting import NO_WORKER, as_json, span
+from seawall.interfaces.formatting import as_json, span
 from seawall.interfaces.history.timeline import Link, TimelineEntry
 from seawall.models import AuditRecord
-from seawall.processes import presence
+from seawall.processes import workers
 from seawall.sql import clock
 
 MAX_ACTIONS = 100
@@ -22,13 +24,16 @@ _OUTCOMES = {Outcome.CANCELLED.value: "was cancelled", Outcome.SNOOZED.value: "w
 
 
 def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
-    records = AuditRecord.objects.filter(target=str(job)) if with_operators else AuditRecord.objects.none()
+    about_it = Q(target=str(job)) | Q(ids__contains=str(job.id))
+    records = (
+        AuditRecord.objects.filter(about_it).defer("ids") if with_operators else AuditRecord.objects.none()
+    )
     actions = list(records[: MAX_ACTIONS + 1])
     actions, has_earlier_actions = actions[:MAX_ACTIONS], len(actions) > MAX_ACTIONS
     attempts = list(job.attempts.all())
     past = [_attempt(each, is_latest=each is attempts[-1]) for each in attempts]
     past += [
-        TimelineEntry(f"{_ACTIONS[act.action]} {act.actor}", "act", act.at)
+        TimelineEntry(f"{_verb(act, job, attempts)} {act.actor}", "act", act.at)
         for act in actions
         if act.action in _ACTIONS
     ]
@@ -44,6 +49,16 @@ def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
         )
     enqueued = TimelineEntry(f"Enqueued{by}", "act", job.created_at, notes, text=_json(arguments or None))
     return [enqueued, *past, _present(job), *_dependents(job)]
+
+
+def _verb(act: AuditRecord, job: Job, attempts: list[Attempt]) -> str:
+    outran = any(it.started_at <= act.at and it.outcome == Outcome.SUCCEEDED for it in attempts)
+    is_stopping = job.state == State.RUNNING and job.cancel_requested and act.at >= (job.started_at or act.at)
+    return (
+        "Asked to stop by"
+        if act.action == "jobs.cancel" and (outran or is_stopping)
+        else _ACTIONS[act.action]
+    )
 
 
 def _attempt(attempt: Attempt, is_latest: bool) -> TimelineEntry:
@@ -72,7 +87,7 @@ def _present(job: Job) -> TimelineEntry:
     if state == State.RUNNING:
         notes = [f"On {job.worker}, for {span((now - (job.started_at or now)).total_seconds())}."]
         if job.cancel_requested:
-            notes.append("It is cancelled, and its worker has yet to stop it.")
+            notes.append("It has been asked to stop, and may still finish.")
         title = f"Attempt {job.attempt} is running"
         return TimelineEntry(title, state, job.started_at, [*notes, *progress], progress=job.progress)
     if state == State.WAITING:
@@ -104,8 +119,10 @@ def _obstacles(job: Job, now: datetime) -> Iterator[str]:
         yield f"The queue {job.queue} is paused."
     if find(job.name) is None:
         yield "This process has no job of this name. It waits for a worker that has."
-    if job.run_at <= now and not presence.present("worker"):
-        yield NO_WORKER
+    if job.run_at <= now and (why := workers.why_unserved(job.queue)):
+        yield why
+    elif job.state == State.QUEUED:
+        yield "Its queue's workers are busy with the jobs ahead of it. Add workers, or raise --concurrency."
 
 
 def _dependents(job: Job) -> Iterator[TimelineEntry]:

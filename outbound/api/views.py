@@ -29,6 +29,8 @@ class UpstreamSerializer(AddressSerializer):
     mode = Word(_MODES)
     fault = serializers.CharField(allow_null=True, help_text="The fault that is being injected.")
     fault_ends_in = serializers.IntegerField(allow_null=True, help_text="In seconds.")
+    failing = serializers.BooleanField(help_text="Whether the latest attempt failed.")
+    successes_in_a_row = serializers.IntegerField(help_text="Of the process that saw the latest one.")
     last_cause = serializers.CharField(allow_null=True, help_text="Why the latest failed attempt failed.")
     last_error = serializers.CharField(allow_null=True)
     last_failure_at = serializers.DateTimeField(allow_null=True)

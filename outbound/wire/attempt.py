@@ -9,14 +9,12 @@ from requests import Response
 from outbound import causes, events, faults, outcomes
 from outbound.call import Call
 from outbound.errors import UpstreamError
-from outbound.retry_policy import is_failure
+from outbound.retry_policy import is_error
 from outbound.wire import sync_exchange
 from seawall import Cancelled, cancellation
 from seawall.cancellation.io_modes import SYNC
 from seawall.errors import Reason
 from seawall.telemetry import traces
-
-_CREDENTIALS_REFUSED = (401, 403)
 
 _async_exchange: Callable[[Call], Awaitable[Response]] | None = None
 
@@ -29,7 +27,7 @@ async def attempt(call: Call) -> Response:
         response = await (_in_span(call) if traces.enabled() else faults.inject(call, _exchange))
         status = response.status_code
         outcome = str(status)
-        if is_failure(status) or status in _CREDENTIALS_REFUSED:
+        if is_error(status):
             cause = causes.of_status(status)
         elif call.at_home:
             outcomes.succeeded(call.client.name)

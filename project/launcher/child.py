@@ -20,7 +20,7 @@ MAX_LINE_LENGTH = 64 * 1024
 
 @dataclass
 class Child:
-    """A child process. It is ready once it has printed `ready_text`, or once `probe` returns true."""
+    """A child process. It is ready once it has printed any `ready_text` and any `probe` returns true."""
 
     name: str
     command: Sequence[str]
@@ -30,12 +30,14 @@ class Child:
     hidden: Sequence[str] = ()  # Output lines that contain one of these strings are not shown.
     after: "Child | None" = None  # A child of the same stage that must be ready before this one starts.
     cwd: Path | None = None
+    descriptors: Sequence[int] = ()  # Those that it inherits.
     say: Callable[[str, str], None] = console.say  # Called with each output line and the child's name.
 
     def __post_init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
         self.started_at = 0.0
-        self._ready = threading.Event()
+        self._printed = threading.Event()
+        self._ready = False
 
     def start(self) -> None:
         try:
@@ -44,6 +46,7 @@ class Child:
                 self.command,
                 env=self.env,
                 cwd=self.cwd,
+                pass_fds=self.descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -52,15 +55,16 @@ class Child:
         except OSError as error:
             raise LaunchError(f"Cannot start {self.name}: {error}.") from None
         self.started_at = time.monotonic()
-        self._ready.clear()
+        self._printed.clear()
+        self._ready = False
         output = self.process.stdout
         assert output is not None
         self._reader = start_thread(f"output-{self.name}", lambda: self._copy(output))
 
     def is_ready(self) -> bool:
-        if self.process and not self._ready.is_set() and self.probe and self.probe():
-            self._ready.set()
-        return self.process is not None and self._ready.is_set()
+        if self.process and not self._ready and (self._printed.is_set() or not self.ready_text):
+            self._ready = self.probe is None or self.probe()
+        return self.process is not None and self._ready
 
     def has_exited(self) -> bool:
         return self.process is not None and self.process.poll() is not None
@@ -87,4 +91,4 @@ class Child:
                 if line and not any(text in line for text in self.hidden):
                     self.say(line, self.name)
                 if self.ready_text and self.ready_text in line:
-                    self._ready.set()
+                    self._printed.set()

@@ -35,6 +35,13 @@ def lock_folder(data: DataFolder) -> Iterator[int]:
         yield children.fileno()
 
 
+def holder(data: DataFolder) -> int | None:
+    """The process id of the launcher that runs on this folder."""
+    with data.file("up.lock").open("a+") as launcher:
+        launcher.seek(0)
+        return None if _try_lock(launcher) else int(launcher.read().strip() or 0) or None
+
+
 def _try_lock(file: IO[str]) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,6 +1,7 @@
 """The command lines of a site's Python processes. They hold no secrets, since any user can read them."""
 
 import os
+import socket
 import sys
 from contextlib import closing
 from functools import partial
@@ -8,7 +9,10 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import project
+from project import config_copies
 from project.launcher.child import Child
+from project.launcher.reloading import Plan
+from project.launcher.welcome import program
 from project.ports import LOOPBACK
 from seawall.config import config
 from seawall.services import declarations
@@ -16,13 +20,35 @@ from seawall.services import declarations
 CELERY = [sys.executable, "-m", "celery", "--app=project", "--quiet"]
 
 
-def web(port: int, flower_port: int | None = None) -> Child:
-    address = ["--host", LOOPBACK, "--port", str(port)]
-    command = [sys.executable, "-m", "uvicorn", "project.asgi:application", *address]
+EXIT_MARGIN = 5  # Extra seconds for a process to exit after its own shutdown_timeout has passed.
+_WEB_READY = "Uvicorn running on"
+_WEB_NOISE = (_WEB_READY, "server process [", "Waiting for application", "Application s", "Shutting down")
+
+
+def plan(copy: Path) -> Plan:
+    """For the configuration that this process has loaded, which `copy` holds too."""
+    apart = any(service.channel is None for service in declarations.services.values())
+    return Plan(
+        str(copy), apart and not config().services.in_web, config().server.shutdown_timeout + EXIT_MARGIN
+    )
+
+
+def site(plan: Plan, listener: socket.socket, flower_port: int) -> dict[str, Child]:
+    """The processes that a reload replaces."""
+    children = [web(listener, flower_port), *([services()] if plan.has_services else []), worker(), beat()]
+    for child in children:
+        child.env = {**(child.env or {}), config_copies.VARIABLE: plan.copy}
+    return {child.name: child for child in children}
+
+
+def web(listener: socket.socket, flower_port: int) -> Child:
+    """The launcher owns the socket, so connections wait in its backlog while no web process accepts them."""
+    command = [sys.executable, "-m", "uvicorn", "project.asgi:application", f"--fd={listener.fileno()}"]
     # The access log costs a write for each request.
-    command += ["--no-access-log", "--log-level=warning"]
-    env = {"SEAWALL_FLOWER_URL": f"http://{LOOPBACK}:{flower_port}"} if flower_port else {}
-    return Child("web", command, env | _environment(), probe=partial(_responds, port, "/health/startup"))
+    command += ["--http=inbound.uvicorn:Protocol", "--no-access-log"]
+    env = {"SEAWALL_FLOWER_URL": f"http://{LOOPBACK}:{flower_port}"} | _environment()
+    probe = partial(_responds, listener.getsockname()[1], "/health/startup")
+    return Child("web", command, env, _WEB_READY, probe, _WEB_NOISE, descriptors=[listener.fileno()])
 
 
 def worker() -> Child:
@@ -36,19 +62,16 @@ def beat() -> Child:
     return Child("beat", [*CELERY, "beat", "--loglevel=INFO"], _environment(), ready_text="beat: Starting")
 
 
-def services() -> list[Child]:
-    """The process for background services, or an empty list if the web process runs them all."""
-    if config().services.in_web or all(it.channel is not None for it in declarations.services.values()):
-        return []
+def services() -> Child:
     command = [sys.executable, "-c", "from project.cli import main; main()", "services", "--skip-checks"]
-    return [Child("services", command, _environment(), ready_text="Running services: ")]
+    return Child("services", command, _environment(), ready_text="Running services: ")
 
 
-def flower(port: int, login: str, worker: Child) -> Child:
+def flower(port: int, login: str, worker: Child, copy: Path) -> Child:
     # A stray flowerconfig.py or FLOWER_ variable must not be able to turn the login off.
     command = [*CELERY, "flower", f"--address={LOOPBACK}", f"--port={port}", f"--conf={os.devnull}"]
     env = {name: value for name, value in _environment().items() if not name.startswith("FLOWER_")}
-    env["FLOWER_BASIC_AUTH"] = login
+    env |= {"FLOWER_BASIC_AUTH": login, config_copies.VARIABLE: str(copy)}
     # It starts after the worker, because Flower inspects the workers only once, at start-up.
     return Child("flower", command, env, probe=partial(_responds, port, "/healthcheck"), after=worker)
 
@@ -65,6 +88,7 @@ def _environment() -> dict[str, str]:
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, path)),
         "PYTHONUNBUFFERED": "1",
+        "SEAWALL_COMMAND": program(),  # For the commands that the admin suggests.
         "CELERY_SKIP_CHECKS": "1",  # `up` has just run Django's system checks.
     }
 

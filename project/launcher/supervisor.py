@@ -4,15 +4,17 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from project.errors import LaunchError
-from project.launcher import console
+from project.launcher import console, reloading
 from project.launcher.child import Child
 from project.launcher.reaper import Reaper
 from project.launcher.restarts import Crashes
 
 TICK = 0.05
 REMIND_EVERY = 30
+MAX_RELOAD_DURATION = 120
 # One stop request can arrive twice. For example, `timeout` signals the process and then its group.
 SAME_SIGNAL_WITHIN = 0.5
 
@@ -22,8 +24,9 @@ class Supervisor:
         self, stages: Sequence[Sequence[Child]], grace: float, keep_open: Sequence[int] = ()
     ) -> None:
         """Each stage has `grace` seconds to stop. `keep_open` stays open as long as any child lives."""
-        self._stages = stages
-        self._children = [child for stage in stages for child in stage]
+        self._stages = [list(stage) for stage in stages]
+        self._unwatched: list[Child] = []  # Those of a reload, which are not started again if they die.
+        self._reload_asked = False
         self._grace = grace
         self._keep_open = keep_open
         self._crashes: dict[str, Crashes] = defaultdict(Crashes)
@@ -31,23 +34,52 @@ class Supervisor:
         self._stop_asked_at: float | None = None
         self._force_stop = False
 
-    def run(self, on_ready: Callable[[], None]) -> None:
+    def run(self, on_ready: Callable[[], None], on_reload: Callable[[], object] = bool) -> None:
         """Returns after a signal to stop, or raises `LaunchError`. No child is left either way."""
         signal.signal(signal.SIGINT, self._on_signal)
         signal.signal(signal.SIGTERM, self._on_signal)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores SIGHUP, and that must stay so.
             signal.signal(signal.SIGHUP, self._on_signal)
+        signal.signal(reloading.SIGNAL, self._on_reload_signal)
         self._reaper = Reaper(self._keep_open)
         try:
             if all(map(self._start_stage, self._stages)):
                 on_ready()
             while self._tick():
-                pass
+                if self._reload_asked:
+                    self._reload_asked = False
+                    on_reload()
             console.say("Stopping. Press Ctrl+C again to stop at once.")
         finally:
+            self._stages[-1] += self._unwatched
             for stage in reversed(self._stages):
                 self._stop_stage(stage)
             self._reaper.close()
+
+    def replace(self, old: Sequence[Child], new: Sequence[Child], grace: float) -> str:
+        """Start `new` in the last stage, and stop `old` once they are ready. Returns why not, if not."""
+        self._unwatched = list(new)
+        for child in new:
+            self._start(child)
+        give_up_at, failure = time.monotonic() + MAX_RELOAD_DURATION, ""
+        while not failure and (waiting := [child.name for child in new if not child.is_ready()]):
+            if not self._tick():
+                return "`seawall up` is stopping."
+            if dead := [child.name for child in new if child.has_exited()]:
+                failure = f"The new {dead[0]} exited. The output of `seawall up` says why."
+            elif time.monotonic() > give_up_at:
+                failure = f"The new {waiting[0]} was not ready after {MAX_RELOAD_DURATION} s."
+        if not failure:
+            self._stages[-1] = [*new, *(it for it in self._stages[-1] if not any(it is each for each in old))]
+            self._unwatched = list(old)
+        self._stop_stage(self._unwatched)
+        self._unwatched = []
+        if not failure:
+            self._grace = grace
+        return failure
+
+    def _on_reload_signal(self, *_: object) -> None:
+        self._reload_asked = True
 
     def _on_signal(self, *_: object) -> None:
         if self._stop_asked_at is None:
@@ -77,7 +109,7 @@ class Supervisor:
         if self._stop_asked_at is not None:
             return False
         now = time.monotonic()
-        for child in self._children:
+        for child in chain(*self._stages):
             if child.has_exited():
                 ending = self._finish(child)
                 crashes = self._crashes[child.name]
@@ -117,6 +149,5 @@ class Supervisor:
         return ending
 
     def _update_reaper(self) -> None:
-        self._reaper.watch(
-            [[child.process.pid for child in stage if child.process] for stage in reversed(self._stages)]
-        )
+        stages = [self._unwatched, *reversed(self._stages)]
+        self._reaper.watch([[child.process.pid for child in stage if child.process] for stage in stages])

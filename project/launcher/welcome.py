@@ -36,7 +36,9 @@ def message(port: int, flower_port: int, admin: str, flower_password: Path) -> s
         next_step = f"Next, get a token for one of an upstream's callers: {_command()} token create NAME"
     else:
         relay = []
-        next_step = "Next, declare an upstream and its relay table in seawall.toml, and start again."
+        next_step = (
+            f"Next, declare an upstream and its relay table in seawall.toml, then: {_command()} reload"
+        )
     if demo.is_entered():
         relay.insert(0, f"  Shop    {site}/shop/")
         next_step = "Next, open the shop. Each of its pages says what to try."
@@ -58,14 +60,14 @@ def message(port: int, flower_port: int, admin: str, flower_password: Path) -> s
 
 def _command() -> str:
     """Return the command with which this user runs Seawall, for use in hints."""
-    return f"{_program()} --demo" if demo.is_entered() else _program()
+    return f"{program()} --demo" if demo.is_entered() else program()
 
 
-def _program() -> str:
-    program = os.environ.get("SEAWALL_COMMAND") or sys.argv[0]
-    if shutil.which("seawall") == program:
+def program() -> str:
+    started = os.environ.get("SEAWALL_COMMAND") or sys.argv[0]
+    if shutil.which("seawall") == started:
         return "seawall"
-    return f"python {_short(Path(program))}" if program.endswith(".py") else _short(Path(program))
+    return f"python {_short(Path(started))}" if started.endswith(".py") else _short(Path(started))
 
 
 def _short(path: Path) -> str:

@@ -1,21 +1,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from uuid import UUID
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.template.defaultfilters import truncatechars
+from django.urls import URLPattern, path
 
 from jobs.models import Job
 from relay.admin import filters
 from relay.deliveries import operations, ordering, timeline
 from relay.deliveries.selection import DeliverySelection
 from relay.models import Delivery
-from relay.states import State
+from relay.states import OPEN, State
 from seawall.interfaces.admin.history import HistoryAdmin, badge
-from seawall.interfaces.formatting import timestamp
+from seawall.interfaces.formatting import excerpt, timestamp
 from seawall.interfaces.history.actions import Action
 from seawall.interfaces.history.selection import Selection
 from seawall.interfaces.history.timeline import Link
@@ -30,10 +32,11 @@ _VERDICTS = {State.DELIVERED.value: "Yes, settle as delivered", State.FAILED.val
 class DeliveryAdmin(HistoryAdmin[Delivery]):
     list_display = ["request", "status", "upstream", "caller_name", "attempt_count", "created", "last_error"]
     list_filter = filters.FILTERS
-    search_help_text = "An id, an idempotency key, or part of a path."
+    search_help_text = "An id, a key or a request id, or part of a path, a relay URL, a caller or an error."
     actions = ["replay", "resend", "settle", "cancel"]
 
     select = DeliverySelection
+    open_states = OPEN
     verbs = {
         "replay": operations.REPLAY,
         "resend": operations.RESEND,
@@ -57,13 +60,40 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
         "cancel": "No further attempt is made. A cancelled delivery can be replayed until it is pruned.",
     }
 
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.body_view)
+        return [
+            path("<uuid:id>/body/<str:side>/", view, name="seawall_relay_delivery_body"),
+            *super().get_urls(),
+        ]
+
+    def body_view(self, request: HttpRequest, id: UUID, side: str) -> HttpResponse:
+        """The whole body of the request or of the latest response, as text or as a download."""
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        field = {"request": "body", "response": "response_body"}.get(side)
+        kept = Delivery.objects.filter(id=id, bodies_expired=False)
+        if field is None or (body := kept.values_list(field, flat=True).first()) is None:
+            raise Http404("That body is not kept.")
+        headers = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox"}
+        if "download" not in request.GET:
+            return HttpResponse(excerpt(body, len(body)), "text/plain; charset=utf-8", headers=headers)
+        headers["Content-Disposition"] = f'attachment; filename="{id}-{side}.bin"'
+        return HttpResponse(bytes(body), "application/octet-stream", headers=headers)
+
     def link(self, row: Delivery) -> Link:
         return timeline.link(row)
 
     def timeline_context(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
         job_id = row.job_id or row.former_job_id  # Only a delivery of format 1 has a job.
         job = Job.objects.filter(id=job_id).first() if job_id else None
-        return {"entries": timeline.of(row), "job": job, "request_id": (job or row).request_id}
+        bodies = {"request": row.body, "response": row.response_body}
+        return {
+            "entries": timeline.of(row),
+            "job": job,
+            "bodies": {side: len(it) for side, it in bodies.items() if it},
+            "request_id": (job or row).request_id,
+        }
 
     def warning(self, action: Action[Delivery], targets: Sequence[Delivery]) -> str:
         in_doubt = action is not _SETTLE and sum(each.in_doubt for each in targets)

@@ -19,7 +19,15 @@ class DeliveryAttemptSerializer(serializers.ModelSerializer[Attempt]):
 
     class Meta:
         model = Attempt
-        fields = read_only_fields = ["number", "outcome", "status", "error", "started_at", "duration"]
+        fields = read_only_fields = [
+            "number",
+            "outcome",
+            "status",
+            "error",
+            "answer",
+            "started_at",
+            "duration",
+        ]
 
 
 class DeliverySerializer(serializers.ModelSerializer[Delivery]):

@@ -12,7 +12,7 @@ from jobs.models import Job
 from relay import events
 from relay.access import delivery_policy
 from relay.deliveries import ordering
-from relay.models import Delivery
+from relay.models import Attempt, Delivery
 from relay.overview import upstreams_with
 from relay.states import State
 from seawall import cancellation
@@ -53,6 +53,7 @@ def _delete(old: QuerySet[Delivery]) -> int:
 
 def _expire_bodies(old: QuerySet[Delivery]) -> None:
     for batch in _batches(old.filter(bodies_expired=False)):
+        Attempt.objects.filter(delivery__in=batch).exclude(answer="").update(answer="")
         Delivery.objects.filter(id__in=batch).update(
             headers={}, body=b"", response_headers={}, response_body=None, bodies_expired=True
         )

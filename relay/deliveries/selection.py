@@ -4,11 +4,12 @@ from contextlib import suppress
 from datetime import datetime
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django_filters import FilterSet
 
 from relay.access import route_names
-from relay.models import Delivery, Turn
+from relay.locations import called_at
+from relay.models import Attempt, Delivery, Turn
 from relay.states import State
 from seawall.config.relay import WRITES
 from seawall.ids import made
@@ -32,7 +33,10 @@ class DeliveryFilter(FilterSet):
     detail = TextFilter(lookup_expr="icontains", help_text="only those whose detail has this, such as 503")
     since = PastFilter(method="stored", help_text="stored since this time, or this long ago, such as 2h")
     until = PastFilter(method="stored", help_text="stored before this time, or this long ago")
-    search = TextFilter(method="found_by", help_text="an id, an idempotency key, or part of a path")
+    search = TextFilter(
+        method="found_by",
+        help_text="an id, a key or a request id, or part of a path, a relay URL, a caller or an error",
+    )
 
     def to(self, deliveries: Deliveries, _: str, upstream: str) -> Deliveries:
         return deliveries.filter(upstream=spelled_as(upstream, route_names()))
@@ -48,12 +52,23 @@ class DeliveryFilter(FilterSet):
         return made(deliveries, bound, moment)
 
     def found_by(self, deliveries: Deliveries, _: str, text: str) -> Deliveries:
-        """Try the text as a key, then an id, then a path. One query with OR would scan the whole table."""
+        """Try the text as a key, an id and a URL first, because only the last query reads the whole table."""
         if (keyed := self.with_key(deliveries, "", text)).exists():
             return keyed
-        with suppress(ValueError):
-            return deliveries.filter(id=UUID(text))
-        return deliveries.filter(target__icontains=text)
+        with suppress(ValueError):  # A request id may look like an id.
+            if (named := deliveries.filter(id=UUID(text))).exists():
+                return named
+        if found := called_at(text):
+            return deliveries.filter(upstream=found[0], target__startswith=found[1])
+        failed = Attempt.objects.filter(Q(error__icontains=text) | Q(answer__icontains=text))
+        return deliveries.filter(
+            Q(target__icontains=text)
+            | Q(caller_name__icontains=text)
+            | Q(detail__icontains=text)
+            | Q(trace__iendswith=f" {text}")
+            | Q(trace__icontains=f" {text} ")
+            | Exists(failed.filter(delivery=OuterRef("pk")))
+        )
 
 
 class DeliverySelection(Selection[Delivery]):

@@ -3,21 +3,16 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from django.template.defaultfilters import filesizeformat, truncatechars
+from django.template.defaultfilters import truncatechars
 from django.utils import timezone
 
-from jobs.models import PausedQueue
-from outbound import operations as upstreams
-from relay import overview
-from relay.access import Route, find_route
-from relay.deliveries import ordering
+from relay.access import find_route
+from relay.deliveries import obstacles, ordering
 from relay.headers import ON_WRITES
-from relay.models import Attempt, Delivery, Limiter, Pause, Turn
+from relay.models import Attempt, Delivery, Pause, Turn
 from relay.states import REPLAYABLE, Outcome, State
-from seawall.interfaces.formatting import NO_WORKER, span
+from seawall.interfaces.formatting import excerpt, span
 from seawall.interfaces.history.timeline import Link, TimelineEntry
-from seawall.limits.rates import Rate
-from seawall.processes import presence
 
 SHOWN_BYTES = 4096
 SHOWN_ATTEMPTS = 100
@@ -39,7 +34,10 @@ def link(delivery: Delivery) -> Link:
 def of(delivery: Delivery) -> list[TimelineEntry]:
     attempts = list(delivery.attempts.order_by("-number")[:SHOWN_ATTEMPTS])
     answered = next((each for each in attempts if each.status == delivery.response_status), None)
-    past = [_attempt(each, _response(delivery) if each is answered else "") for each in reversed(attempts)]
+    past = [
+        _attempt(each, _response(delivery) if each is answered else each.answer)
+        for each in reversed(attempts)
+    ]
     past += [
         TimelineEntry(f"{what} by {who}", "act", datetime.fromisoformat(at))
         for at, what, who in delivery.acts
@@ -109,22 +107,8 @@ def _waiting(delivery: Delivery) -> TimelineEntry:
     if (route := find_route(name)) is None:
         notes = [f"The configuration no longer has [upstreams.{name}.relay]. Restore that, or cancel this."]
         return TimelineEntry("Waits for its upstream to be configured", "pending", notes=notes)
-    if PausedQueue.objects.filter(name=delivery.queue).exists():
-        return TimelineEntry(f"Waits for the queue {delivery.queue} to be resumed", "paused")
-    notes = [] if presence.present("worker") else [NO_WORKER]
-    return TimelineEntry(f"Waits for {_obstacle(route, now) or 'a worker'}", "pending", notes=notes)
-
-
-def _obstacle(route: Route, now: datetime) -> str | None:
-    policy, state = route.relay.delivery, upstreams.upstream(route.name)
-    if state["circuit"] == "open" and state["mode"] != upstreams.Mode.OBSERVE_ONLY:
-        return "the upstream's circuit to close"
-    starts = Limiter.objects.filter(upstream=route.name).values_list("starts", flat=True).first()
-    if policy.rate and Rate.read(policy.rate).room(starts or [], now.timestamp()) <= 0:
-        return f"the upstream's rate of {policy.rate}"
-    if (limit := policy.concurrency) and overview.count(route.name, State.RUNNING, limit) >= limit:
-        return f"one of the upstream's {limit} attempts at once to end"
-    return None
+    obstacle = obstacles.of(route, delivery.queue) or obstacles.NEXT_POLL
+    return TimelineEntry(f"Waits for {obstacle.what}", obstacle.kind, notes=[obstacle.advice])
 
 
 def _response(delivery: Delivery) -> str:
@@ -144,8 +128,4 @@ def _message(
 def _preview(body: bytes | memoryview | None) -> str:
     if body is None:
         return "(The body was too large or broke off, and was not kept.)"
-    text = bytes(body[:SHOWN_BYTES]).decode(errors="replace")
-    is_cut = len(body) > SHOWN_BYTES
-    if "\x00" in text or "\ufffd" in (text[:-1] if is_cut else text):  # A cut may split a character.
-        return f"({filesizeformat(len(body))}, not UTF-8 text)"
-    return f"{text}\n({filesizeformat(len(body))} in all)" if is_cut else text
+    return excerpt(body, SHOWN_BYTES)

@@ -22,7 +22,7 @@ from relay.models import Attempt, Delivery
 from relay.reads.rules import invalidated_by
 from relay.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, Outcome, State
 from seawall.config import config
-from seawall.interfaces.formatting import one_line, shorten
+from seawall.interfaces.formatting import excerpt, one_line, shorten
 from seawall.sql import batches, clock
 from seawall.telemetry import request_ids
 
@@ -88,6 +88,8 @@ def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
             continue
         attempt.outcome, attempt.status = result.outcome, result.status
         attempt.error, attempt.duration = result.error, result.duration
+        if result.body and result.outcome != Outcome.ACCEPTED:
+            attempt.answer = excerpt(result.body, Attempt.ANSWER_KEPT)
         attempts.append(attempt)
         if result.outcome in (Outcome.ACCEPTED, Outcome.UNCERTAIN):
             stale.append(delivery)
@@ -97,7 +99,7 @@ def record(results: Mapping[Claim, AttemptResult], now: datetime) -> None:
         if is_current or (newly_accepted and not (delivery.in_line and delivery.state == State.RUNNING)):
             _conclude(delivery, result, now)
             (unanswered if result.status is None else answered).append(delivery)
-    batches.update(attempts, ["outcome", "status", "error", "duration"])
+    batches.update(attempts, ["outcome", "status", "error", "duration", "answer"])
     for mark in withdrawn:
         Attempt.objects.filter(mark).delete()
     _invalidate_reads(stale)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from relay import targets
 from relay.access import Route
+from relay.locations import called_at
 from seawall.config.path_patterns import filled, pattern, segments
 from seawall.config.relay import PathRule, RelayConfig
 
@@ -35,7 +36,8 @@ def entry_for(
         values = (getattr(rule, name) for rule, _ in matches)
         return float(next((value for value in values if value is not None), getattr(relay, name)))
 
-    tags = {f"relay:{route.name}", path_tag(route.name, target)}
+    own_tag = path_tag(route.name, target)
+    tags = {f"relay:{route.name}", own_tag}
     tags.update(_tag(route.name, tag, values) for rule, values in matches for tag in rule.tags)
     # A write may invalidate a pattern, so each pattern that this path matches is one of its tags.
     for dropped in {each for rule in relay.paths.values() for each in rule.invalidates if each[0] == "/"}:
@@ -53,7 +55,18 @@ def entry_for(
         hashlib.sha256(body).hexdigest(),
         rules,
     ]
-    return ReadRules(f"relay:{_FORMAT}:{route.name}:{_digest(json.dumps(parts, sort_keys=True))}", *rules)
+    return ReadRules(_key_prefix(route.name, own_tag) + _digest(json.dumps(parts, sort_keys=True)), *rules)
+
+
+def cached_under(url: str) -> tuple[str, str] | None:
+    """The tag and the key prefix that all cached reads of a URL's path have, whatever their query."""
+    if (found := called_at(url)) is None:
+        return None
+    return (tag := path_tag(*found)), _key_prefix(found[0], tag)
+
+
+def _key_prefix(upstream: str, tag: str) -> str:
+    return f"relay:{_FORMAT}:{upstream}:{_digest(tag)[:16]}:"
 
 
 def invalidated_by(upstream: str, relay: RelayConfig | None, target: str) -> set[str]:

@@ -14,9 +14,11 @@ class ServerConfig(Section):
     threads: Annotated[StrictInt, Field(ge=1, le=1024)] = 32
     queue: Count = 256
     max_waiting: PositiveCount = 10_000
+    max_connections: PositiveCount = 20_000
+    max_header_size: Annotated[Size, Field(ge=1024)] = 64 * 1024
     deadline: Timeout = 35
     max_body: Size = 100 * 1024 * 1024
-    client_timeout: Timeout = 30  # How long a client may stall an upload or a download.
+    client_timeout: Timeout = 30  # How long a client may stall its headers, an upload or a download.
     drain_delay: Duration = 0
     shutdown_timeout: Timeout = 20
     idempotency: IdempotencyConfig = IdempotencyConfig()

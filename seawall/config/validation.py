@@ -28,12 +28,18 @@ _FIXES = {
 }
 
 
+class InvalidValues(ConfigError):
+    fixes: dict[str, str]  # By top-level key, for a form that has a field for each.
+
+
 def validate(model: type[Model], values: object, source: str) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:
         lines = [one_line(f"  {_key(found)}: {_fix(model, found)}") for found in error.errors()]
-        raise ConfigError("\n".join([f"Cannot use {source}:", *lines])) from None
+        invalid = InvalidValues("\n".join([f"Cannot use {source}:", *dict.fromkeys(lines)]))
+        invalid.fixes = {_key(found).partition(".")[0]: _fix(model, found) for found in error.errors()}
+        raise invalid from None
 
 
 def _key(found: ErrorDetails) -> str:

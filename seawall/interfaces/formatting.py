@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from django.utils.timezone import localtime
+from django.utils.timezone import localtime, now
 
 RECENT_TEXT = "in the last 5 minutes"
 NO_WORKER = "No worker is running. Start one with `seawall up` or `celery -A project worker`."
@@ -19,6 +19,16 @@ def one_line(text: str) -> str:
 def shorten(text: str, max_length: int) -> str:
     """Text that had to be cut ends in three dots."""
     return text if len(text) <= max_length else f"{text[: max_length - 3]}..."
+
+
+def excerpt(body: bytes | memoryview, size: int) -> str:
+    """The start of a body as text. A byte that is not UTF-8 is shown as an escape, as is NUL."""
+    text = bytes(body[:size]).decode(errors="backslashreplace").replace("\0", "\\x00")
+    return f"{text}\n({len(body):,} bytes in all)" if len(body) > size else text
+
+
+def ago(moment: datetime | None) -> str:
+    return f"{span(max(1, (now() - moment).total_seconds() // 1))} ago" if moment else "none is known"
 
 
 def timestamp(moment: datetime) -> str:

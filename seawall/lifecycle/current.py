@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from seawall.config import config
 from seawall.lifecycle.process import Lifecycle
+from seawall.processes import configurations
 from seawall.processes.descriptors import raise_descriptor_limit
 from seawall.services import declarations
 from seawall.services.declarations import Service
@@ -25,12 +26,13 @@ def start(services: Iterable[Service], *, has_port: bool) -> Lifecycle:
             new.signals.chain()  # First: a service may die at once.
             new.start()
             lifecycle = new
+            configurations.keep_announcing("web" if has_port else "services")
         return lifecycle
 
 
 def start_web() -> Lifecycle:
     # A request that waits for an upstream has two sockets.
-    raise_descriptor_limit(2 * config().server.max_waiting + 4096)
+    raise_descriptor_limit(2 * max(config().server.max_waiting, config().server.max_connections) + 4096)
     return start(web_services(), has_port=True)
 
 

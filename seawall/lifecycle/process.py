@@ -15,6 +15,7 @@ from seawall.errors import Reason
 from seawall.lifecycle import events, exits, requests
 from seawall.lifecycle.deadlines import ShutdownDeadlines, shutdown_deadlines
 from seawall.lifecycle.signals import Signals
+from seawall.processes import configurations
 from seawall.processes.state import start_thread
 from seawall.services import declarations
 from seawall.services.declarations import Service
@@ -95,6 +96,7 @@ class Lifecycle:
             events.overran(what=", ".join(overran))
         else:
             events.stopped(seconds=time.monotonic() - began)
+        configurations.withdraw()
         counters.flush()  # uvicorn ends itself with a signal, which skips atexit.
         # The server cannot exit with a failure status, and would wait for its requests for ever.
         if self._failed or (overran and number is not None):

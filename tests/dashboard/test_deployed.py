@@ -208,7 +208,7 @@ def test_the_home_page_in_a_browser(deployed):
 
         def refresh_quickly():
             browser.execute_script(
-                "pause.dataset.every = 0.2; document.dispatchEvent(new Event('visibilitychange'))"
+                "live.dataset.every = 0.2; document.dispatchEvent(new Event('visibilitychange'))"
             )
 
         browser.get(f"{web.url}/admin/")

@@ -61,7 +61,7 @@ def test_an_operator_injects_and_ends_a_fault(admin_client):
 
 def test_a_fault_that_cannot_be_is_explained_and_keeps_what_was_typed(admin_client):
     for url, change, why in [
-        (API, {"status": ""}, "choose at least one"),
+        (API, {"status": ""}, "Choose at least one"),
         (API, {"duration": "soon"}, "is not a duration"),
         (API, {"duration": "2 days"}, "24 hours at most."),
         (API, {"latency": "5s..1s"}, "runs backwards"),

@@ -165,7 +165,7 @@ def test_a_fault_ends_by_itself(inject):
         (["--latency", "15s..11s"], "runs backwards"),
         (["--latency", "100..500ms"], "give both ends their unit"),
         (["--latency", "slow"], "not a duration"),
-        (["--status", "503", "--rate", "30"], "less than or equal to 1"),
+        (["--status", "503", "--rate", "30"], "write 30%"),
         (["--status", "503", "--rate", "0,3"], "such as 0.3 or 30%"),
         (["--status", "503", "--reset"], "no status"),
         (["--reset", "--for", "2d"], "24 hours at most"),

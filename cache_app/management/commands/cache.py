@@ -9,10 +9,12 @@ class Command(VerbCommand):
 
     def add_verbs(self) -> None:
         self.verb(self.stats)
-        self.verb(self.inspect).add_argument("key", help="the entry's key")
-        self.verb(self.delete).add_argument("keys", nargs="+", metavar="key", help="an entry's key")
+        self.verb(self.inspect).add_argument("key", help="the entry's key, or a relay URL")
+        self.verb(self.delete).add_argument(
+            "keys", nargs="+", metavar="key", help="an entry's key, or a relay URL"
+        )
         self.verb(self.invalidate).add_argument(
-            "tags", nargs="+", metavar="tag", help="a tag, in its exact case"
+            "tags", nargs="+", metavar="tag", help="a tag, in its exact case, or a relay URL"
         )
         self.verb(self.clear)
 

@@ -6,7 +6,6 @@ from dashboard import tokens
 from dashboard.access_changes import publish_retrier
 from dashboard.models import Token
 from dashboard.token_cache import MAX_AGE
-from seawall.config.values import seconds
 from seawall.identities import identity_of
 from seawall.interfaces.commands import VerbCommand
 
@@ -32,11 +31,9 @@ class Command(VerbCommand):
     def create(self, name: str, operator: bool, group: list[str], expires: str | None, **_: Any) -> str:
         """Print a new token. It cannot be shown again."""
         try:
-            lifetime = None if expires is None else seconds(expires)
+            lifetime = tokens.lifetime_of(expires)
         except ValueError as error:
             raise CommandError(f"--expires: {error}") from None
-        if lifetime == 0:
-            raise CommandError("--expires: leave it out for a token that never expires.")
         return tokens.create(name, actor=self.actor, operator=operator, groups=group, lifetime=lifetime)
 
     def show(self, **_: Any) -> list[dict[str, Any]]:
@@ -61,6 +58,7 @@ def _row(token: Token) -> dict[str, Any]:
     return {
         "id": token.short_id,
         "user": identity.name,
+        "state": token.state,
         "operator": identity.operator,
         "groups": sorted(identity.groups),
         "created": token.created.replace(microsecond=0),

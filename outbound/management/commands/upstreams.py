@@ -34,6 +34,6 @@ def _row(upstream: dict[str, Any], json: bool) -> dict[str, Any]:
         return upstream
     fallbacks = [f"{each['url']} ({each['circuit']})" for each in upstream["fallbacks"]]
     # A table has no room for the whole error, and `last_cause` says the same in short.
-    return {name: value for name, value in upstream.items() if name != "last_error"} | {
-        "fallbacks": fallbacks
-    }
+    return {
+        name: value for name, value in upstream.items() if name not in ("last_error", "successes_in_a_row")
+    } | {"fallbacks": fallbacks}

@@ -1,5 +1,6 @@
 import signal
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -7,18 +8,16 @@ from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandParser
 from django.db import connections
 
-from project import demo, environment
+from project import config_copies, demo, environment
 from project.data_folder import DataFolder
 from project.errors import LaunchError
-from project.launcher import console, roles, welcome
+from project.launcher import console, reloading, roles, welcome
 from project.launcher.folder_lock import lock_folder
 from project.launcher.redis_server import check_redis, private_redis
 from project.launcher.supervisor import Supervisor
-from project.ports import check_port
-from seawall.config import config
+from project.ports import check_port, listen
 
 FLOWER_PASSWORD = "flower-password"
-EXIT_MARGIN = 5  # Extra seconds for a process to exit after its own shutdown_timeout has passed.
 
 
 class Command(BaseCommand):
@@ -38,7 +37,11 @@ class Command(BaseCommand):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt), lock_folder(settings.DATA_FOLDER) as lock:
-            self._run(settings.DATA_FOLDER, lock, port, flower_port)
+            config_copies.discard_all(settings.DATA_FOLDER)
+            try:
+                self._run(settings.DATA_FOLDER, lock, port, flower_port)
+            finally:
+                config_copies.discard_all(settings.DATA_FOLDER)
 
     def _run(self, data: DataFolder, lock: int, port: int, flower_port: int) -> None:
         if port == flower_port:
@@ -55,10 +58,11 @@ class Command(BaseCommand):
         if demo.is_entered():
             stages.append([roles.upstreams(demo.configure())])
         login = f"{welcome.ADMIN}:{data.secret(FLOWER_PASSWORD, size=10)}"
-        worker = roles.worker()
-        flower = roles.flower(flower_port, login, worker)
-        stages.append([roles.web(port, flower_port), *roles.services(), worker, roles.beat(), flower])
-
+        copy, listener = config_copies.take(data, settings.SEAWALL_FILE), listen(port)
+        plan = roles.plan(copy)
+        site = roles.site(plan, listener, flower_port)
+        stages.append([*site.values(), roles.flower(flower_port, login, site["worker"], copy)])
+        supervisor = Supervisor(stages, plan.grace, keep_open=[lock])
         console.say("Migrating the database.")
         call_command("migrate", interactive=False, verbosity=0)
         connections.close_all()
@@ -67,7 +71,20 @@ class Command(BaseCommand):
             # The admin is made only now, so that a failed start cannot lose its password.
             admin = welcome.admin_login()
             connections.close_all()
+            config_copies.adopt(data, copy)
             console.write(welcome.message(port, flower_port, admin, data.file(FLOWER_PASSWORD)))
 
-        grace = config().server.shutdown_timeout + EXIT_MARGIN
-        Supervisor(stages, grace, keep_open=[lock]).run(on_ready)
+        def on_reload() -> None:
+            nonlocal site
+            console.say("Reloading.")
+            plan = reloading.requested(data)
+            new = roles.site(plan, listener, flower_port)
+            if failure := supervisor.replace(list(site.values()), list(new.values()), plan.grace):
+                failure = f"Nothing was reloaded. {failure}"
+            else:
+                site = new
+                config_copies.adopt(data, Path(plan.copy))
+            console.say(failure or "Reloaded.")
+            reloading.answer(data, failure)
+
+        supervisor.run(on_ready, on_reload)

@@ -19,8 +19,8 @@ class AuditRecordAdmin(ReadOnlyAdmin):
     list_display = ["time", "actor", "action", "target"]
     list_display_links = None
     list_filter = ["action", "actor", ("at", _DayFilter)]
-    search_fields = ["actor", "action", "target"]
-    search_help_text = "Who did it, what they did, or to what."
+    search_fields = ["actor", "action", "target", "ids"]
+    search_help_text = "Who did it, what they did, or to what, such as the id of a job or a delivery."
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         return super().changelist_view(request, {"title": "Audit records"} | (extra_context or {}))

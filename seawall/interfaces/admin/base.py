@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
@@ -8,6 +9,8 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 
+from seawall.interfaces.admin.submissions import once
+from seawall.interfaces.hints import as_typed
 from seawall.interfaces.operators import is_operator
 
 if TYPE_CHECKING:
@@ -15,11 +18,46 @@ if TYPE_CHECKING:
 else:
     ModelAdmin = admin.ModelAdmin
 
+ONLY = "only"  # The field with the keys of the rows that a confirmation has counted.
 _NOT_RESENT = ("csrfmiddlewaretoken", "confirmed")
 
 
 class ReadOnlyAdmin(ModelAdmin):
     """Rows that only Seawall writes. People act on them through actions that need `operate`."""
+
+    @property
+    def urls(self) -> list[URLPattern]:
+        return [
+            URLPattern(url.pattern, self._protected(url.callback), url.default_args, url.name)
+            for url in self.get_urls()
+        ]
+
+    def _protected(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+        @wraps(view)
+        def protected(request: HttpRequest, **arguments: str) -> HttpResponse:
+            try:
+                if request.method == "POST" and self.has_operate_permission(request):
+                    return once(request, partial(view, request, **arguments))
+                return view(request, **arguments)
+            except PermissionDenied:
+                page = self.render(
+                    request, "forbidden", "Not allowed", may_view=self.has_view_permission(request)
+                )
+                page.status_code = 403
+                return page
+
+        return protected
+
+    def operators_only(self, view: Callable[[HttpRequest], HttpResponse]) -> Callable[..., HttpResponse]:
+        def checked(request: HttpRequest) -> HttpResponse:
+            if not self.has_operate_permission(request):
+                raise PermissionDenied
+            return view(request)
+
+        return self.admin_site.admin_view(checked)
+
+    def message_user(self, request: HttpRequest, message: Any, *args: Any, **kwargs: Any) -> None:
+        super().message_user(request, as_typed(message) if type(message) is str else message, *args, **kwargs)
 
     def has_operate_permission(self, request: HttpRequest) -> bool:
         return is_operator(request.user)
@@ -63,7 +101,9 @@ class ReadOnlyAdmin(ModelAdmin):
         """
         posted = dict(request.POST.lists())
         if only is not None:
-            posted |= {ACTION_CHECKBOX_NAME: list(map(str, only)), "select_across": ["0"]}
+            # One field for all, because Django refuses a form of over 1,000.
+            posted |= {ONLY: [" ".join(map(str, only))], ACTION_CHECKBOX_NAME: [str(key) for key in only[:1]]}
+            posted["select_across"] = ["1"]
         resent = [(name, value) for name in posted if name not in _NOT_RESENT for value in posted[name]]
         usual = {"answers": {"yes": f"Yes, {verb}"}, "danger": True, "items": items, "resent": resent}
         return self.render(request, "confirm", question, consequence=consequence, **usual | context)

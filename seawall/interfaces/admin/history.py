@@ -1,6 +1,7 @@
 """The admin of jobs and deliveries: their list, each row's timeline, and the actions on both."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any, Generic
 from uuid import UUID
@@ -14,7 +15,7 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.utils.html import format_html
 
-from seawall.interfaces.admin.base import ReadOnlyAdmin
+from seawall.interfaces.admin.base import ONLY, ReadOnlyAdmin
 from seawall.interfaces.admin.listing import CURSOR, NewestFirstList, selection_in
 from seawall.interfaces.formatting import either, many, plural
 from seawall.interfaces.history.actions import MAX_AT_ONCE, Action, Applied
@@ -35,6 +36,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
     show_facets = admin.ShowFacets.NEVER
 
     select: type[Selection[Row]]
+    open_states: Collection[str]  # A row's page updates itself while it is in one of these.
     verbs: Mapping[str, Action[Row]]
     consequences: Mapping[str, str]  # The warning of each verb that needs confirmation.
 
@@ -88,7 +90,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
             page = self.act(request, action, self.select.of([row.pk]))
             return page or HttpResponseRedirect(request.get_full_path())
         verbs = [verb for verb, action in allowed.items() if row.state in action.states]
-        context = self.timeline_context(request, row)
+        context = self.timeline_context(request, row) | {"is_open": row.state in self.open_states}
         return self.render(request, "timeline", self.link(row).text, row=row, verbs=verbs, **context)
 
     def redirect(self, page: str, *args: Any) -> HttpResponse:
@@ -96,6 +98,8 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         return HttpResponseRedirect(reverse(name, args=args, current_app=self.admin_site.name))
 
     def selected(self, request: HttpRequest) -> Selection[Row]:
+        if ONLY in request.POST:
+            return self.select.of([UUID(each) for each in request.POST[ONLY].split(" ", MAX_AT_ONCE - 1)])
         if request.POST.get("select_across") == "1":
             return selection_in(request, self.select)
         return self.select.of([UUID(each) for each in request.POST.getlist(ACTION_CHECKBOX_NAME)])
@@ -126,12 +130,14 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         named = targets if name_each else targets[:_MAX_NAMED]
         which = f"{'the oldest ' if len(found) > most else ''}{plural(len(targets), action.noun)}"
         matching = "" if selection.ids else f"These match your selection ({selection}). "
+        if len(found) > most and not name_each:
+            matching += f"More remain. `{_command(action, selection)}` takes them all. "
         return self.confirm(
             request,
             f"{action.verb.capitalize()} {which}?",
             action.verb,
             matching + self.consequences[action.verb],
-            only=[row.pk for row in targets] if selection.ids or name_each else None,
+            only=[row.pk for row in targets],
             links=list(map(self.link, named)),
             unnamed=len(targets) - len(named),
             warning=self.warning(action, targets),
@@ -146,11 +152,12 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         self, request: HttpRequest, action: Action[Row], selection: Selection[Row], applied: Applied
     ) -> None:
         if applied.changed:
-            done = f"{plural(applied.changed, action.noun)} {action.done}."
-            self.message_user(request, done, messages.SUCCESS)
+            self.message_user(request, action.summary(applied), messages.SUCCESS)
         if applied.next:
-            command = f"seawall {many(action.noun)} {action.verb}"
-            advice = f"More remain. Do this again, or run `{command}`, which takes them all."
+            advice = "More remain. Do this again"
+            advice += (
+                "." if selection.ids else f", or run `{_command(action, selection)}`, which takes them all."
+            )
             self.message_user(request, advice, messages.WARNING)
         if left := applied.skipped:
             advice = f"{left} left as {pluralize(left, 'it was,they were')}. {action.rule}"
@@ -159,3 +166,9 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
             usual = f"Filters without a state take only {either(action.usual_states)} ones."
             advice = action.rule if "state" in selection.filters else usual
             self.message_user(request, f"No {action.noun} was {action.done}. {advice}", messages.WARNING)
+
+
+def _command(action: Action[Any], selection: Selection[Any]) -> str:
+    filters = selection.filters or {"until": "0s"}  # The command refuses to act without a filter.
+    flags = (f"--{name.replace('_', '-')}={shlex.quote(value)}" for name, value in filters.items())
+    return " ".join(["seawall", many(action.noun), action.verb, *flags])

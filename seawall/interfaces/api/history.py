@@ -1,6 +1,7 @@
 """Serializers for bulk actions on jobs or deliveries."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from django_filters import FilterSet
@@ -40,6 +41,9 @@ class SelectionSerializer(Input):
 class AppliedSerializer(serializers.Serializer[Any]):
     changed = serializers.IntegerField()
     skipped = serializers.IntegerField(help_text="Those that are missing, or whose state does not allow it.")
+    stopping = serializers.IntegerField(
+        required=False, help_text="If any of `changed` were running, and so were only asked to stop."
+    )
     next = serializers.UUIDField(allow_null=True, help_text="If more remain, send this as `after`.")
 
 
@@ -51,4 +55,7 @@ def apply_to_many(
         selection = select.of(given["ids"]) if "ids" in given else select.matching(given["filter"])
     except BadFilter as error:
         raise serializers.ValidationError(str(error)) from None
-    return Response(AppliedSerializer(action.apply(selection, actor, after=given.get("after"))).data)
+    applied = asdict(action.apply(selection, actor, after=given.get("after")))
+    if not applied["stopping"]:
+        del applied["stopping"]
+    return Response(AppliedSerializer(applied).data)

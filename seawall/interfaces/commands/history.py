@@ -72,7 +72,9 @@ class HistoryCommand(VerbCommand, Generic[Row]):
             return {"would_change": count} if json else f"{plural(count, self.noun)} would be {action.done}."
         done = action.apply(selection, self.actor, bounded=False, progress=self.progress(action.done))
         counts = {"changed": done.changed, "skipped": done.skipped}
-        result = counts if json else f"{plural(done.changed, self.noun)} {action.done}."
+        if done.stopping:
+            counts["stopping"] = done.stopping
+        result = counts if json else action.summary(done)
         if done.skipped and not ids:
             self.note(f"{plural(done.skipped, self.noun)} skipped. {action.rule}")
         if ids and done.skipped:

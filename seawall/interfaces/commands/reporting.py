@@ -7,6 +7,7 @@ from django.core.management.base import BaseCommand, CommandParser
 from django.core.serializers.json import DjangoJSONEncoder
 
 from seawall.interfaces.formatting import one_line, timestamp
+from seawall.interfaces.hints import as_typed
 
 
 class Reporting(BaseCommand):
@@ -17,14 +18,14 @@ class Reporting(BaseCommand):
 
     def note(self, text: str) -> None:
         """Say something beside the result, and not in the colour of an error."""
-        self.stderr.write(text, style_func=str)
+        self.stderr.write(as_typed(text), style_func=str)
 
     def report(self, result: Any, as_json: bool) -> None:
         """Print text, a mapping, or rows that are mappings."""
         if as_json:
             self.stdout.write(json.dumps(result, cls=DjangoJSONEncoder, indent=2))
         elif isinstance(result, str):
-            self.stdout.write(result)
+            self.stdout.write(as_typed(result))
         elif isinstance(result, Mapping):
             self._table([[f"{name}:", value] for name, value in result.items()])
         elif result:
@@ -46,4 +47,4 @@ def _cell(value: Any) -> str:
         value = timestamp(value)
     if isinstance(value, bool):
         value = "yes" if value else "no"
-    return "-" if value is None else one_line(str(value))
+    return "-" if value is None else one_line(as_typed(str(value)))

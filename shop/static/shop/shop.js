@@ -34,6 +34,11 @@ function show(answer) {
   );
 }
 
+// What is on show answered an earlier question, such as another city's forecast.
+function forget(form) {
+  if (form.method === "get") document.getElementById("answer").replaceChildren();
+}
+
 function log(status, good, started, notes) {
   const list = document.getElementById("requests");
   const took = `${Math.round(performance.now() - started)} ms`;
@@ -57,8 +62,10 @@ async function send(form, signal) {
     const notes = said.map((name) => `${name}: ${response.headers.get(name)}`);
     if (response.ok) show(answer);
     else notes.unshift(answer.detail ?? JSON.stringify(answer));
+    if (!response.ok) forget(form);
     log(response.status, response.ok, started, notes);
   } catch {
+    forget(form);
     log("none", false, started, [signal.aborted ? "You gave up." : "The server cannot be reached."]);
   }
 }
