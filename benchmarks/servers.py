@@ -68,7 +68,10 @@ def use_database(url):
 
 def uvicorn(site, application="project.asgi"):
     port = free_port()
-    return _serve(site, port, "uvicorn", f"{application}:application", "--port", port, "--no-access-log")
+    limits = ["--http=inbound.uvicorn:Protocol"] if application == "project.asgi" else []
+    return _serve(
+        site, port, "uvicorn", f"{application}:application", "--port", port, "--no-access-log", *limits
+    )
 
 
 def gunicorn(site, application="project.wsgi", *options):

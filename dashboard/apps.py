@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.core.exceptions import ImproperlyConfigured
 
 
 class DashboardApp(AppConfig):
@@ -6,6 +7,11 @@ class DashboardApp(AppConfig):
     label = "seawall_dashboard"
     verbose_name = "Dashboard"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def import_models(self) -> None:
+        if not self.apps or not self.apps.is_installed("knox"):
+            raise ImproperlyConfigured('`dashboard` keeps its tokens in knox. Add "knox" to INSTALLED_APPS.')
+        super().import_models()
 
     def ready(self) -> None:
         from dashboard import access_changes, authentication, panels

@@ -11,6 +11,7 @@ from seawall.config import config
 from seawall.identities import Identity, identity_of
 from seawall.processes.state import per_process
 from seawall.redis import pubsub
+from seawall.sql.routing import primary
 
 TOPIC = "tokens"
 EVERYONE = ""
@@ -80,6 +81,7 @@ class TokenCache:
             }
 
 
+@primary()
 def _read(digest: str, read_at: float) -> CachedToken | None:
     token = Token.objects.select_related("user").filter(digest=digest).first()
     if token is None or not token.user.is_active:

@@ -1,23 +1,52 @@
 """The built-in checks. Only the database is critical: Seawall serves without the rest."""
 
+import re
 import threading
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from django.apps import apps
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 from django.db.migrations.executor import MigrationExecutor
 from health_check import Database, HealthCheck
 
+from seawall import Cancelled, cancellation
 from seawall.config import config
 from seawall.health_checks import CheckFailed, check
 from seawall.interfaces.hints import as_typed
-from seawall.processes import presence
+from seawall.processes import configurations, presence
 from seawall.processes.state import per_process
-from seawall.redis import redis_client
+from seawall.redis import RedisDown, pubsub, redis_client
 from seawall.redis.backend import private_backend
+from seawall.redis.subscriptions import FORBIDDEN
 
 # Set once all migrations are applied. Loading them is slow, and a running process's code does not change.
 _migrated = per_process(threading.Event)
+_writable_until: per_process[dict[str, float]] = per_process(dict)
+WRITE_EVERY = 5.0
+
+
+@dataclass
+class WritableDatabase(Database):
+    """A database with a full disk still answers reads, so this also writes now and then."""
+
+    def run(self) -> None:  # type: ignore[override]
+        super().run()  # type: ignore[no-untyped-call]
+        if time.monotonic() >= _writable_until().get("at", 0):
+            # A write that only has to wait, or a table that is not migrated yet, is not this check's concern.
+            with suppress(Cancelled), cancellation.after(config().health.timeout / 4):
+                _try_write()
+            _writable_until()["at"] = time.monotonic() + WRITE_EVERY
+
+
+def _try_write() -> None:
+    try:
+        presence.announce("probe")
+    except DatabaseError as error:
+        cause = str(error).partition("\n")[0]
+        if re.search("disk|space|file|read-?only", cause):
+            raise CheckFailed(f"It cannot be written to: {cause}. Is its disk full?") from error
 
 
 @dataclass
@@ -37,6 +66,9 @@ class Redis(HealthCheck):
 
     def run(self) -> None:  # type: ignore[override]
         redis_client().call(lambda client: client.ping())
+        pubsub().wait_for_first_try()
+        if pubsub().forbidden:
+            raise CheckFailed(FORBIDDEN)
 
 
 @dataclass
@@ -47,6 +79,11 @@ class Running(HealthCheck):
     def run(self) -> None:  # type: ignore[override]
         if not presence.present(self.role, here=self.here):
             where = " on this host" if self.here else ""
+            with suppress(RedisDown):
+                if not self.here and any(each.role == self.role for each in configurations.running()):
+                    raise CheckFailed(
+                        f"A {self.role} is running, but has written no heartbeat to the database."
+                    )
             if self.role == "services":
                 raise CheckFailed(f"No `seawall services` is running well{where}. Its log may say why.")
             raise CheckFailed(
@@ -55,7 +92,7 @@ class Running(HealthCheck):
 
 
 def declare() -> None:
-    check("database")(Database)
+    check("database")(WritableDatabase)
     check("migrations")(Migrations)
     if private_backend(config().redis) is not None:
         check("redis", critical=False)(Redis)

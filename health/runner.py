@@ -24,6 +24,7 @@ from seawall.config import config
 from seawall.errors import Cancelled
 from seawall.health_checks import Check, CheckFailed
 from seawall.processes.state import per_process, start_thread
+from seawall.telemetry import sentry
 
 _RETURNED_FALSE = "The check returned False."
 
@@ -124,7 +125,7 @@ def _call_instant(target: Any) -> Exception | None:
 
 def _call_with_timeout(target: Any, timeout: float) -> BaseException | None:
     try:
-        with Scope(timeout):
+        with Scope(timeout), sentry.untraced():
             if isinstance(target, type):
                 target = target()
             outcome = target.run() if isinstance(target, HealthCheck) else target()

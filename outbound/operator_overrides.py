@@ -14,6 +14,7 @@ from outbound.breaker.circuits import circuits
 from seawall.cancellation.io_modes import IOMode
 from seawall.processes.state import per_process, start_thread
 from seawall.redis import pubsub, redis_client
+from seawall.telemetry import sentry
 
 TOPIC = "outbound.steering"
 READ_EVERY = 30.0
@@ -71,7 +72,8 @@ class OverridesReader:
 
     def _read(self) -> bool:
         try:
-            rows = list(apps.get_model("seawall_outbound", "Steering").objects.all())
+            with sentry.untraced():
+                rows = list(apps.get_model("seawall_outbound", "Steering").objects.all())
         except Exception as error:  # Test runners that forbid the database raise errors of their own.
             if isinstance(error, DatabaseError) and not self._complained:
                 events.overrides_unread(error=type(error).__name__)

@@ -4,10 +4,8 @@ import os
 import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, quote, urlsplit
 
 import dj_database_url
-from redis.connection import parse_url
 
 from project.data_folder import DataFolder
 from seawall.errors import ConfigError
@@ -69,34 +67,3 @@ def database(data: DataFolder) -> dict[str, Any]:
     # Requests run on a fixed pool of threads, so keeping a connection for each is bounded.
     keep_for = 0 if options.get("pool") else 600
     return entry | {"OPTIONS": options, "CONN_MAX_AGE": keep_for, "CONN_HEALTH_CHECKS": True}
-
-
-def redis_url(data: DataFolder) -> str:
-    url = text("REDIS_URL")
-    if not url:
-        return socket_url(data.redis_socket())
-    try:
-        parse_url(url)  # type: ignore[no-untyped-call]
-    except ValueError:
-        raise ConfigError(
-            "REDIS_URL must look like redis://:password@host:6379/0, rediss://... or unix:///path/to/socket. "
-            "Percent-encode any punctuation in the password."
-        ) from None
-    return url
-
-
-def socket_url(socket: Path) -> str:
-    return f"unix://{quote(str(socket))}"
-
-
-def broker_url(url: str) -> str:
-    """Convert a redis-py URL to Celery's syntax. The URLs of other brokers are returned unchanged."""
-    parts = urlsplit(url)
-    query = parse_qs(parts.query)
-    if parts.scheme == "unix":
-        database_number = f"?virtual_host={query['db'][0]}" if "db" in query else ""
-        return f"redis+socket://{parts.netloc}{parts.path}{database_number}"
-    if parts.scheme == "rediss" and "ssl_cert_reqs" not in query:
-        # redis-py checks the certificate by default. Celery does not.
-        return f"{url}{'&' if parts.query else '?'}ssl_cert_reqs=required"
-    return url

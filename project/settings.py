@@ -1,6 +1,6 @@
 """Django's settings, from `seawall.toml` and the variables in docs/reference/running.md."""
 
-from project import config_copies, demo, environment, logs, openapi, site_apps
+from project import config_copies, demo, environment, logs, openapi, redis_urls, site_apps
 from project.data_folder import DataFolder
 from seawall.config.file import read
 
@@ -75,16 +75,11 @@ WSGI_APPLICATION = "project.wsgi.application"
 DATABASES = {"default": environment.database(DATA_FOLDER)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-_redis_url = environment.redis_url(DATA_FOLDER)
-CACHES = {
-    "default": {
-        "BACKEND": "django_redis.cache.RedisCache",
-        "LOCATION": _redis_url,
-        # For code that uses Django's cache directly: a Redis that is down or frozen is a miss.
-        "OPTIONS": {"SOCKET_CONNECT_TIMEOUT": 0.25, "SOCKET_TIMEOUT": 0.25, "IGNORE_EXCEPTIONS": True},
-    }
-}
-CELERY_BROKER_URL = environment.broker_url(environment.text("BROKER_URL") or _redis_url)
+_redis_url = redis_urls.redis_url(DATA_FOLDER)
+CACHES = {"default": redis_urls.cache(_redis_url)}
+_broker_url = environment.text("BROKER_URL") or _redis_url
+CELERY_BROKER_URL = redis_urls.broker_url(_broker_url)
+CELERY_BROKER_TRANSPORT_OPTIONS = redis_urls.broker_options(_broker_url)
 CELERY_TASK_QUEUE_MAX_PRIORITY = 9  # Without it, RabbitMQ's queues ignore priorities.
 # Schedules are stored in the database. The default scheduler would keep a file in the working directory.
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"

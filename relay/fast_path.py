@@ -4,6 +4,7 @@ Every other request, including any that would be refused, falls through to the v
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 
 from django.conf import settings
 from django.http import HttpRequest
+from rest_framework.settings import api_settings
 
 from cache_app import data_cache
 from relay import credentials, events, incoming, responses, serving, targets
@@ -97,7 +99,7 @@ def claim(head: Head) -> deferred.Claim:
     caller = _recognise(head)
     request = _admit(head, caller) if caller else None
     if request is None:
-        return deferred.BODY_LATER if _streams_its_body(head) else None
+        return _when_to_read_body(head)
     return (
         None if request.kind is Kind.DELIVERY else serving.deferred(request, partial(_call_upstream, request))
     )
@@ -175,23 +177,30 @@ def _first_hit(head: Head, caller: _Caller, key: tuple[Any, ...]) -> FrontRespon
     return answer
 
 
-def _streams_its_body(head: Head) -> bool:
-    """Whether the view, if it admits this request, will pass its body on as it comes."""
+def _when_to_read_body(head: Head) -> deferred.Body | None:
+    """None means at once. A caller who is not known yet must not take the place of an upload."""
     if head.method in READS:
-        return False
+        return None
     prefix = url_prefix()
     path = head.raw_path.removeprefix(head.script_name)
     if not (prefix and path.startswith(prefix)):
-        return False
+        return None
     name, slash, rest = path.removeprefix(prefix).partition("/")
     route = find_route(name)
-    try:
+    with suppress(Refusal):
         target = targets.clean((slash + rest).encode("latin-1"))
-    except Refusal:
-        return False
-    return route is not None and incoming.kind_of(route.relay, head.method, target)[0] in _DIRECT
+        if route and incoming.kind_of(route.relay, head.method, target)[0] in _DIRECT:
+            return deferred.Body.LATER
+    found = credentials.find(head.headers, route.relay.token_from) if route else None
+    is_known = found and identities.recognise(f"Bearer {found.token}")
+    # An authenticator of the project's own may check a signature of the body.
+    by_headers = all(
+        each.__module__ in _IGNORE_BODIES for each in api_settings.DEFAULT_AUTHENTICATION_CLASSES
+    )
+    return deferred.Body.IF_ADMITTED if by_headers and not is_known else None
 
 
+_IGNORE_BODIES = ("dashboard.authentication", "knox.auth", "rest_framework.authentication")
 _DIRECT = (Kind.DIRECT_READ, Kind.DIRECT_WRITE)
 
 

@@ -37,6 +37,8 @@ from seawall.identities import identity_of
 from seawall.interfaces.api import ProblemView
 from seawall.internals.rest_framework import django_request
 
+_READ_WHOLE = (Kind.DELIVERY, Kind.CACHED_READ)
+
 
 class RelayView(ProblemView):
     http_method_names = ["get", "head", "post", "put", "patch", "delete"]
@@ -76,6 +78,9 @@ class RelayView(ProblemView):
     def get(self, request: Request, upstream: str, path: str) -> HttpResponseBase:
         http = django_request(request)
         admitted = self._admit(request, upstream, path)
+        if http.META.get(deferred.BODY_UNREAD) and admitted.length != 0 and admitted.kind in _READ_WHOLE:
+            return deferred.ask_for_body()
+        throttle().admit(admitted.access)
         relay = admitted.route.relay
         may_defer = deferred.is_supported(http)
         work: serving.Work = partial(serving.call_upstream, admitted)
@@ -120,7 +125,6 @@ class RelayView(ProblemView):
         admitted = incoming.admit(
             access, str(request.method), _target(http, path), sent, self._token, mount + upstream
         )
-        throttle().admit(access)
         if not self.throttle_classes:  # A host project's DRF throttles must see every request.
             fast_path.record_mount(http, self._token, prefix, mount)
         for name, _ in getattr(http, "scope", {}).get("headers", ()):

@@ -3,7 +3,7 @@ from django.utils.module_loading import autodiscover_modules
 
 from seawall.config import config
 from seawall.lifecycle import health
-from seawall.sql import wrapper
+from seawall.sql import routing, wrapper
 from seawall.telemetry import counters, events
 
 
@@ -16,6 +16,7 @@ class SeawallApp(AppConfig):
         from seawall import checks  # noqa: F401
 
         wrapper.install()
+        routing.install()
         events.listen(counters.count_event)
         config()  # A wrong setting stops start-up here, not the first request that needs it.
         health.declare()

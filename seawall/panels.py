@@ -88,6 +88,9 @@ Source = Callable[[Counts | None], Panel]
 sources: dict[str, tuple[int, Source]] = {}
 
 
+admin_site: str | None = None  # The name of the site that links lead to, if not Django's default one.
+
+
 def register(name: str, source: Source, *, place: int = 100) -> None:
     """Call this from `AppConfig.ready`. Seawall's own panels use the `place` values 10, 20 and so on."""
     sources[name] = place, source
@@ -100,7 +103,9 @@ upstream_sections: list[Callable[[HttpRequest, str], str]] = []
 def admin_url(page: str, *args: object, **query: str) -> str:
     """Empty in a project that has no such admin page."""
     try:
-        return reverse(f"admin:{page}", args=args) + (f"?{urlencode(query)}" if query else "")
+        return reverse(f"admin:{page}", args=args, current_app=admin_site) + (
+            f"?{urlencode(query)}" if query else ""
+        )
     except NoReverseMatch:
         return ""
 

@@ -6,11 +6,8 @@ pytest loads this before Django is set up, and any of the apps may be absent, so
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
-from unittest import mock
-from uuid import uuid4
 
 import pytest
-from django.apps import apps
 from django.conf import settings
 from django.test.utils import override_settings
 from django.utils.module_loading import import_string
@@ -22,14 +19,9 @@ _LEFT_OUT = ("fallback_urls", "oauth2", "rate", "share_retry_after", "public_onl
 @pytest.fixture
 def seawall_offline() -> Iterator[None]:
     """Keeps Seawall off Redis and the broker, with empty caches, closed breakers and free limits."""
-    from seawall.config import config
+    from seawall.testing import offline
 
-    memory = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "LOCATION": uuid4().hex}
-    with ExitStack() as stack:
-        # A change of this setting also drops all that the process has remembered.
-        stack.enter_context(override_settings(CACHES={**settings.CACHES, config().redis.alias: memory}))
-        if apps.is_installed("jobs"):
-            stack.enter_context(mock.patch("jobs.celery.publishing.app", None))
+    with offline():
         yield
 
 

@@ -1,10 +1,17 @@
 """Records events, and runs warm-ups and services in the test's own thread, where their errors are raised."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import TestCase, mock
+from uuid import uuid4
+
+from django.apps import apps
+from django.conf import settings
+from django.test.utils import override_settings
 
 from seawall import cancellation
+from seawall.config import config
 from seawall.config.values import DurationLike
 from seawall.errors import Cancelled, SeawallError
 from seawall.services import declarations
@@ -13,7 +20,27 @@ from seawall.services.channel import Channel, Receiver
 from seawall.services.declarations import Service
 from seawall.telemetry import events
 
-__all__ = ["reading", "recording", "run_loop", "run_tick", "run_warm_ups"]
+__all__ = ["OfflineMixin", "offline", "reading", "recording", "run_loop", "run_tick", "run_warm_ups"]
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    """Keep Seawall off Redis and the broker, with empty caches, closed breakers and free limits."""
+    memory = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "LOCATION": uuid4().hex}
+    with ExitStack() as stack:
+        # A change of this setting also drops all that the process has remembered.
+        stack.enter_context(override_settings(CACHES={**settings.CACHES, config().redis.alias: memory}))
+        if apps.is_installed("jobs"):
+            stack.enter_context(mock.patch("jobs.celery.publishing.app", None))
+        yield
+
+
+class OfflineMixin(TestCase):
+    """Runs each test of a Django `TestCase` inside `offline()`. List it before that class."""
+
+    def run(self, result: Any = None) -> Any:
+        with offline():
+            return super().run(result)
 
 
 @contextmanager

@@ -81,7 +81,33 @@ local function outdated(began, name, tags)
   return false
 end
 
+-- Redis's own eviction would also take rate limits, circuits and counters. So the cache keeps to a share of
+-- `maxmemory`, and makes room by deleting random keys of its own. False if that did not free enough.
+local spare
+local function make_room(size)
+  if not spare then
+    local info = redis.pcall('INFO', 'memory')
+    local most = type(info) == 'string' and tonumber(string.match(info, '\\nmaxmemory:(%d+)')) or 0
+    spare = most > 0 and most * 0.75 - string.match(info, '\\nused_memory:(%d+)') or math.huge
+  end
+  local wanted = math.min(size - spare, 2 * size)
+  for _ = 1, 200 do
+    if wanted <= 0 then break end
+    local key = redis.pcall('RANDOMKEY')
+    if type(key) ~= 'string' then break end
+    local kind = string.sub(key, 1, #prefix) == prefix and string.sub(key, #prefix + 1, #prefix + 2)
+    if kind == 'e:' or kind == 't:' then
+      local freed = #key + 64 + (kind == 'e:' and redis.call('HSTRLEN', key, 'value') or 0)
+      redis.call('DEL', key)
+      wanted, spare = wanted - freed, spare + freed
+    end
+  end
+  spare = spare - size
+  return wanted <= 0
+end
+
 local function write(name, tags, lifetime, value, nonce)
+  if not make_room(#value + #name + 4 * #tags + 512) then return redis.call('DEL', prefix .. 'e:' .. name) end
   local fresh, refresh, keep, sliding = struct.unpack('>dddd', lifetime)
   local meta = {struct.pack(TIMES, now, now + fresh, now + refresh, 0, now + keep, sliding)}
   local tag_life = math.ceil(math.max(keep, 0)) + 1000

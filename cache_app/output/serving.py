@@ -53,10 +53,10 @@ class CachedRequest:
     def _answer(self, depth: int) -> HttpResponseBase:
         meta = self.request.META
         if pages.has_body(meta.get("CONTENT_LENGTH"), meta.get("HTTP_TRANSFER_ENCODING")):
-            return self._unstored(self.proceed(), "fwd=bypass; detail=body")
-        identity = credentials.identity(self.call)
+            return self._unstored(self._uncached(), "fwd=bypass; detail=body")
+        identity = credentials.identity(self.call) if self.call.ninja_caller is None else None
         if identity is None or (identity and not self.policy.per_user):
-            return self._unstored(self.proceed(), "fwd=bypass; detail=credentials")
+            return self._unstored(self._uncached(), "fwd=bypass; detail=credentials")
         self.private = bool(identity)
         version = levels().memory.version
         key = pages.page_key(self.call, self.policy, identity, depth)
@@ -72,7 +72,11 @@ class CachedRequest:
                     public.propose(self.request, page, result, version, self.policy)
                 return self._served(page, result)
             key = pages.PREFIX + pages.digest(key, values)
-        return self._unstored(self.proceed(), "fwd=vary-miss")
+        return self._unstored(self._uncached(), "fwd=vary-miss")
+
+    def _uncached(self) -> HttpResponseBase:
+        response = self.proceed()
+        return response if isinstance(response, HttpResponseBase) else self.call.render(response)
 
     def _tags(self) -> set[str]:
         tags = {tag.format_map(self.call.kwargs) for tag in self.policy.tags}

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.http import RawPostDataException
 
 from inbound.callers import caller_of
@@ -14,6 +15,10 @@ from seawall.http.layers import ViewCall
 def usual_caller(call: ViewCall) -> Any:
     """The user, or else whatever credentials the request has. Not its address, which a retry may change."""
     request = call.http_request
+    if (auth := call.ninja_caller) is not None:
+        if not (isinstance(auth, str) or hasattr(auth, "pk")):
+            raise ImproperlyConfigured(f"Give @idempotent on {call.name} a `caller` that names request.auth.")
+        return ["ninja", type(auth).__name__, getattr(auth, "pk", auth)]
     return caller_of(call) or [
         request.headers.get("Authorization"),
         request.headers.get("X-Api-Key"),

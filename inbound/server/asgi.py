@@ -1,10 +1,13 @@
 """The ASGI application."""
 
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 
 from django.conf import settings
 from django.core.exceptions import RequestAborted
+from django.core.handlers.asgi import ASGIHandler, ASGIRequest
 
 from inbound.refusals import Refusal, cancelled
 from inbound.server import deferring
@@ -14,7 +17,7 @@ from inbound.server.deferring import Pending, StoredUpload, Upload
 from inbound.server.downloads import send_stream
 from inbound.server.exchange import Exchange
 from inbound.server.handler import Handler
-from inbound.server.messages import Message, Receive, Send, answer_of, asgi_head, response_from
+from inbound.server.messages import Message, Receive, Send, answer_of, asgi_head, request_from, response_from
 from inbound.server.streams import Pipe
 from inbound.server.uploads import Body, may_have_body, receive_body
 from seawall.cancellation import waiting
@@ -24,21 +27,40 @@ from seawall.http import deferred, front
 from seawall.http.bodies import Source, Stream
 from seawall.http.deferred import Deferred
 from seawall.http.front import FrontResponse, Head
+from seawall.internals.django import is_stock_asgi_handler
 from seawall.lifecycle import lifespan
+
+Application = Callable[[Message, Receive, Send], Awaitable[None]]
+
+
+class _Handler(Handler, ASGIHandler):
+    """Error trackers patch `__call__` and `create_request` of Django's class, so requests go through both."""
+
+    request_class = staticmethod(partial(request_from, ASGIRequest))  # type: ignore[assignment]
+
+    def __init__(self, serve: Application) -> None:
+        self.handle = serve  # type: ignore[method-assign, assignment]
+        self.load_middleware()
 
 
 class AsgiApplication:
-    def __init__(self, *, with_lifecycle: bool = False) -> None:
+    def __init__(self, *, with_lifecycle: bool = False, websocket: Application | None = None) -> None:
         self._with_lifecycle = with_lifecycle
+        self._websocket = websocket or _decline
         self._script_name = settings.FORCE_SCRIPT_NAME
-        self._handler = Handler()
-        self._handler.load_middleware()
+        self._handler = _Handler(self._serve)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            is_lifespan = scope["type"] == "lifespan"
-            await (lifespan.answer(receive, send, clean_up=capacity.reset) if is_lifespan else _decline(send))
-            return
+        if scope["type"] == "lifespan":
+            await lifespan.answer(receive, send, clean_up=capacity.reset)
+        elif scope["type"] != "http":
+            await self._websocket(scope, receive, send)
+        elif is_stock_asgi_handler():  # Then Django's own `__call__` would only cost time.
+            await self._serve(scope, receive, send)
+        else:
+            await self._handler(scope, receive, send)  # type: ignore[arg-type]
+
+    async def _serve(self, scope: Message, receive: Receive, send: Send) -> None:
         if self._with_lifecycle:
             send = lifespan.begin_request(send)
         head = asgi_head(scope, self._script_name)
@@ -74,6 +96,8 @@ class _Request:
         try:
             claim = deferred.claim(head)
             outcome = Pending(claim, []) if isinstance(claim, Deferred) else await self._in_django(not claim)
+            if isinstance(outcome, Pending) and outcome.deferred is deferred.WANTS_BODY:
+                outcome = await self._in_django(with_body=True)
             if isinstance(outcome, Pending):
                 outcome = await self._finish(outcome)
         except Refusal as refusal:
@@ -126,6 +150,6 @@ async def _await_answer(head: Head, future: Future[FrontResponse]) -> FrontRespo
     return response_from(head, future)
 
 
-async def _decline(send: Send) -> None:
+async def _decline(scope: Message, receive: Receive, send: Send) -> None:
     """Django has no WebSockets. Closing before the handshake makes the server answer 403."""
     await send({"type": "websocket.close"})

@@ -7,15 +7,21 @@ from contextvars import Context
 from django.core.cache import caches
 
 from inbound import control
+from inbound.server import idle_connections
 from seawall.cancellation import scopes
 from seawall.limits import thread_budget
 from seawall.telemetry import request_ids
 
+_OF_ONE_THREAD = ("asgiref.local", "thread_sensitive_context")
 _thread = threading.local()
 
 
-def fresh_context(active: control.Control, budget: thread_budget.ThreadBudget) -> Context:
-    """A context for this thread that holds nothing of any earlier request."""
+def fresh_context(active: control.Control, budget: thread_budget.ThreadBudget, outer: Context) -> Context:
+    """A context for this thread that holds nothing of any earlier request.
+
+    It has what wrappers of the application, such as error trackers, have set in `outer`.
+    """
+    idle_connections.take_back()
     if not hasattr(_thread, "base"):
         # Django keeps cache backends in the context. Without these, each request would build its own,
         # and with them new connections.
@@ -24,6 +30,9 @@ def fresh_context(active: control.Control, budget: thread_budget.ThreadBudget) -
             with suppress(Exception):  # A broken backend fails the requests that use it, not all.
                 _thread.base.run(caches.__getitem__, alias)
     context: Context = _thread.base.copy()
+    for variable, value in outer.items():
+        if variable.name not in _OF_ONE_THREAD:
+            context.run(variable.set, value)
     context.run(scopes.current.set, active.scope)
     context.run(control.current.set, active)
     context.run(request_ids.current.set, active.request_id)

@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 from django.core import signals
@@ -17,7 +18,7 @@ from inbound.server.context import fresh_context
 from inbound.server.deferring import Pending
 from inbound.server.disconnects import AsgiWatch
 from inbound.server.handler import MAY_PARK, Handler, parks_until
-from inbound.server.messages import Message, Receive, answer_of, headers_of, raw_uri, request_from
+from inbound.server.messages import Message, Receive, answer_of, headers_of, raw_uri
 from inbound.server.streams import File, Pipe, whole_or_stream
 from inbound.server.uploads import Body
 from seawall.cancellation import scopes, waiting
@@ -50,6 +51,7 @@ class Exchange:
         self._has_read_body = body is not None
         self._keeps_body = False
         self._loop = asyncio.get_running_loop()
+        self._outer = copy_context()
         self._runs = 0
         self._control = Control(head.method, capacity.settings.deadline)
         self.scope = self._control.scope
@@ -109,7 +111,7 @@ class Exchange:
     def _work(self) -> None:
         set_calling_loop(self._loop)  # Async views run on the server's loop, as under Django's own handler.
         try:
-            outcome = fresh_context(self._control, self._capacity.budget).run(self._serve)
+            outcome = fresh_context(self._control, self._capacity.budget, self._outer).run(self._serve)
         except refusals.Refusal as refusal:
             outcome = answer_of(refusal.report())
         except BaseException as error:  # Even SystemExit: the thread has other requests to serve.
@@ -143,9 +145,10 @@ class Exchange:
                     events.failed(exc_info=error, method=self._head.method, path=self._head.path)
 
     def _request(self) -> ASGIRequest:
-        request = request_from(ASGIRequest, self._asgi, self._body.open())
+        request: ASGIRequest = self._handler.create_request(self._asgi, self._body.open())[0]  # type: ignore[attr-defined]
         request.META["RAW_URI"] = raw_uri(self._head, (self._asgi.get("raw_path") or b"").decode("latin-1"))
         request.META[deferred.SUPPORTED] = True
+        request.META[deferred.BODY_UNREAD] = not self._has_read_body
         if self._body.size:
             # A chunked body has no such header, and DRF and the multipart parser would take it for empty.
             request.META["CONTENT_LENGTH"] = str(self._body.size)

@@ -11,6 +11,7 @@ from asgiref.sync import iscoroutinefunction
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from inbound import control, refusals
+from inbound.server import idle_connections
 from inbound.stopping import run_view, stopped_by
 from seawall import problems
 from seawall.cancellation import scopes
@@ -27,6 +28,7 @@ class Handler(HookedHandler):
     def load_middleware(self, is_async: bool = False) -> None:
         super().load_middleware(is_async)
         self.wrap_middleware(_around_middleware)
+        idle_connections.install()
         if traces.enabled():
             self.wrap_middleware(_in_span)
 

@@ -8,6 +8,7 @@ from queue import SimpleQueue
 
 from django.db import connections
 
+from inbound.server import idle_connections
 from seawall.processes.state import start_thread
 
 Work = Callable[[], None]
@@ -71,4 +72,5 @@ class Pool:
                     self._idle.append(inbox)
         with self._lock:
             self._started -= 1
+        idle_connections.take_back()
         connections.close_all()

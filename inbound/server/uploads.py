@@ -17,6 +17,7 @@ from inbound.server.transfers import until_shutdown
 from seawall.http.front import Head
 
 KEPT_IN_MEMORY = 256 * 1024
+AT_ONCE = 0.25  # Seconds.
 
 
 class _Spool(SpooledTemporaryFile[bytes]):
@@ -71,20 +72,35 @@ def may_have_body(head: Head, http_version: str) -> bool:
 async def receive_body(head: Head, receive: Receive, capacity: Capacity, expected: bool) -> Body:
     """Raises `Refusal`, `RequestAborted` if the client leaves, or `Cancelled` at a shutdown."""
     uploading = announces_body(head, capacity.settings.max_body)
-    if uploading and not capacity.uploads.acquire(blocking=False):
-        raise capacity.overloaded("uploads hold three quarters of the places")
+    timeout, has_place = (
+        capacity.settings.client_timeout,
+        uploading and capacity.uploads.acquire(blocking=False),
+    )
+    if uploading and not has_place:  # Slow uploads must not lock out the bodies that have arrived already.
+        timeout = 0
     body = Body(capacity.settings.max_body)
     if not expected:
         return body
     try:
-        await until_shutdown(head, _fill(body, receive, ClientTimeout(capacity.settings.client_timeout)))
+        if timeout:
+            await until_shutdown(head, _fill(body, receive, ClientTimeout(timeout)))
+        else:
+            await _fill_at_once(body, receive, capacity)
     except BaseException:
         body.close()
         raise
     finally:
-        if uploading:
+        if has_place:
             capacity.uploads.release()
     return body
+
+
+async def _fill_at_once(body: Body, receive: Receive, capacity: Capacity) -> None:
+    try:
+        async with asyncio.timeout(AT_ONCE):
+            await _fill(body, receive, ClientTimeout(capacity.settings.client_timeout))
+    except TimeoutError:
+        raise capacity.overloaded("uploads hold three quarters of the places") from None
 
 
 async def _fill(body: Body, receive: Receive, budget: ClientTimeout) -> None:

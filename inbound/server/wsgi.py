@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from http.client import responses
 from typing import Any
@@ -89,7 +89,7 @@ class WsgiApplication:
 
     def _serve(self, head: Head, limits: Capacity, environ: Environ, start_response: StartResponse) -> Any:
         active = Control(head.method, limits.settings.deadline)
-        context = fresh_context(active, limits.budget)
+        context = fresh_context(active, limits.budget, copy_context())
         in_progress[active] = Request(head.method, head.path, active.scope)
         stop_watching = partial(_stop_watching, active)
         if (client := environ.get("gunicorn.socket")) is not None:

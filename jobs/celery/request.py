@@ -1,7 +1,10 @@
 from signal import SIGKILL
-from typing import Any
+from typing import Any, cast
 
 from celery.worker.request import Request
+
+from jobs.celery.messages import DRAIN
+from seawall.telemetry import sentry
 
 
 class JobRequest(Request):
@@ -9,6 +12,11 @@ class JobRequest(Request):
 
     A cold shutdown would otherwise wait for the job, and terminating its message would do nothing.
     """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.name == DRAIN:  # It only looks for jobs. Each attempt is traced as a task of its own.
+            sentry.untraced_task(cast("dict[str, Any]", self.request_dict))
 
     def terminate(self, pool: Any, signal: Any = None) -> None:
         super().terminate(pool, SIGKILL)

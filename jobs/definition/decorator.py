@@ -29,6 +29,16 @@ class JobFunction(JobDefinition, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<job {self.name}>"
 
+    if not TYPE_CHECKING:  # A type checker would take it to mean that every attribute exists.
+
+        def __getattr__(self, name):
+            if name in ("delay", "delay_on_commit", "apply_async", "apply", "s", "si", "signature"):
+                advice = "Use .enqueue(...), or .using(delay=60).enqueue(...)."
+                raise AttributeError(
+                    f"{self.name} is a job and not a Celery task, so it has no .{name}(). {advice}"
+                )
+            return object.__getattribute__(self, name)
+
     @property
     def _enqueuer(self) -> Enqueuer[P]:
         return Enqueuer(self, self.options)

@@ -14,6 +14,7 @@ from jobs import events
 from jobs.errors import summary
 from seawall.processes import configurations, presence
 from seawall.processes.state import start_thread
+from seawall.telemetry import sentry
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class PeriodicTask:
         connection = connections[DEFAULT_DB_ALIAS]
         busy = _close_at_fork(connection) if connection.vendor == "sqlite" else threading.Lock()
         while not self._stopped.is_set():
-            with busy:
+            with busy, sentry.untraced():
                 self._round(connection)
             self._stopped.wait(self._retry_every if self._failing else self._every)
         with busy, suppress(Error):

@@ -2,6 +2,6 @@
 
 from jobs.testing.assertions import assert_enqueued, assert_not_enqueued, enqueued
 from jobs.testing.clock import Clock
-from jobs.testing.draining import drain, run_twice
+from jobs.testing.draining import drain, eager, run_twice
 
-__all__ = ["Clock", "assert_enqueued", "assert_not_enqueued", "drain", "enqueued", "run_twice"]
+__all__ = ["Clock", "assert_enqueued", "assert_not_enqueued", "drain", "eager", "enqueued", "run_twice"]

@@ -1,5 +1,9 @@
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, ParamSpec
+from unittest import mock
 from uuid import UUID
 
 from django.db import transaction
@@ -14,6 +18,7 @@ from jobs.execution.fetcher import Fetcher
 from jobs.maintenance.queueing import queue_due_jobs
 from jobs.maintenance.releasing import release_ready
 from jobs.models import Job, Limiter, Outcome, PausedQueue, State
+from jobs.storage import enqueueing
 from seawall.config.values import DurationLike, seconds
 from seawall.sql import clock
 
@@ -43,6 +48,31 @@ def drain(ahead: DurationLike = 0, *, limit: int = 1000) -> int:
         if not (others := sum(sidecar.drain(within) for sidecar in sidecars.registry.values())):
             return attempts
         attempts += others
+
+
+@contextmanager
+def eager() -> Iterator[None]:
+    """Run each job as it is enqueued, as `drain` would. One that a job enqueues runs when that job ends."""
+    draining = threading.Lock()
+
+    def then_run(store: Callable[..., Any]) -> Callable[..., Any]:
+        def store_and_run(*arguments: Any) -> Any:
+            stored = store(*arguments)
+            if draining.acquire(blocking=False):
+                try:
+                    drain()
+                finally:
+                    draining.release()
+                for job in stored if isinstance(stored, list) else [stored]:
+                    job.refresh_from_db()
+            return stored
+
+        return store_and_run
+
+    with mock.patch.multiple(
+        enqueueing, store=then_run(enqueueing.store), store_many=then_run(enqueueing.store_many)
+    ):
+        yield
 
 
 def _run(job_id: UUID) -> running.AttemptResult | None:

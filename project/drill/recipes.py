@@ -23,7 +23,7 @@ def _gunicorn(port: int) -> list[str]:
 
 
 def _uvicorn(port: int) -> list[str]:
-    return list(roles.web(port).command)
+    return [*roles.UVICORN, f"--host={LOOPBACK}", f"--port={port}", "--log-level=warning"]
 
 
 USUAL = Recipe("usual", "/usual/", "project.drill.usual.settings", "project.drill.usual.celery", _gunicorn)

@@ -17,7 +17,7 @@ from redis import Redis
 
 import project
 from outbound.testing import Upstream
-from project import environment
+from project import redis_urls
 from project.data_folder import DataFolder
 from project.drill import traffic
 from project.drill.common import journal
@@ -133,7 +133,7 @@ class Side:
     def _environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
         others = [os.path.abspath(it) for it in inherited.get("PYTHONPATH", "").split(os.pathsep) if it]
-        redis_url = environment.socket_url(self.redis_socket)
+        redis_url = redis_urls.socket_url(self.redis_socket)
         return inherited | {
             "PYTHONPATH": os.pathsep.join([str(Path(project.__file__).parents[1]), *others]),
             "PYTHONUNBUFFERED": "1",
@@ -143,7 +143,7 @@ class Side:
             "DJANGO_SETTINGS_MODULE": self.recipe.settings,
             "DATABASE_URL": f"sqlite:///{quote(str(self._database))}",
             "REDIS_URL": redis_url,
-            "BROKER_URL": environment.broker_url(redis_url),
+            "BROKER_URL": redis_urls.broker_url(redis_url),
             "SECRET_KEY": secrets.token_hex(32),
             "UPSTREAM": self.upstream.url,
         }

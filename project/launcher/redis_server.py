@@ -7,11 +7,13 @@ from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from project import environment, programs
+from project import programs, redis_urls
 from project.data_folder import DataFolder
 from project.errors import LaunchError
 from project.launcher import console
 from project.launcher.child import Child
+from seawall.config.redis import RedisConfig
+from seawall.redis.backend import private_backend
 
 # This Redis never saves and has no TCP port, so these warnings do not apply to it.
 _NOISE = (
@@ -26,13 +28,13 @@ _NOISE = (
 def private_redis(data: DataFolder) -> Child:
     executable = programs.ensure(programs.REDIS, data.file("tools"), console.say)
     socket = data.redis_socket()
-    with suppress(RedisError), _client(environment.socket_url(socket)) as leftover:
+    with suppress(RedisError), _client(redis_urls.socket_url(socket)) as leftover:
         leftover.shutdown(nosave=True)  # We hold the folder's lock, so any Redis on this socket is an orphan.
     return on_socket(executable, socket)
 
 
 def on_socket(executable: Path, socket: Path) -> Child:
-    url = environment.socket_url(socket)
+    url = redis_urls.socket_url(socket)
     options = {
         "port": "0",
         "unixsocket": str(socket),
@@ -47,11 +49,13 @@ def on_socket(executable: Path, socket: Path) -> Child:
     return Child("redis", [str(executable), *arguments], probe=lambda: _failure(url) is None, hidden=_NOISE)
 
 
-def check_redis(url: str) -> None:
-    if failure := _failure(url):
+def check_redis() -> None:
+    try:
+        private_backend(RedisConfig(timeout=2)).client.get_client().ping()
+    except RedisError as failure:
         raise LaunchError(
             f"Cannot use the Redis at REDIS_URL: {str(failure).rstrip('.')}. Unset it to get a private Redis."
-        )
+        ) from None
 
 
 def _failure(url: str) -> RedisError | None:

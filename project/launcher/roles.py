@@ -21,6 +21,15 @@ CELERY = [sys.executable, "-m", "celery", "--app=project", "--quiet"]
 
 
 EXIT_MARGIN = 5  # Extra seconds for a process to exit after its own shutdown_timeout has passed.
+# The access log costs a write for each request.
+UVICORN = [
+    sys.executable,
+    "-m",
+    "uvicorn",
+    "project.asgi:application",
+    "--http=inbound.uvicorn:Protocol",
+    "--no-access-log",
+]
 _WEB_READY = "Uvicorn running on"
 _WEB_NOISE = (_WEB_READY, "server process [", "Waiting for application", "Application s", "Shutting down")
 
@@ -43,9 +52,7 @@ def site(plan: Plan, listener: socket.socket, flower_port: int) -> dict[str, Chi
 
 def web(listener: socket.socket, flower_port: int) -> Child:
     """The launcher owns the socket, so connections wait in its backlog while no web process accepts them."""
-    command = [sys.executable, "-m", "uvicorn", "project.asgi:application", f"--fd={listener.fileno()}"]
-    # The access log costs a write for each request.
-    command += ["--http=inbound.uvicorn:Protocol", "--no-access-log"]
+    command = [*UVICORN, f"--fd={listener.fileno()}"]
     env = {"SEAWALL_FLOWER_URL": f"http://{LOOPBACK}:{flower_port}"} | _environment()
     probe = partial(_responds, listener.getsockname()[1], "/health/startup")
     return Child("web", command, env, _WEB_READY, probe, _WEB_NOISE, descriptors=[listener.fileno()])

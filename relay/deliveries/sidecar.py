@@ -22,6 +22,7 @@ from seawall.cancellation.io_modes import ASYNC, SYNC, start_task
 from seawall.config import config
 from seawall.limits import rates
 from seawall.processes.state import start_thread
+from seawall.telemetry import sentry
 
 RETRY_AFTER = 0.25  # Seconds to wait after a step has failed.
 LAST_WRITE = 0.5  # A sender stops waiting for its calls this many seconds before it is killed.
@@ -77,7 +78,8 @@ class _Loop:
     def _step(self) -> None:
         lease_ends = time.monotonic() + config().jobs.lease
         try:
-            claimed = self._sender.step(() if self._worker.stopping else self._worker.queues)
+            with sentry.untraced():
+                claimed = self._sender.step(() if self._worker.stopping else self._worker.queues)
         except Exception as error:
             if not self._failing:  # Once for each outage.
                 events.sender_failed(None if isinstance(error, Error) else error, error=type(error).__name__)

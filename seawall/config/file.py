@@ -39,6 +39,11 @@ def _advice(text: str, error: str) -> str:
     if not rest[:1].isascii():
         name = unicodedata.name(rest[0], "unusual").lower()
         return f" The character there is U+{ord(rest[0]):04X} ({name}); type it again as plain ASCII."
+    line = text.split("\n")[int(position[1]) - 1] if position else ""
+    if re.search(r"=\s*[0-9.]+ ?[A-Za-z/%]", line):
+        return ' Put a duration, a size or a rate in double quotes, such as "30s".'
+    if rest.startswith("$"):
+        return ' To read an environment variable, write { env = "NAME" }.'
     if error.startswith("Invalid value") and rest[:1].isalpha():
         return " Put text in double quotes, and write true and false in lower case."
     return ""

@@ -7,6 +7,7 @@ from functools import lru_cache
 from urllib.parse import quote, unquote_to_bytes
 
 MAX_LENGTH = 500
+_ODATA = ("batch", "count", "metadata", "ref", "value")  # Real segments after a $.
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
@@ -51,6 +52,14 @@ def pattern(text: str) -> PathPattern:
     for index, part in enumerate(parts):
         if part == "*" or PLACEHOLDER.fullmatch(part):
             continue
+        if foreign := re.fullmatch(
+            r"[:$](\w+)|<(?:\w+:)?(\w+)>|\[\.*(\w+)\]|\{(\w+):.*\}|\(\?P?<(\w+)>.*", part
+        ):
+            name = next(filter(None, foreign.groups()))
+            if part != "$" + name or name not in _ODATA:
+                raise ValueError(
+                    f"write {{{name}}} in place of {part}, or percent-encode it to match it as it is"
+                )
         if not part or re.search(r"[*{}]", part):
             raise ValueError("a whole segment is a name, * or {name}, and only the last may be **")
         parts[index] = _spelling(part)

@@ -226,6 +226,7 @@ class RelayConfig(Section):
     paths: Annotated[dict[Pattern, PathRule], Field(max_length=200)] = {}
     answer_in_front: bool = True
     max_response_size: Annotated[Size, Field(ge=1, le=64 * 1024**2)] = 3 * 1024**2
+    max_buffered: Size = 24 * 1024**2
     request_headers: tuple[RequestHeader, ...] = ()
     response_headers: tuple[ResponseHeader, ...] = ()
     unkeyed_headers: tuple[HeaderPattern, ...] = UNKEYED_HEADERS

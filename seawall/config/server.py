@@ -11,7 +11,7 @@ class IdempotencyConfig(Section):
 
 
 class ServerConfig(Section):
-    threads: Annotated[StrictInt, Field(ge=1, le=1024)] = 32
+    threads: Annotated[StrictInt, Field(ge=1, le=1024)] = 28
     queue: Count = 256
     max_waiting: PositiveCount = 10_000
     max_connections: PositiveCount = 20_000

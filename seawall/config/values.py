@@ -4,12 +4,23 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, StrictInt, StringConstraints
+from django.utils.dateparse import parse_duration
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StrictInt,
+    StringConstraints,
+    field_validator,
+)
 
 DurationLike: TypeAlias = float | str | timedelta
 
@@ -31,6 +42,15 @@ _SECONDS_IN = {
 _BYTES_IN = {"": 1, "b": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "b", "ib")
 }
+_BYTES_IN |= {
+    f"{prefix}byte{s}": 1024**power
+    for power, prefix in enumerate(("", "kilo", "mega", "giga"))
+    for s in ("", "s")
+} | {f"{prefix}i": 1024**power for power, prefix in enumerate("kmg", 1)}
+# Those of shells, Compose, CI, Jinja, Helm, Postman, Windows and Python, and "<your-token>" from a manual.
+_FOREIGN_PLACEHOLDER = re.compile(
+    r"\$\{[^}]+\}|\$\(\w+\)|\{\{[^{}]+\}\}|%\(\w+\)s|(?:^|[\s/])(?:\$[A-Z_]{3}[A-Z0-9_]*|\$env:\w+|%[A-Z_]{3,}%|<[\w:-]+>)(?:$|/)"
+)
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _AMOUNT = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
 
@@ -39,6 +59,23 @@ class Section(BaseModel):
     """A table of the configuration."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_foreign_placeholders(cls, value: Any) -> Any:
+        texts = (
+            value.values()
+            if isinstance(value, Mapping)
+            else value
+            if isinstance(value, list | tuple)
+            else [value]
+        )
+        if any(isinstance(text, str) and _FOREIGN_PLACEHOLDER.search(text) for text in texts):
+            raise ValueError(  # It does not quote the value, which may be a secret.
+                'placeholders such as ${NAME} are not filled in; for a secret write { env = "NAME" }, with '
+                "the whole value in that variable, and for a part of a path write {name}"
+            )
+        return value
 
 
 def seconds(value: object) -> float:
@@ -75,6 +112,11 @@ def _read_duration(text: str) -> float:
         return math.nan
     if re.fullmatch(_NUMBER, text):
         return float(text)
+    if re.fullmatch(r"p[0-9t].*|[0-9]+:[0-5][0-9]:[0-5][0-9]", text):  # ISO 8601, or a clock's form.
+        with suppress(OverflowError):
+            if not text.endswith("t") and (parsed := parse_duration(text.upper())) is not None:
+                return parsed.total_seconds()
+    text = re.sub(r"(?<=[a-z])(?:,? and |, ?)(?=[0-9])", " ", text)
     if not text or _AMOUNT.sub("", text):
         return math.nan
     return sum(float(number) * _SECONDS_IN.get(unit, math.nan) for number, unit in _AMOUNT.findall(text))

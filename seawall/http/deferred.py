@@ -5,6 +5,7 @@ Only `inbound.asgi_application` can do that. Under any other entry, a view must 
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TypeAlias
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
@@ -13,7 +14,9 @@ from seawall.http.bodies import Source, Stream
 from seawall.http.front import FrontResponse, Head
 from seawall.telemetry import traces
 
-SUPPORTED = "seawall.can_defer"  # A key of `request.META`.
+# Keys of `request.META`.
+SUPPORTED = "seawall.can_defer"
+BODY_UNREAD = "seawall.body_unread"
 
 
 @dataclass(slots=True)
@@ -28,14 +31,14 @@ class _Placeholder(HttpResponse):
     deferred: Deferred
 
 
-class _BodyLater:
-    """The request goes to Django, but without its body, which its view's `Deferred` will stream."""
+class Body(Enum):
+    """Why a request goes to Django without its body."""
+
+    LATER = auto()  # Its view's `Deferred` will stream the body.
+    IF_ADMITTED = auto()  # Its view refuses it, or returns `ask_for_body()` and then runs again.
 
 
-BODY_LATER = _BodyLater()
-
-Claim: TypeAlias = Deferred | _BodyLater | None
-
+Claim: TypeAlias = Deferred | Body | None
 _claimants: list[Callable[[Head], Claim]] = []
 
 
@@ -64,6 +67,17 @@ def placeholder(deferred: Deferred) -> HttpResponse:
     response = _Placeholder(headers={"Cache-Control": "private, no-store"})
     response.deferred, deferred.trace = deferred, traces.headers()
     return response
+
+
+async def _never(_: Source) -> FrontResponse:
+    raise AssertionError("The server entry runs the request again instead.")
+
+
+WANTS_BODY = Deferred(_never, is_read=False)
+
+
+def ask_for_body() -> HttpResponse:
+    return placeholder(WANTS_BODY)
 
 
 def behind(response: HttpResponseBase) -> Deferred | None:

@@ -16,6 +16,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django.views import View
 
 from seawall.cancellation.interrupts import held_back, interruptible
+from seawall.internals import ninja
 from seawall.internals.rest_framework import django_request
 
 ViewT = TypeVar("ViewT", bound=Callable[..., Any])
@@ -53,8 +54,16 @@ class ViewCall:
         noted: set[Hashable] = vars(self.http_request).setdefault("_seawall_inside", set())
         return noted
 
+    @property
+    def ninja_caller(self) -> Any:
+        """What ninja's authentication returned, unless that is the request's user."""
+        auth = getattr(self.request, "auth", None) if ninja.operation(self.http_request) else None
+        return None if auth is None or auth == getattr(self.request, "user", None) else auth
+
     def render(self, response: Any) -> HttpResponseBase:
         """The response with its body made, which Django and DRF would otherwise do later."""
+        if ninja.operation(self.http_request):
+            response = ninja.to_response(self.http_request, response, self.kwargs)
         if self.is_drf and self.view is not None and not getattr(response, "is_rendered", False):
             response = self.view.finalize_response(self.request, response)
         if callable(getattr(response, "render", None)):
@@ -90,7 +99,10 @@ class Layer:
             )
         if getattr(view, "__name__", "") == "dispatch":
             return cast(ViewT, _on_dispatch(view, self))
-        return cast(ViewT, _on_handler(view, (self,)))
+        if ninja.is_registered(view):
+            raise ImproperlyConfigured(f"Put @{self.decorator} below ninja's decorator, such as @api.get.")
+        ninja.note_operation_of(layered := _on_handler(view, (self,)))
+        return cast(ViewT, layered)
 
 
 class _Layered(NamedTuple):

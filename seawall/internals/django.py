@@ -5,6 +5,8 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from django.core.handlers import asgi
+from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.base import BaseHandler
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.functional import empty
@@ -21,6 +23,10 @@ original_iterator: Callable[[Any], Any] = attrgetter("_iterator")
 
 def in_test_transaction(connection: Any) -> bool:
     return bool(connection.atomic_blocks) and getattr(connection.atomic_blocks[0], "_from_testcase", False)
+
+
+def is_stock_asgi_handler() -> bool:
+    return ASGIHandler.__call__.__globals__ is vars(asgi)
 
 
 def mark_logged(response: Any) -> None:

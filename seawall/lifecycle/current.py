@@ -1,10 +1,12 @@
 """The lifecycle of this process. Only a server or `seawall services` has one, never another command."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterable
 
 from seawall.config import config
+from seawall.lifecycle import events
 from seawall.lifecycle.process import Lifecycle
 from seawall.processes import configurations
 from seawall.processes.descriptors import raise_descriptor_limit
@@ -26,6 +28,10 @@ def start(services: Iterable[Service], *, has_port: bool) -> Lifecycle:
             new.signals.chain()  # First: a service may die at once.
             new.start()
             lifecycle = new
+            if has_port and config().server.drain_delay and sys.modules.keys() & {"granian", "hypercorn"}:
+                events.misfit(
+                    problem="granian and hypercorn ignore server.drain_delay. Use uvicorn or gunicorn"
+                )
             configurations.keep_announcing("web" if has_port else "services")
         return lifecycle
 

@@ -27,7 +27,9 @@ class Rate:
         if isinstance(value, cls):
             return value
         text = value.strip().lower() if isinstance(value, str) and len(value) < 100 else ""
-        if match := re.fullmatch(r"([0-9]+)\s*(?:/|per\b)\s*(.+)", text):
+        if match := re.fullmatch(
+            r"([0-9]+)\s*(?:r|reqs?|requests?|calls?)?\s*(?:/|per\b|(?<=r)p(?=[smh]$)|an?\b)\s*(.+)", text
+        ):
             count, length = int(match[1]), match[2]
             try:
                 period = seconds(f"1{length}" if length[0].isalpha() else length)

@@ -14,13 +14,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from redis.exceptions import RedisError, TimeoutError
+from redis.exceptions import NoPermissionError, RedisError, TimeoutError
 
 from seawall.config import config
 from seawall.processes.state import per_process, start_thread
 from seawall.redis.client import PROBE_EVERY, RedisDown, redis_client
 
 logger = logging.getLogger("seawall.redis")
+
+RETRY_FORBIDDEN_AFTER = 5.0
+FORBIDDEN = "This Redis user may not use channels, so processes share no cache. Add `&seawall:*` to its ACL."
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class PubSub:
         # infinite while Redis is down, because no messages can be waiting then.
         self.current_until = 0.0 if client else math.inf
         self._subscribers: dict[bytes, _Subscriber] = {}
+        self.forbidden = False  # Redis's ACL does not allow the channel.
         self._tried = threading.Event()
         self._closed = threading.Event()
         if client is None:
@@ -56,6 +60,9 @@ class PubSub:
         The first call in a process waits for the connection, for one Redis timeout at most.
         """
         self._subscribers[topic.encode()] = _Subscriber(on_message, on_gap)
+        self.wait_for_first_try()
+
+    def wait_for_first_try(self) -> None:
         if self._redis.up:
             self._tried.wait(self._settings.timeout * 1.2)
 
@@ -72,17 +79,21 @@ class PubSub:
                 self._listen(self._redis.call(lambda client: client.connection_pool.get_connection()))
             self.current_until = 0.0 if self._redis.up else math.inf
             self._tried.set()
-            self._closed.wait(PROBE_EVERY / 2)
+            self._closed.wait(RETRY_FORBIDDEN_AFTER if self.forbidden else PROBE_EVERY / 2)
 
     def _listen(self, connection: Any) -> None:
         try:
             connection.send_command("SUBSCRIBE", self.channel)
             connection.read_response()
-            self.current_until = 0.0
+            self.current_until, self.forbidden = 0.0, False
             for subscriber in list(self._subscribers.values()):
                 self._deliver(subscriber.on_gap)
             while not self._closed.is_set():
                 self._ping(connection)
+        except NoPermissionError:
+            if not self.forbidden:
+                logger.warning(FORBIDDEN)
+            self.forbidden = True
         except TimeoutError as error:
             self._redis.report_loss(error)
         except (RedisError, OSError):

@@ -210,6 +210,75 @@ def test_health_works_alone(host):
     assert host.apps_loaded_by(use) == {"health"}
 
 
+def test_the_dashboard_works_alone_on_a_custom_admin_site(host):
+    host.follow("Dashboard")
+    host.add(
+        "mysite/urls.py",
+        """
+        import dashboard
+        dashboard.register(site := admin.AdminSite("ours"))
+        urlpatterns += [path("ours/", site.urls)]
+    """,
+    )
+    use = """
+        import re
+        from django.contrib.auth.models import User
+        client.force_login(User.objects.create(username="operator", is_staff=True, is_superuser=True))
+        links = set(re.findall(r'href="(/\\w+/seawall[^".]*)"', client.get("/ours/").text))
+        assert links and all(it.startswith("/ours/") and client.get(it).status_code == 200 for it in links), links
+    """
+    assert host.apps_loaded_by(use) == set()
+
+
+def test_the_relay_works_and_djangos_runner_runs_jobs_as_they_are_enqueued(host):
+    for section in ("Caching", "Outbound", "Jobs", "Dashboard", "Relay"):
+        host.follow(section)
+    host.add(
+        "mysite/settings.py", 'CACHES["default"]["BACKEND"] = "django.core.cache.backends.redis.RedisCache"'
+    )
+    use = """
+        from dashboard import tokens
+        from jobs.testing import drain
+        from seawall.interfaces.formatting import NO_WORKER
+        from seawall.interfaces.hints import as_typed
+        from seawall.redis import redis_client
+        headers = {"Authorization": f"Bearer {tokens.create('storefront', actor='test')}"}
+        assert client.get("/relay/weather/sky", headers=headers).content == b"clear"
+        receipt = client.post("/relay/weather/sky", headers=headers)
+        drain()
+        assert client.get(receipt["Location"], headers=headers).json()["state"] == "delivered"
+        assert redis_client().client.keys("seawall:cache:*")
+        assert as_typed(NO_WORKER).endswith("with `celery -A mysite worker`.")
+    """
+    with Upstream() as weather:
+        weather.script("/sky", Reply(body="clear"))
+        host.env["WEATHER_URL"] = weather.url
+        host.apps_loaded_by(use)
+    host.add(
+        "test_mine.py",
+        """
+        from django.test import TestCase
+        from jobs import job
+        from jobs.testing import eager
+        from seawall.redis import redis_client
+        from seawall.testing import OfflineMixin
+
+        @job(name="mysite.double")
+        def double(number: int) -> int:
+            return 2 * number
+
+        class Mine(OfflineMixin, TestCase):
+            def test_it(self):
+                with eager():
+                    self.assertEqual(double.enqueue(2).result, 4)
+                self.assertEqual(double.enqueue(2).state, "queued")
+                self.assertIsNone(redis_client().client)
+                self.assertRaisesRegex(AttributeError, "Use .enqueue", getattr, double, "delay")
+    """,
+    )
+    assert "Found 1 test" in host.run("manage.py", "test", "test_mine")
+
+
 def test_the_pytest_plugin_runs_a_users_tests_without_redis_or_a_worker(host, own_redis):
     for section in ("Caching", "Outbound", "Jobs"):
         host.follow(section)

@@ -114,7 +114,7 @@ def test_traffic_is_told_apart_and_becomes_trouble_only_as_a_pattern(redis, upst
     answer(200, 90), answer(499, 3), answer(500, 4), fail_calls(4)
     for _ in range(4):
         data_cache.get_or_set("k", lambda: 1)
-    assert troubles() == {}
+    assert troubles() == {"upstreams failing api": "warning"}  # Its latest attempt has failed.
     answer(504, 1), answer(503, 2), fail_calls(1)
     (
         inbound_events.refused(status=503, code="overloaded"),

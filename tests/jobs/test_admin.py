@@ -222,4 +222,5 @@ def test_lists_read_about_a_page_of_a_large_table_and_need_no_redis(site, postgr
     read = json.loads(site.python(ROWS_READ))
     assert read["/admin/seawall_jobs/job/?"] == 51
     assert read.pop("overview") < 1000
+    assert read.pop("/admin/seawall_jobs/job/?q=nothing") < 2500  # The unfinished jobs, and no others.
     assert {url: rows for url, rows in read.items() if rows > 60} == {}

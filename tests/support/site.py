@@ -124,11 +124,11 @@ class Site:
         self.processes.append(process)
         return process
 
-    def web(self, *arguments, server="uvicorn", port=None, wait=True, env=None):
+    def web(self, *arguments, server="uvicorn", application="project.asgi", port=None, wait=True, env=None):
         """Start a web server, and wait until it has warmed up."""
         port = port or free_port()
         command = {
-            "uvicorn": ["project.asgi:application", "--port", port],
+            "uvicorn": [f"{application}:application", "--port", port],
             "gunicorn": [
                 "project.wsgi",
                 "--bind",

@@ -20,6 +20,8 @@ NAMES = (
     "database-outage",
     "killed-worker",
     "wiped-redis",
+    "slow-backlog",
+    "out-of-order",
     "two-beats",
     "stop-during-work",
 )

@@ -11,5 +11,6 @@ urlpatterns = [
     path("weather", views.weather),
     path("feed", views.feed),
     path("report/<int:rows>", views.report),
+    path("write/<upstream>/<name>", views.write),
     path("enqueue", views.enqueue),
 ]

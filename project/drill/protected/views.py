@@ -9,6 +9,7 @@ from outbound import session
 from project.drill.common import views
 from project.drill.common.models import Effect
 from project.drill.protected import tasks
+from relay import deliver
 
 
 def price(request: HttpRequest) -> JsonResponse:
@@ -56,4 +57,10 @@ def report(request: HttpRequest, rows: int) -> JsonResponse:
 def enqueue(request: HttpRequest) -> JsonResponse:
     for arguments in json.loads(request.body):
         tasks.work.enqueue(*arguments)
+    return JsonResponse({})
+
+
+@csrf_exempt
+def write(request: HttpRequest, upstream: str, name: str) -> JsonResponse:
+    deliver(upstream, "PUT", f"/{upstream}/{name}", json=request.GET.dict(), order_key=name)
     return JsonResponse({})

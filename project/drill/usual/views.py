@@ -67,3 +67,9 @@ def enqueue(request: HttpRequest) -> JsonResponse:
     for arguments in json.loads(request.body):
         tasks.work.delay(*arguments)
     return JsonResponse({})
+
+
+@csrf_exempt
+def write(request: HttpRequest, upstream: str, name: str) -> JsonResponse:
+    tasks.put.delay(f"{UPSTREAM}/{upstream}/{name}", request.GET.dict())
+    return JsonResponse({})

@@ -51,8 +51,8 @@ class Command(BaseCommand):
         self.check()
 
         stages = []
-        if url := environment.text("REDIS_URL"):
-            check_redis(url)
+        if environment.text("REDIS_URL"):
+            check_redis()
         else:
             stages.append([private_redis(data)])
         if demo.is_entered():

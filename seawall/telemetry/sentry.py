@@ -1,0 +1,30 @@
+"""Keeps Seawall's own polling out of Sentry, which would make each of its queries a root span."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_UNSAMPLED = {"sentry-trace": f"{'5' * 32}-{'5' * 16}-0"}
+
+
+def _sdk() -> Any:
+    sdk = sys.modules.get("sentry_sdk")  # Only a project that has imported it can have turned it on.
+    return sdk if hasattr(sdk, "isolation_scope") else None
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Errors in the block are still reported."""
+    if (sdk := _sdk()) is None:
+        yield
+        return
+    with sdk.isolation_scope():
+        sdk.continue_trace(_UNSAMPLED)
+        yield
+
+
+def untraced_task(request: dict[str, Any]) -> None:
+    """Sentry continues the trace that a Celery request's headers name."""
+    if _sdk():
+        request["headers"] = {**(request.get("headers") or {}), **_UNSAMPLED}
