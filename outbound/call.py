@@ -21,6 +21,8 @@ class Options:
 
     stream: bool = False  # Return once the headers have arrived.
     load_small: bool = False  # With `stream`, still read a body that is known to be small.
+    # On the event loop, it is awaited with the size so far after each part of a body, and so can pause that.
+    on_body: Callable[[int], Awaitable[None]] | None = None
     decode: bool = True  # Undo the body's Content-Encoding.
     must_decode: bool = False  # Refuse a compressed body that cannot be decoded within the size limit.
     timeout: Any = None  # For single socket operations, as requests takes it.

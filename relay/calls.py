@@ -7,6 +7,7 @@ from requests import Response
 from requests.utils import default_user_agent
 
 from outbound.forwarding import Options, forward
+from relay import buffering
 from relay.access import Route
 from relay.deliveries.timing import MAX_RATE_WAIT
 from relay.uploads import Parts
@@ -26,7 +27,8 @@ async def read(
     # An upstream may compress though nobody asked. A range of such a body cannot be decoded.
     options = Options(stream=streams, load_small=True, decode="range" not in headers, is_read=True)
     sent, limit = _with_defaults(route, headers), route.relay.max_response_size
-    return await forward(route.name, method, target, sent, body, options, io, max_response_size=limit)
+    with buffering.permit(route) as options.on_body:
+        return await forward(route.name, method, target, sent, body, options, io, max_response_size=limit)
 
 
 async def direct(
@@ -45,9 +47,17 @@ async def direct(
     sent = _with_defaults(route, headers)
     if streams:
         return await forward(route.name, method, target, sent, body, options, io, max_response_size=False)
-    return await forward(
-        route.name, method, target, sent, body, options, io, max_response_size=route.relay.max_response_size
-    )
+    with buffering.permit(route) as options.on_body:
+        return await forward(
+            route.name,
+            method,
+            target,
+            sent,
+            body,
+            options,
+            io,
+            max_response_size=route.relay.max_response_size,
+        )
 
 
 async def deliver(

@@ -145,7 +145,7 @@ async def _exchange(call: Call) -> Response:
         if streams.bound(call, response, _translate):
             response.on_end = streams.guard(call, response, _translate, response.cut).__exit__
         else:
-            await response.aread()
+            await response.aread(call.options.on_body)
     except BaseException:
         response.close()
         raise

@@ -1,7 +1,7 @@
 """A response whose body is bounded in size and time, whenever it is read."""
 
 import copy
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, Self
 
 import urllib3
@@ -53,12 +53,14 @@ class BoundedResponse(Response):
             self._content = b"".join(self._counted(self.raw.stream(CHUNK, decode_content=False)))
             self._content_consumed = True
 
-    async def aread(self) -> bytes:
+    async def aread(self, on_part: Callable[[int], Awaitable[None]] | None = None) -> bytes:
         """Read the rest of the body, after which `content` has it. On a thread this never suspends."""
         if not isinstance(self._content, bytes):
             parts = []
             while part := await self.read_part():
                 parts.append(part)
+                if on_part:
+                    await on_part(self._received)
             self._content, self._content_consumed = b"".join(parts), True
         return self._content
 

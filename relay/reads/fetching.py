@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -13,10 +13,10 @@ from requests import Response
 
 import outbound
 from cache_app import Result, current_load, data_cache
-from outbound.forwarding import is_decoded
+from outbound.forwarding import is_decoded, read_whole
 from relay import calls, events, responses, rewriting
 from relay.incoming import Incoming
-from relay.reads import buffering, rules
+from relay.reads import rules
 from relay.reads.cacheability import Cacheability, cacheability, is_private, revalidation
 from relay.responses import UpstreamResponse
 from seawall import problems
@@ -148,10 +148,6 @@ class _Loader:
         self.revalidated = False
 
     async def load(self, io: IOMode) -> Stored:
-        with ExitStack() as self._held:
-            return await self._load(io)
-
-    async def _load(self, io: IOMode) -> Stored:
         load = current_load()
         before = UpstreamResponse(*load.stale.value) if load.stale else None
         revalidates = before and before.status == 200 and self._method == "GET"
@@ -193,7 +189,7 @@ class _Loader:
             ) as raw:
                 if request.streams and _cannot_be_held(raw, route.relay.max_response_size):
                     return None
-                body = await buffering.read_body(route, raw, io, self._held)
+                body = await read_whole(raw)
         except outbound.ResponseTooLarge:
             if request.streams:
                 return None

@@ -225,7 +225,7 @@ def test_the_dashboard_works_alone_on_a_custom_admin_site(host):
         from django.contrib.auth.models import User
         client.force_login(User.objects.create(username="operator", is_staff=True, is_superuser=True))
         links = set(re.findall(r'href="(/\\w+/seawall[^".]*)"', client.get("/ours/").text))
-        assert links and all(it.startswith("/ours/") and client.get(it).status_code == 200 for it in links), links
+        assert links and all(it.startswith("/ours/") and client.get(it).status_code == 200 for it in links)
     """
     assert host.apps_loaded_by(use) == set()
 

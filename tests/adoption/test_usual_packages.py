@@ -22,7 +22,8 @@ SETTINGS = """
     class ToFile(Transport):
         def capture_envelope(self, envelope):
             with open("sentry", "a") as file:
-                file.writelines(json.dumps([it.type, json.loads(it.get_bytes())]) + "\\n" for it in envelope.items)
+                for item in envelope.items:
+                    file.write(json.dumps([item.type, json.loads(item.get_bytes())]) + "\\n")
 
     sentry_sdk.init("http://key@127.0.0.1:9/1", transport=ToFile, traces_sample_rate=1)
 

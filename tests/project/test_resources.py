@@ -11,9 +11,10 @@ import pytest
 import requests
 
 from cache_app import data_cache
-from health import report
+from health import dependencies
 from outbound.testing import Reply, Upstream
 from project import redis_urls
+from seawall.health_checks import CheckFailed
 from seawall.limits.rates import Rate
 from seawall.limits.shared_rates import SharedRate
 from seawall.redis import redis_client
@@ -27,7 +28,7 @@ def shop(site):
     with Upstream() as upstream:
         site.configure(f"""
             jobs = {{ lease = 2, sweep_every = 0.5 }}
-            upstreams.shop = {{ url = "{upstream.url}", relay = {{ callers = ["ana"], soft_timeout = false }} }}
+            upstreams.shop = {{ url = "{upstream.url}", relay.callers = ["ana"] }}
         """)
         upstream.headers = {"Authorization": f"Bearer {site.run('token', 'create', 'ana').stdout.strip()}"}
         yield upstream
@@ -100,11 +101,12 @@ def test_cached_bodies_push_out_no_rate_limit(settings):
             assert client.keys("*e:body:719")
 
 
-def test_a_redis_user_without_channels_is_reported(db, own_redis, settings):
+def test_a_redis_user_without_channels_is_reported(own_redis, settings):
     with own_redis.client() as client:
         client.execute_command("ACL", "SETUSER", "site", "on", ">secret", "~*", "+@all", "resetchannels")
     settings.CACHES = {"default": redis_urls.cache(own_redis.url.replace("//", "//site:secret@"))}
-    eventually(lambda: any("&seawall:*" in check.detail for check in report().checks))
+    with pytest.raises(CheckFailed, match="may not use channels"):
+        dependencies.Redis().run()
 
 
 def test_options_in_the_url_reach_neither_kombu_nor_our_timeouts(own_redis, settings):
@@ -142,5 +144,5 @@ def test_the_cache_and_the_broker_follow_a_sentinel_failover(site, shop):
                 return replica.client().keys("*e:relay*")
 
             eventually(cached_on_the_new_primary, 40, every=0.3)
-            job = site.run("jobs", "enqueue", "seawall.prune_jobs").stdout.strip()
+            job = site.run("jobs", "enqueue", "jobs.prune").stdout.strip()
             worker.wait_for_log(rf"{job}.* succeeded")

@@ -73,7 +73,7 @@ def test_a_url_is_understood_however_it_is_pasted(configure, upstream, start):
     assert called_at(f"{start or upstream.url + '/v1'}/é?a=1#top") == ("shop", "/%C3%A9?a=1")
 
 
-def test_the_api_shows_and_drops_what_is_cached_for_a_url(redis, ana, olga, upstream):
+def test_the_api_shows_and_drops_what_is_cached_for_a_url(transactional_db, redis, ana, olga, upstream):
     upstream.script("*", Reply(200))
     url = f"/relay/shop/stock?q={'x' * 600}"
     ana.get(url), ana.get("/relay/shop/stock"), ana.get("/relay/shop/other")
