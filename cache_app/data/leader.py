@@ -63,6 +63,7 @@ async def lead(request: LoadRequest, flight: Flight, previous: Found | None, mod
         timer.cancel()
         flight.own = flight.own or outcome
         flights.end(flight, outcome)
+        flight.lock = None  # The two refer to each other, which would keep the value until a full collection.
         # This task may be unable to wait, so the renewer thread releases the lock, even one granted later.
         flight.superseded = True
         if lock.held:

@@ -111,8 +111,8 @@ class Flights:
         with self._lock:
             self._remove(flight)
         flight.superseded = True
-        if flight.lock is not None:
-            flight.lock.wake()
+        if (lock := flight.lock) is not None:
+            lock.wake()
 
     def apply(self, change: Change) -> None:
         with self._lock:
