@@ -74,6 +74,11 @@ def uvicorn(site, application="project.asgi"):
     )
 
 
+def granian(site):
+    port = free_port()
+    return _serve(site, port, "granian", "--interface=asgi", "--port", port, "project.asgi:application")
+
+
 def gunicorn(site, application="project.wsgi", *options):
     port = free_port()
     return _serve(site, port, "gunicorn", application, "--bind", f"127.0.0.1:{port}", *options)

@@ -71,13 +71,13 @@ class CheckRunner:
         with self._lock:
             if check.name not in self._in_flight:
                 result: Future[CheckResult] = Future()
-                start_thread(f"check-{check.name}", partial(self._work, check, result))
+                start_thread(f"check-{check.name}", partial(self._work, check, result, time.monotonic()))
                 self._in_flight[check.name] = result
             return self._in_flight[check.name]
 
-    def _work(self, check: Check, result: Future[CheckResult]) -> None:
+    def _work(self, check: Check, result: Future[CheckResult], started: float) -> None:
+        """`started` is when it was asked for, since a busy process takes a while to start a thread."""
         timeout = check.timeout or config().health.timeout
-        started = time.monotonic()
         too_slow = CheckFailed(f"No answer within {timeout:g} s.")
         first = threading.Lock()
 

@@ -16,7 +16,7 @@ def hello(request):
 
 urlpatterns = [
     path("stock", api_view(["GET"])(hello)),
-    path("protected", deadline(15)(concurrency_limit(permits=16, queue=8)(api_view(["GET"])(hello)))),
+    path("protected", deadline(15)(concurrency_limit(permits=16, queue=4)(api_view(["GET"])(hello)))),
 ]
 """
 
@@ -28,6 +28,7 @@ def run():
         urls["Seawall, gunicorn gthread"] = (
             f"{servers.gunicorn(site, 'project.wsgi', '--threads', 8)}/bench/protected"
         )
+        urls["Seawall, granian"] = f"{servers.granian(site)}/bench/protected"
         for url in urls.values():
             requests.get(url, timeout=30).raise_for_status()
         rates = medians(

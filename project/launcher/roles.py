@@ -11,8 +11,8 @@ from pathlib import Path
 import project
 from project import config_copies
 from project.launcher.child import Child
+from project.launcher.invocation import program
 from project.launcher.reloading import Plan
-from project.launcher.welcome import program
 from project.ports import LOOPBACK
 from seawall.config import config
 from seawall.services import declarations

@@ -1,15 +1,13 @@
 """What `seawall up` says once the site is ready."""
 
-import os
 import secrets
 import shlex
-import shutil
-import sys
 from pathlib import Path
 
 from django.contrib.auth.models import User
 
 from project import demo
+from project.launcher.invocation import program, short
 from project.ports import LOOPBACK
 from seawall.config import config
 
@@ -49,7 +47,7 @@ def message(port: int, flower_port: int, admin: str, flower_password: Path) -> s
         *relay,
         f"  Health  {site}/health/ready",
         f"  Admin   {site}/admin/  {admin}",
-        f"  Flower  http://{LOOPBACK}:{flower_port}/  user {ADMIN}, password in {_short(flower_password)}",
+        f"  Flower  http://{LOOPBACK}:{flower_port}/  user {ADMIN}, password in {short(flower_password)}",
         "",
         next_step,
         "Ctrl+C stops everything.",
@@ -61,15 +59,3 @@ def message(port: int, flower_port: int, admin: str, flower_password: Path) -> s
 def _command() -> str:
     """Return the command with which this user runs Seawall, for use in hints."""
     return f"{program()} --demo" if demo.is_entered() else program()
-
-
-def program() -> str:
-    started = os.environ.get("SEAWALL_COMMAND") or sys.argv[0]
-    if shutil.which("seawall") == started:
-        return "seawall"
-    return f"python {_short(Path(started))}" if started.endswith(".py") else _short(Path(started))
-
-
-def _short(path: Path) -> str:
-    here = Path.cwd()
-    return shlex.quote(str(path.relative_to(here) if path.is_relative_to(here) else path))

@@ -2,9 +2,11 @@
 
 import random
 import time
+from contextlib import suppress
 
 import pytest
 from django.core.cache import cache
+from redis import ResponseError
 
 from cache_app import data_cache
 from cache_app.data import backplane
@@ -96,6 +98,9 @@ def test_a_full_redis_never_serves_an_invalidated_value(settings, policy):
         client.config_set("maxmemory", client.info("memory")["used_memory"] + 600_000)
         rng, versions = random.Random(1), [0] * 5
         for _ in range(1200):
+            if rng.random() < 0.05:  # The cache keeps within bounds, so something else must fill Redis.
+                with suppress(ResponseError):
+                    client.set(f"other{rng.random()}", bytes(50_000), ex=60)
             number = rng.randrange(300)
             group = number % 5
             if rng.random() < 0.02:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.servers import CHECKOUT
 
-APPS = {"cache_app", "health", "inbound", "jobs", "outbound", "seawall"}
+APPS = {"relay", "cache_app", "health", "inbound", "jobs", "outbound", "seawall"}
 LIBRARIES = {"celery", "django", "health_check", "redis", "requests", "rest_framework", "urllib3"}
 
 

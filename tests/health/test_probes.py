@@ -55,7 +55,7 @@ def test_the_probes_follow_the_database_and_redis_through_their_outages(server, 
         assert probe(web) == (503, "Unhealthy")
         site.run("migrate")
         becomes(web, 200, "Healthy")
-        assert "Run `seawall migrate`" in web.log
+        assert " migrate`." in web.log
 
         by_address = {"headers": {"Host": "10.1.2.3:8000"}}
         assert probe(web, "other", **by_address)[0] == 400

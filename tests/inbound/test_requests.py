@@ -78,7 +78,11 @@ def test_a_malformed_content_type_gets_400(web, kind):
 def test_stalled_uploads_take_no_thread_and_leave_places_for_other_requests(asgi):
     start = "POST /sample/digest HTTP/1.1\nHost: localhost\nContent-Length: 2\nExpect: 100-continue\n\n"
     stalled = [asgi.send(start) for _ in range(8)]
-    assert sorted(client.recv(1000)[9:12] for client in stalled) == [b"100"] * 6 + [b"503"] * 2
+    assert {client.recv(25)[9:12] for client in stalled} == {b"100"}
+    refused = asgi.process.wait_until(
+        lambda: len(ready := select.select(stalled, [], [], 0)[0]) == 2 and ready
+    )
+    assert [client.recv(12)[9:] for client in refused] == [b"503"] * 2
     assert asgi.get("context").ok
     for client in stalled:
         client.close()

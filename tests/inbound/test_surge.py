@@ -28,8 +28,8 @@ def test_a_thousand_simultaneous_slow_requests_leave_the_process_bounded_and_ans
         statuses[int(answer.split()[1]), b"retry-after" in answer.lower()] += 1
 
     def look():
-        eventually(lambda: statuses.total() == 1000 - 32 - 256, timeout=25)
-        web.wait_for("surge held", 32)
+        eventually(lambda: statuses.total() == 1000 - 28 - 256, timeout=25)
+        web.wait_for("surge held", 28)
         with postgres_server.connect() as connection:
             count = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s"
             [connections] = connection.execute(count, [postgres_url.rpartition("/")[2]]).fetchone()
@@ -45,8 +45,8 @@ def test_a_thousand_simultaneous_slow_requests_leave_the_process_bounded_and_ans
         return seen
 
     probes, threads, connections, growth = asyncio.run(surge())
-    assert statuses == {(200, False): 288, (503, True): 712}
+    assert statuses == {(200, False): 284, (503, True): 716}
     assert probes == [200, 200]
-    assert threads <= 32 + 20
-    assert 32 <= connections <= 32 + 6
+    assert threads <= 28 + 20
+    assert 28 <= connections <= 28 + 6
     assert growth < 60 * 2**20

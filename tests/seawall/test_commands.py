@@ -30,12 +30,12 @@ def test_each_command_and_argument_has_help_and_each_that_reports_has_json(name)
     for leaf in leaves(parser):
         assert leaf.description, leaf.prog
         assert [action.dest for action in leaf._actions if not action.help] == [], leaf.prog
-        assert "--json" in leaf.format_help() or name == "up", leaf.prog
+        assert "--json" in leaf.format_help() or name in ("up", "reload"), leaf.prog
 
 
 def test_config_shows_defaults_and_what_was_set(settings):
     settings.SEAWALL = {"upstreams": {"Weather": {"url": "http://w.example", "retry": {"delay": "1m"}}}}
-    assert "server.threads = 32\n" in config()
+    assert "server.threads = 28\n" in config()
     assert config(" upstreams.weather.Retry.delay") == "upstreams.Weather.retry.delay = 60\n"
     assert json.loads(config("--json"))["upstreams"]["Weather"]["retry"]["methods"] == [
         "GET",

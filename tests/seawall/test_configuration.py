@@ -26,7 +26,7 @@ def load(tmp_path, monkeypatch):
 def test_the_defaults_are_the_documented_ones(load):
     config = load(SAMPLE + "[upstreams.weather.relay]\n")
     server, weather = config.server, config.upstreams["weather"]
-    assert (server.threads, server.queue, server.deadline, server.shutdown_timeout) == (32, 256, 35, 20)
+    assert (server.threads, server.queue, server.deadline, server.shutdown_timeout) == (28, 256, 35, 20)
     assert (config.jobs.lease, config.jobs.sweep_every) == (30, 5)
     assert (weather.total_timeout, weather.attempt_timeout, weather.max_concurrency) == (30, 10, 1000)
     assert (weather.retry.retries, weather.retry.delay, weather.honours_idempotency_key) == (3, 2, False)

@@ -121,11 +121,11 @@ def test_the_command_says_what_it_cannot_run():
 def test_up_starts_a_process_for_services_only_if_the_web_leaves_it_some(settings):
     service(name="reader", channel=Channel())(lambda item: None)
     settings.SEAWALL = {"services": {"in_web": False}}
-    assert roles.services() == []
+    assert not roles.plan("copy").has_services
     service(name="tick", every=1)(lambda: None)
-    assert [child.name for child in roles.services()] == ["services"]
+    assert roles.plan("copy").has_services
     settings.SEAWALL = {}
-    assert roles.services() == []
+    assert not roles.plan("copy").has_services
 
 
 def test_a_singleton_moves_on_from_a_frozen_process_and_a_killed_one(works, postgres_url):
