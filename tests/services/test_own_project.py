@@ -6,6 +6,7 @@ import pytest
 
 from tests.services.conftest import get, probe
 from tests.support.servers import free_port
+from tests.support.site import NO_CONTROL_SOCKET
 from tests.support.waiting import eventually
 
 FILES = {
@@ -45,7 +46,7 @@ FILES = {
 }
 COMMANDS = [
     "uvicorn own.asgi:application --port {}",
-    "gunicorn own.wsgi --no-control-socket --bind 127.0.0.1:{}",
+    " ".join(["gunicorn own.wsgi --bind 127.0.0.1:{}", *NO_CONTROL_SOCKET]),
 ]
 
 

@@ -14,12 +14,14 @@ import subprocess
 import sys
 from textwrap import dedent
 
+import gunicorn.config
 import requests
 
 from project import programs
 from tests.support.processes import Process
 from tests.support.servers import CHECKOUT, TOOLS, RedisServer, free_port
 
+NO_CONTROL_SOCKET = ["--no-control-socket"] if hasattr(gunicorn.config, "ControlSocketDisable") else []
 SITE_VARIABLES = (
     "ALLOWED_HOSTS",
     "BROKER_URL",
@@ -135,7 +137,7 @@ class Site:
                 f"127.0.0.1:{port}",
                 "--threads",
                 8,
-                "--no-control-socket",
+                *NO_CONTROL_SOCKET,
             ],
         }[server]
         process = self.start(server, "-m", server, *command, *arguments, env=env)
