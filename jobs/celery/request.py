@@ -1,5 +1,5 @@
 from signal import SIGKILL
-from typing import Any, cast
+from typing import Any
 
 from celery.worker.request import Request
 
@@ -16,7 +16,7 @@ class JobRequest(Request):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.name == DRAIN:  # It only looks for jobs. Each attempt is traced as a task of its own.
-            sentry.untraced_task(cast("dict[str, Any]", self.request_dict))
+            sentry.untraced_task(self.request_dict)
 
     def terminate(self, pool: Any, signal: Any = None) -> None:
         super().terminate(pool, SIGKILL)
