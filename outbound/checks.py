@@ -1,5 +1,6 @@
 from typing import Any
 
+import urllib3
 from django.core import checks
 
 from outbound.pipeline import assemble, needs_thread
@@ -16,6 +17,15 @@ def policies_are_sound(**_: Any) -> list[checks.CheckMessage]:
         for key, policy in {"outbound": config().outbound, **named}.items()
         for found in _check(key, policy)
     ]
+
+
+@checks.register()
+def decompression_is_bounded(**_: Any) -> list[checks.CheckMessage]:
+    if tuple(map(int, urllib3.__version__.split(".")[:2])) >= (2, 6):  # type: ignore[attr-defined]
+        return []
+    message = "This urllib3 decompresses each chunk whole, before max_response_size can refuse it."
+    hint = 'Install "urllib3>=2.6" if you call upstreams that you do not trust.'
+    return [checks.Warning(message, hint=hint, id="seawall_outbound.W003")]
 
 
 def _check(key: str, policy: Policy) -> list[checks.CheckMessage]:

@@ -134,9 +134,11 @@ class Maintenance:
         """Celery reports only the wake-up message of a dead process, so report the attempt as well."""
         task, monitor = self._worker.app.tasks[task_name(job.name)], task_events()
         monitor.hostname, monitor.enabled = self._worker.hostname, flags.task_events
+        # The process may have died before it reported the start, and the admin's link searches for these.
+        known = {"name": task.name, "kwargs": repr({"job": str(job.id)})}
         if reason in (ExitReason.CANCELLATION, ExitReason.SHUTDOWN):
             details = {"terminated": True, "signum": 9, "expired": False}
-            monitor.add("revoked", job.task_id, name=task.name, **details)
+            monitor.add("revoked", job.task_id, **known, **details)
             signals.task_revoked.send(task, request=Context(id=job.task_id, task=task.name), **details)
             return
         error = (
@@ -144,7 +146,7 @@ class Maintenance:
             if reason is ExitReason.CRASH
             else TimeLimitExceeded(rescue.OVERDUE)
         )
-        monitor.add("failed", job.task_id, name=task.name, exception=repr(error), traceback="")
+        monitor.add("failed", job.task_id, **known, exception=repr(error), traceback="")
         call = {"args": (), "kwargs": {"job": str(job.id)}, "traceback": None, "einfo": None}
         signals.task_failure.send(task, task_id=job.task_id, exception=error, **call)
 

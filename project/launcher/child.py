@@ -20,7 +20,7 @@ MAX_LINE_LENGTH = 64 * 1024
 
 @dataclass
 class Child:
-    """A child process. It is ready once it has printed any `ready_text` and any `probe` returns true."""
+    """A child process, ready once `ready_text` is printed and `probe` passes, and never with neither."""
 
     name: str
     command: Sequence[str]
@@ -63,7 +63,7 @@ class Child:
 
     def is_ready(self) -> bool:
         if self.process and not self._ready and (self._printed.is_set() or not self.ready_text):
-            self._ready = self.probe is None or self.probe()
+            self._ready = self.probe() if self.probe else bool(self.ready_text)
         return self.process is not None and self._ready
 
     def has_exited(self) -> bool:

@@ -79,6 +79,14 @@ def test_retry_and_cancel_are_recorded_and_say_what_they_left_alone(admin_client
     ]
 
 
+def test_a_running_job_is_only_asked_to_stop(admin_client):
+    running, queued = declare_charge().enqueue_many(["a", "b"])
+    Job.objects.filter(id=running.id).update(state="running")
+    page = act(admin_client, "cancel", running, queued, confirmed="yes")
+    assert "1 job cancelled. 1 running job asked to stop, and may still finish." in page
+    assert states(running, queued) == ["running", "cancelled"]
+
+
 def test_staff_who_may_only_view_cannot_retry(client, django_user_model, failed):
     viewer = django_user_model.objects.create(username="viewer", is_staff=True)
     viewer.user_permissions.add(Permission.objects.get(codename="view_job"))

@@ -185,6 +185,11 @@ FORM = NIGHTLY | {
 
 
 class TestAdmin:
+    def test_a_preview_needs_neither_a_name_nor_a_job(self, admin_client):
+        unnamed = FORM | {"name": "", "job": ""}
+        assert PARIS_RUNS[1] in admin_client.post(page("add"), unnamed | {"_preview": "1"}).text
+        assert "This field is required." in admin_client.post(page("add"), unnamed).text
+
     def test_a_schedule_from_creation_to_deletion(self, admin_client):
         assert PARIS_RUNS[1] in admin_client.post(page("add"), FORM | {"_preview": "1"}).text
         assert not audit()

@@ -5,6 +5,7 @@ import re
 import signal
 import time
 from collections import Counter
+from uuid import uuid4
 
 import pytest
 import requests
@@ -152,6 +153,22 @@ def test_flower_shows_names_retries_and_failures_and_its_revoke_cancels_the_job(
     revoke = f"http://127.0.0.1:{port}/api/task/revoke/{live.job(job)['task_id']}?terminate=true"
     requests.post(revoke, auth=("ops", "secret"), timeout=20).raise_for_status()
     live.wait_for("cancelled", job)
+
+    def linked(job):
+        """What Flower's task list shows for the search in the admin's link."""
+        query = {
+            "draw": 1,
+            "start": 0,
+            "length": 9,
+            "search[value]": f"name:seawall.ledger.note kwargs:{job}",
+        }
+        query |= {"order[0][column]": 0, "order[0][dir]": "asc", "columns[0][data]": "name"}
+        url = f"http://127.0.0.1:{port}/tasks/datatable"
+        found = requests.get(url, query, auth=("ops", "secret"), timeout=5)
+        return [task["state"] for task in found.json()["data"]]
+
+    flower.wait_until(lambda: linked(job) == ["REVOKED"])
+    assert linked(uuid4()) == []
 
     job = live.ask("hold_the_gil.enqueue('terminate').id")  # Only the end of its process can stop it.
     live.wait_at("terminate")

@@ -81,12 +81,13 @@ def test_a_hundred_large_reads_fit_under_a_memory_cap(site, shop):
         return len(requests.get(f"{web.url}/relay/shop/{number}", headers=shop.headers, timeout=60).content)
 
     read("first")
-    before = psutil.Process(web.pid).memory_info().rss
+    before = psutil.Process(web.pid).memory_info()
+    resource.prlimit(web.pid, resource.RLIMIT_DATA, (before.data + 400 * 2**20, resource.RLIM_INFINITY))
     with ThreadPoolExecutor(100) as clients:
         assert set(clients.map(read, range(100))) == {3_000_000}
     with open(f"/proc/{web.pid}/status") as status:
         peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", status.read())[1])
-    assert (peak - before) // 2**20 < 300  # The bodies alone are 286 MB, and each is copied on its way.
+    assert (peak - before.rss) // 2**20 < 300  # The bodies alone are 286 MB, and each is copied on its way.
 
 
 def test_cached_bodies_push_out_no_rate_limit(settings):

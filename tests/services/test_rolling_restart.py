@@ -144,3 +144,9 @@ def test_no_request_fails_and_no_job_is_lost_as_each_process_is_restarted(site, 
     eventually(lambda: shipped().keys() >= load.accepted.keys(), 60, every=0.1)
     assert shipped() == dict.fromkeys(load.accepted, 1)
     print(f"{len(load.accepted)} orders")
+
+
+def test_a_server_that_ignores_the_drain_delay_is_named(site):
+    site.configure("server.drain_delay = 2")
+    arguments = ["--interface=asgi", "--port", free_port(), "project.asgi:application"]
+    site.start("granian", "-m", "granian", *arguments).wait_for_log("ignore server.drain_delay")

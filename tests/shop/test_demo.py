@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 import requests
 
+from tests.support.browser import chromium
 from tests.support.site import Site
 from tests.support.waiting import eventually
 
@@ -56,6 +57,21 @@ def test_a_forecast_comes_from_the_upstream_and_then_from_the_cache(shop):
     assert get(url, city=" osaka").json()["city"] == "Osaka"
     eventually(lambda: "hit" in get(url, city=" osaka").headers["Cache-Status"])
     assert get(url, city="Atlantis").status_code == 404
+
+
+def test_a_failed_forecast_clears_the_previous_city(shop):
+    with chromium() as browser:
+        browser.get(f"{shop}/forecast/")
+        answer, ask = (
+            browser.find_element("id", "answer"),
+            browser.find_element("css selector", "form button"),
+        )
+        ask.click()
+        eventually(lambda: "Lyon" in answer.text)
+        browser.execute_script("document.querySelector('option').text = 'Atlantis'")
+        ask.click()
+        eventually(lambda: "404" in browser.find_element("id", "requests").text)
+        assert answer.text == ""
 
 
 def test_the_ranking_reads_200000_contracts(site, shop):
