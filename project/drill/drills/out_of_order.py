@@ -16,7 +16,7 @@ def run(side: Side) -> list[Count]:
     for path in paths:
         upstream.script(path, Reply(503), Reply())
         for version in range(VERSIONS):
-            side.web.request(f"write{path}?version={version}", method="POST")
+            side.web.request(f"write{path}?version={version}", body="")
     give_up_at = time.monotonic() + GIVE_UP_AFTER
     while time.monotonic() < give_up_at and any(len(upstream.calls(it)) <= VERSIONS for it in paths):
         time.sleep(0.05)

@@ -16,8 +16,8 @@ def run(side: Side) -> list[Count]:
     upstream.script("/orders/urgent", Reply())
     side.worker()
     for path in paths:
-        side.web.request(f"write{path}", method="POST")
-    side.web.request("write/orders/urgent", method="POST")
+        side.web.request(f"write{path}", body="")
+    side.web.request("write/orders/urgent", body="")
     started, took = time.monotonic(), None
     while (waited := time.monotonic() - started) < GIVE_UP_AFTER:
         if took is None and upstream.calls("/orders/urgent"):
