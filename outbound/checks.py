@@ -19,7 +19,7 @@ def policies_are_sound(**_: Any) -> list[checks.CheckMessage]:
     ]
 
 
-@checks.register()
+@checks.register(checks.Tags.security, deploy=True)
 def decompression_is_bounded(**_: Any) -> list[checks.CheckMessage]:
     if tuple(map(int, urllib3.__version__.split(".")[:2])) >= (2, 6):  # type: ignore[attr-defined]
         return []

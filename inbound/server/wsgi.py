@@ -65,7 +65,10 @@ class WsgiApplication:
                 except refusals.Refusal as refusal:
                     answer = answer_of(refusal.report())
             if not isinstance(answer, FrontResponse):
-                return answer  # type: ignore[no-any-return]
+                if head.method != "HEAD":
+                    return answer  # type: ignore[no-any-return]
+                answer.close()  # gunicorn before 27 would send the body.
+                return []
         elif not isinstance(answer, FrontResponse):
             futures.wait([answer], capacity().settings.deadline)
             answer = response_from(head, answer)

@@ -36,7 +36,8 @@ class JobFilter(admin.SimpleListFilter):
     title = parameter_name = "job"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> Any:
-        return Schedule.objects.order_by("job_name").values_list("job_name", "job_name").distinct()
+        names = Schedule.objects.order_by("job_name").values_list("job_name", flat=True).distinct()
+        return [(name, name) for name in names]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
         return queryset.of_job(self.value()) if self.value() else queryset

@@ -1,6 +1,5 @@
 """One client's connection pools, direct and through proxies."""
 
-import ssl
 import threading
 from functools import lru_cache, partial
 from typing import Any
@@ -64,8 +63,13 @@ class Pools(HTTPAdapter):
         self, request: PreparedRequest, verify: Any, cert: Any = None
     ) -> Any:
         host, options = self._pool_key(origin_of(str(request.url)), verify, _hashable(cert))
-        # Only a proxied request comes here. One for an http URL may still go to an HTTPS proxy.
-        return host, options or {"cert_reqs": ssl.CERT_REQUIRED if verify else ssl.CERT_NONE}
+        if options:
+            return host, options
+        # Only a proxied request comes here. One for an http URL may still go to an HTTPS proxy, for which
+        # urllib3 before 2.8 uses the pool's context, and not `proxy_ssl_context`.
+        with self._lock:
+            context = self._context(self._proxy_verify, False)
+        return host, {"ssl_context": context, "cert_reqs": context.verify_mode}
 
     def _pool_key(self, origin: str, verify: Any, cert: Any) -> Any:
         url = parse_url(origin)  # From the very origin that decided whether the secrets go along.

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.servers import CHECKOUT
 from tests.support.site import clean_environment
+from tests.support.versions import needs
 
 BODY = os.urandom(1024 * 1024)
 DIGEST = hashlib.sha256(BODY).hexdigest()
@@ -66,7 +67,7 @@ def test_a_chunked_body_is_refused_once_it_is_too_large(web):
     "kind",
     [
         "text/plain; name*=no-such-charset''%41",
-        "text/plain; name*=a; name*0=b",
+        pytest.param("text/plain; name*=a; name*0=b", marks=needs("django", "5.2.20", "it may be accepted")),
         "text/plain; charset=hex",
         "multipart/form-data",
     ],

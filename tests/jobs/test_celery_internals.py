@@ -13,6 +13,7 @@ from kombu import Connection
 
 from jobs.celery import internals
 from seawall.config import config
+from tests.support.versions import needs
 
 
 @pytest.fixture
@@ -77,6 +78,12 @@ def test_celerys_consumer_still_connects_through_ensure_connection_without_pause
     assert seen.keys() <= inspect.signature(Connection._ensure_connection).parameters.keys()
 
 
-@pytest.mark.parametrize("method", ["on_connection_error_after_connected", "call_soon_ack"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "on_connection_error_after_connected",
+        pytest.param("call_soon_ack", marks=needs("celery", "5.7", "there is none")),
+    ],
+)
 def test_celerys_consumer_still_has_the_methods_that_are_overridden(method):
     assert f"self.{method}" in inspect.getsource(Consumer)

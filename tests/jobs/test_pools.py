@@ -7,6 +7,7 @@ import pytest
 from outbound.testing import Reply, Upstream
 from tests.jobs.deployment import OBSERVED, SETTINGS, deployed
 from tests.support.databases import migrated_copy
+from tests.support.versions import needs
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("pools")
@@ -15,6 +16,7 @@ SPAWNING = {
     "spawn": "CELERY_WORKER_POOL_START_METHOD = 'spawn'",
     "macos": "import billiard; billiard.set_start_method('spawn', force=True)",  # Its default there.
 }
+CAN_SPAWN = needs("celery", "5.7", "the prefork pool only forks")
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +34,9 @@ def live(request, tmp_path_factory, upstream):
         yield deployment
 
 
-@pytest.mark.parametrize("pool", [*SPAWNING, "solo", "threads", "gevent"])
+@pytest.mark.parametrize(
+    "pool", [*(pytest.param(it, marks=CAN_SPAWN) for it in SPAWNING), "solo", "threads", "gevent"]
+)
 def test_jobs_run_and_obey_cancelling_timeouts_and_sigterm(live, upstream, pool, tmp_path):
     live.stop_worker()
     live.site.write(f"with_{pool}.py", f"from project.settings import *\n{SPAWNING.get(pool, '')}")

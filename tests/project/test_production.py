@@ -2,11 +2,18 @@ import secrets
 
 import requests
 
+from tests.support.versions import is_older
+
 
 def test_the_production_settings_pass_the_deploy_check_and_work_behind_a_proxy(site):
     site.env |= {"SEAWALL_HTTPS": "true", "SECRET_KEY": secrets.token_hex(32), "ALLOWED_HOSTS": "api.example"}
     web = site.web(wait=False)
-    assert "no issues" in site.run("check", "--deploy", "--fail-level", "INFO").stdout
+    checked = site.run("check", "--deploy", "--fail-level", "INFO", check=False)
+    if is_older("urllib3", "2.6"):
+        assert "seawall_outbound.W003" in checked.stderr
+        assert "identified 1 issue " in checked.stderr
+    else:
+        assert "no issues" in checked.stdout, checked.stderr
 
     def get(path, **headers):
         headers = {"Host": "api.example"} | headers
