@@ -71,6 +71,17 @@ def sends_task_events(worker: Any) -> bool:
     return bool(dispatcher and dispatcher.enabled and (not dispatcher.groups or "task" in dispatcher.groups))
 
 
+def forget_dead_children(pool: Any) -> None:
+    """Celery may keep the descriptor of a killed child, and reads from it again after a reconnection.
+
+    By then it may be the pipe to a new child, which would never get another task.
+    """
+    prefork: Any = getattr(pool, "_pool", None)
+    for descriptor, child in list(getattr(prefork, "_fileno_to_outq", {}).items()):
+        if child not in prefork._pool:
+            del prefork._fileno_to_outq[descriptor]
+
+
 def _copy(changing: Iterable[str]) -> set[str]:
     while True:
         with suppress(RuntimeError):  # Celery's event loop changed it while it was being read.
@@ -90,7 +101,9 @@ class ReconnectingConsumer(Consumer):
         step = config().jobs.sweep_every / 5
         pauses = {"interval_start": step, "interval_step": step, "interval_max": 4 * step}
         conn.ensure_connection = partial(conn.ensure_connection, **pauses)
-        return super().ensure_connected(conn)
+        connected = super().ensure_connected(conn)
+        forget_dead_children(self.pool)
+        return connected
 
     def on_connection_error_after_connected(self, exc: Exception) -> None:
         with suppress(AttributeError):  # Raised while unacknowledged messages are restored.

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from celery import Celery
+from celery.concurrency.asynpool import AsynPool
 from celery.exceptions import Retry
 from celery.worker import state
 from celery.worker.consumer import Consumer
@@ -87,3 +88,10 @@ def test_celerys_consumer_still_connects_through_ensure_connection_without_pause
 )
 def test_celerys_consumer_still_has_the_methods_that_are_overridden(method):
     assert f"self.{method}" in inspect.getsource(Consumer)
+
+
+def test_a_reconnection_forgets_the_descriptors_of_dead_children():
+    assert "self._fileno_to_outq" in inspect.getsource(AsynPool.register_with_event_loop)
+    prefork = SimpleNamespace(_pool=["alive"], _fileno_to_outq={9: "dead", 10: "alive"})
+    internals.forget_dead_children(SimpleNamespace(_pool=prefork))
+    assert prefork._fileno_to_outq == {10: "alive"}
