@@ -5,6 +5,7 @@ from cache_app.data.decorator import cached
 from cache_app.data.entry import Result
 from cache_app.data.load_context import Load, current_load
 from cache_app.data.model_tags import invalidate_on_change
+from cache_app.data.options import Reuse
 from cache_app.errors import InvalidKey, LoadFailed, LoadTimeout, RecursiveLoad, Uncacheable
 from cache_app.output.base import with_base_policy
 from cache_app.output.decorator import output_cache
@@ -16,6 +17,7 @@ __all__ = [
     "LoadTimeout",
     "RecursiveLoad",
     "Result",
+    "Reuse",
     "Uncacheable",
     "cached",
     "current_load",

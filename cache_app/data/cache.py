@@ -12,7 +12,7 @@ from cache_app.data.entry import MISSING, Found, Result
 from cache_app.data.io_modes import ASYNC, SYNC
 from cache_app.data.keys import DELETE, EVERYTHING, EXPIRE, INVALIDATE, Change, checked_key, checked_tags
 from cache_app.data.levels import Levels, levels
-from cache_app.data.load_request import LoadRequest
+from cache_app.data.load_request import LoadRequest, ReusePolicy
 from cache_app.data.options import Options, StoreOptions, rules_for
 from cache_app.data.read_through import read
 from cache_app.data.transactions import any_pending, open_transactions, overlays, pending, with_uncommitted
@@ -39,10 +39,19 @@ class DataCache:
         return _find_or_load(key, loader, shared, options).value  # type: ignore[no-any-return]
 
     def fetch(
-        self, key: str, loader: Callable[[], T], *, shared: bool = False, **options: Unpack[Options]
+        self,
+        key: str,
+        loader: Callable[[], T],
+        *,
+        shared: bool = False,
+        reuse: ReusePolicy | None = None,
+        **options: Unpack[Options],
     ) -> Result[T]:
-        """`get_or_set`, also telling where the value came from, how old it is and whether it is stale."""
-        return _find_or_load(key, loader, shared, options).result()
+        """`get_or_set`, also telling where the value came from, how old it is and whether it is stale.
+
+        `reuse` is given the entry that was found, or None, and replaces the options for stale values.
+        """
+        return _find_or_load(key, loader, shared, options, reuse).result()
 
     def get_or_set_many(
         self,
@@ -123,16 +132,29 @@ class DataCache:
         loader: Callable[[], Awaitable[T]],
         *,
         shared: bool = False,
+        reuse: ReusePolicy | None = None,
         **options: Unpack[Options],
     ) -> Result[T]: ...
     @overload
     async def afetch(
-        self, key: str, loader: Callable[[], T], *, shared: bool = False, **options: Unpack[Options]
+        self,
+        key: str,
+        loader: Callable[[], T],
+        *,
+        shared: bool = False,
+        reuse: ReusePolicy | None = None,
+        **options: Unpack[Options],
     ) -> Result[T]: ...
     async def afetch(
-        self, key: str, loader: Callable[[], Any], *, shared: bool = False, **options: Unpack[Options]
+        self,
+        key: str,
+        loader: Callable[[], Any],
+        *,
+        shared: bool = False,
+        reuse: ReusePolicy | None = None,
+        **options: Unpack[Options],
     ) -> Result[Any]:
-        return (await _afind_or_load(key, loader, shared, options)).result()
+        return (await _afind_or_load(key, loader, shared, options, reuse)).result()
 
     async def aget_or_set_many(
         self,
@@ -173,34 +195,49 @@ data_cache = DataCache()
 
 
 def _load_request(
-    here: Levels, key: str, loader: Callable[[], Any], shared: bool, options: Mapping[str, Any]
+    here: Levels,
+    key: str,
+    loader: Callable[[], Any],
+    shared: bool,
+    options: Mapping[str, Any],
+    reuse: ReusePolicy | None,
 ) -> LoadRequest:
     if not callable(loader):
         raise TypeError(
             f"The loader must be a function that returns the value, not a {type(loader).__name__}."
         )
-    return LoadRequest(here, checked_key(key), loader, rules_for(options, here.config), shared)
+    return LoadRequest(here, checked_key(key), loader, rules_for(options, here.config), shared, reuse)
 
 
-def _find_or_load(key: str, loader: Callable[[], Any], shared: bool, options: Mapping[str, Any]) -> Found:
+def _find_or_load(
+    key: str,
+    loader: Callable[[], Any],
+    shared: bool,
+    options: Mapping[str, Any],
+    reuse: ReusePolicy | None = None,
+) -> Found:
     here = levels()
     overlaid = bool(overlays())
-    if not overlaid and (found := here.memory.find(key, shared)):
+    if not (overlaid or reuse) and (found := here.memory.find(key, shared)):
         return found
-    request = _load_request(here, key, loader, shared, options)
+    request = _load_request(here, key, loader, shared, options, reuse)
     found = None if here.flights.is_cold(key) else request.look()
     return SYNC.run(read(request, with_uncommitted(key, found) if overlaid else found, SYNC))
 
 
 async def _afind_or_load(
-    key: str, loader: Callable[[], Any], shared: bool, options: Mapping[str, Any]
+    key: str,
+    loader: Callable[[], Any],
+    shared: bool,
+    options: Mapping[str, Any],
+    reuse: ReusePolicy | None = None,
 ) -> Found:
     here = await _alevels()
-    if not (any_pending() and has_sync_caller()) and (found := here.memory.find(key, shared)):
+    if not (reuse or (any_pending() and has_sync_caller())) and (found := here.memory.find(key, shared)):
         return found
     if await _in_transaction():
-        return await sync_to_async(_find_or_load)(key, ASYNC.for_thread(loader), shared, options)
-    request = _load_request(here, key, loader, shared, options)
+        return await sync_to_async(_find_or_load)(key, ASYNC.for_thread(loader), shared, options, reuse)
+    request = _load_request(here, key, loader, shared, options, reuse)
     return await read(request, None if here.flights.is_cold(key) else await ASYNC.io(request.look), ASYNC)
 
 

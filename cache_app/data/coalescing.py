@@ -73,7 +73,9 @@ async def _wait_for(
 ) -> Outcome | Found:
     """Wait for the flight, leading it if it is new. Returns a stale value after a soft timeout."""
     flights, rules = request.levels.flights, request.rules
-    has_fallback = previous is not None and previous.entry.within(rules.stale_if_error, time.monotonic())
+    has_fallback = previous and previous.entry.within(
+        request.reuse_of(previous).stale_if_error, time.monotonic()
+    )
     soft_timeout = rules.soft_timeout if has_fallback else None
     # A leader that runs the loader itself cannot return early, but it stops counting as a waiter.
     leaving = Watch(lambda: flights.leave(flight))

@@ -20,7 +20,7 @@ class Load:
         self.ttl: DurationLike | None = None  # Set this to replace the call's `ttl`.
         self._stores = True
         self._shares = True
-        self._serves_stale = True
+        self._stale_for: float | None = None
         self._drops_stale = False
         self._running = True
         self._outer = _current.get()
@@ -31,7 +31,15 @@ class Load:
 
     def skip_stale(self) -> None:
         """Cache the result only while it is fresh, so that it is never served as a stale value."""
-        self._serves_stale = False
+        self.keep_stale_for(0)
+
+    def keep_stale_for(self, seconds: float) -> None:
+        """Keep the result for this long after it is stale, whatever the call's options say."""
+        self._stale_for = seconds
+
+    def skip_sharing(self) -> None:
+        """Cache the result, but have the callers who are waiting for it run their own loaders."""
+        self._shares = False
 
     def drop_stale(self) -> None:
         """Delete the previous value, even if the result is not cached."""

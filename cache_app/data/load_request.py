@@ -2,19 +2,21 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from cache_app import events
 from cache_app.data import transactions
-from cache_app.data.entry import Found
+from cache_app.data.entry import Found, Result
 from cache_app.data.io_modes import SYNC, IOMode
 from cache_app.data.levels import Levels, Snapshot
 from cache_app.data.load_context import Load, running
-from cache_app.data.options import Rules
+from cache_app.data.options import Reuse, Rules
 from cache_app.data.writing import make_entry
 from cache_app.errors import LoadTimeout
 from seawall import Cancelled
 from seawall.cancellation.scopes import Scope, current
+
+ReusePolicy: TypeAlias = Callable[[Result[Any] | None], Reuse]
 
 
 class LoadRequest(NamedTuple):
@@ -25,18 +27,25 @@ class LoadRequest(NamedTuple):
     loader: Callable[[], Any]
     rules: Rules
     shared: bool
+    policy: ReusePolicy | None = None
+
+    def reuse_of(self, found: Found | None) -> Reuse:
+        if self.policy is None:
+            return Reuse(self.rules.stale_if_error, self.rules.stale_while_revalidate)
+        return self.policy(found.result() if found else None)
 
     def look(self) -> Found | None:
         return self.levels.look(self.key, self.rules.memory_ttl, self.shared)
 
     async def find_stale(self, mode: IOMode) -> Found | None:
         """Reads the entry again, because it may have been deleted or invalidated during the load."""
-        if not self.rules.stale_if_error:
+        if not (self.rules.stale_if_error or self.policy):
             return None
         found = await mode.io(self.look)
         if mode is SYNC:
             found = transactions.with_uncommitted(self.key, found)
-        if found is None or not found.entry.within(self.rules.stale_if_error, time.monotonic()):
+        grace = self.reuse_of(found).stale_if_error
+        if found is None or not (grace and found.entry.within(grace, time.monotonic())):
             return None
         return self.levels.served(found)
 

@@ -26,6 +26,14 @@ class Options(StoreOptions, total=False):
     retry_failed_after: DurationLike
 
 
+class Reuse(NamedTuple):
+    """How one call may use the entry that it found, where that depends on the value, as it does in HTTP."""
+
+    stale_if_error: float = 0
+    stale_while_revalidate: float = 0
+    reload: bool = False  # The call runs its own loader, even if the entry is fresh or is being loaded.
+
+
 class Lifetime(NamedTuple):
     """Seconds from the moment of storing."""
 

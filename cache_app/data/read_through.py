@@ -12,23 +12,24 @@ from seawall import cancellation
 
 async def read(request: LoadRequest, found: Found | None, mode: IOMode) -> Found:
     """`found` is the entry that the caller read from the cache, if there was one."""
-    levels, rules, now = request.levels, request.rules, time.monotonic()
-    if found is not None and now < found.entry.refresh_at:
-        return levels.served(found)
+    levels, reuse, now = request.levels, request.reuse_of(found), time.monotonic()
+    usable = None if reuse.reload else found
+    if usable is not None and now < usable.entry.refresh_at:
+        return levels.served(usable)
     refuse_recursion(request.key)
     private = mode.sees_uncommitted()
-    if found is not None:
-        backing_off = now < found.entry.retry_at
-        if found.entry.within(0 if private else rules.stale_while_revalidate, now):
+    if usable is not None:
+        backing_off = now < usable.entry.retry_at
+        if usable.entry.within(0 if private else reuse.stale_while_revalidate, now):
             if not (backing_off or private):
-                refresh(request, found, mode)
-            return levels.served(found)
-        if backing_off and found.entry.within(rules.stale_if_error, now):
-            return levels.served(found)
+                refresh(request, usable, mode)
+            return levels.served(usable)
+        if backing_off and usable.entry.within(reuse.stale_if_error, now):
+            return levels.served(usable)
     cancellation.check()
     levels.count("cache.misses")
     try:
-        return await (load_alone(request, found, mode) if private else load_shared(request, found, mode))
+        return await (load_alone if private or reuse.reload else load_shared)(request, found, mode)
     except Exception:
         if found is not None and (stale := await request.find_stale(mode)):
             return stale

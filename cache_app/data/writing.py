@@ -35,9 +35,9 @@ def write(levels: Levels, key: str, value: object, rules: Rules) -> None:
 
 def make_entry(levels: Levels, rules: Rules, load: Load, value: object) -> Found:
     life = rules.lifetime(None if load.ttl is None else seconds(load.ttl), value is None, random.random())
-    if not load._serves_stale:
-        life = life._replace(keep=life.fresh)
-    payload = encode(value) if load._shares else b""
+    if load._stale_for is not None:
+        life = life._replace(keep=life.fresh + load._stale_for)
+    payload = encode(value) if load._shares or load._stores else b""
     if load._stores and len(payload) > levels.config.max_value_size:
         events.oversize(kind=events.kind_of(load.key), size=len(payload))
         load.skip_store()
