@@ -52,6 +52,12 @@ class Shared:
                 return [from_wire(key.removeprefix(prefix)) for key in found]
         raise SeawallError(f"Redis has too many keys to search in {timeout:g} s. Invalidating still works.")
 
+    def live_tags(self, tags: Sequence[str]) -> set[str]:
+        """The tags that Redis has a version for. Invalidating any other tag would remove nothing there."""
+        keys = [self.backplane.prefix + b"t:" + to_wire(tag) for tag in tags]
+        versions = self.backplane.redis.call(methodcaller("mget", keys)) if keys else []
+        return {tag for tag, version in zip(tags, versions, strict=True) if version is not None}
+
     def find_many(self, keys: Sequence[str]) -> tuple[int, list[CacheEntry | None]]:
         """A stamp for the load that may follow, and the entries."""
         asked_at = monotonic()

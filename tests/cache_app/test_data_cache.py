@@ -246,3 +246,10 @@ def test_a_failed_bulk_load_falls_back_only_if_every_key_has_a_stale_value():
     assert data_cache.get_or_set_many(["a"], lambda keys: 1 / 0, stale_if_error=60) == {"a": 1}
     with pytest.raises(ZeroDivisionError):
         data_cache.get_or_set_many(["a", "b"], lambda keys: 1 / 0, stale_if_error=60)
+
+
+def test_a_tag_is_live_from_when_an_entry_has_it_until_it_is_invalidated():
+    data_cache.set("a", 1, tags=["kept", "dropped", "two\nlines"])
+    data_cache.invalidate("dropped")
+    assert levels().shared.live_tags(["kept", "dropped", "two\nlines", "mistyped"]) == {"kept", "two\nlines"}
+    assert levels().shared.live_tags([]) == set()
