@@ -11,11 +11,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from inbound import events
 from seawall import problems
 from seawall.config import config
+from seawall.internals.uvicorn import UpgradeIgnoringProtocol
 from seawall.processes.state import per_process
 
 RESERVED_DESCRIPTORS = 256  # For the database, Redis, files and logs.
@@ -47,13 +48,15 @@ class _Connections:
 _connections = per_process(_Connections)
 
 
-class Protocol(HttpToolsProtocol):
+class Protocol(UpgradeIgnoringProtocol):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._all = _connections()
         self._head_size = 0
         self._unsent, self._unsent_since = 0, 0.0
         self._is_closing = False
+        # Since when the client has owed a request or the rest of one. None between requests.
+        self._owed_since: float | None = time.monotonic()
         self._timer: asyncio.TimerHandle = self.loop.call_later(
             self._all.settings.client_timeout / 8, self._check
         )
@@ -78,6 +81,10 @@ class Protocol(HttpToolsProtocol):
         if self._head_size > self._all.settings.max_header_size:
             self._refuse_headers()
 
+    def on_message_begin(self) -> None:
+        self._owed_since = self._owed_since or time.monotonic()
+        super().on_message_begin()
+
     def on_headers_complete(self) -> None:
         size, self._head_size = self._head_size, 0
         if size > self._all.settings.max_header_size:  # Some of that may be the body.
@@ -93,6 +100,16 @@ class Protocol(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_size = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._owed_since = None
+        if self._all.idle.pop(self, None):  # The request was answered before its body had ended.
+            self._all.idle[self] = time.monotonic()
+        super().on_message_complete()
+
+    def timeout_keep_alive_handler(self) -> None:
+        if self._owed_since is None:
+            super().timeout_keep_alive_handler()
 
     def on_response_complete(self) -> None:
         if not self.pipeline and not self.transport.is_closing():
@@ -127,11 +144,16 @@ class Protocol(HttpToolsProtocol):
         now, timeout = time.monotonic(), self._all.settings.client_timeout
         if (unsent := self.transport.get_write_buffer_size()) != self._unsent:
             self._unsent, self._unsent_since = unsent, now
-        if now - (self._unsent_since if unsent else self._all.idle.get(self, now)) >= timeout:
+        idle_since = self._all.idle.get(self, now)
+        stalled_since = self._unsent_since if unsent else max(idle_since, self._owed_since or now)
+        if now - stalled_since >= timeout:
             events.refused(status=408, code="client_timeout")
             self.drop()
-        else:
-            self._timer = self.loop.call_later(timeout / 8, self._check)
+            return
+        # Any byte stops uvicorn's own timer, even one that begins no request, such as a blank line.
+        if now - idle_since > self.timeout_keep_alive:
+            self.timeout_keep_alive_handler()
+        self._timer = self.loop.call_later(timeout / 8, self._check)
 
     def _refuse_headers(self) -> None:
         limit = self._all.settings.max_header_size
