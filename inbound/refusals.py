@@ -1,15 +1,21 @@
 """The error responses for requests that were refused, were cancelled or failed outside a view."""
 
+from typing import Any
+
 from django.http import HttpResponse
 
 from inbound import events
 from seawall import problems
-from seawall.errors import Reason, Unavailable
+from seawall.errors import Cancelled, Reason, Unavailable
 from seawall.internals.django import mark_logged
+
+REFUSAL = "seawall.refusal"  # A key of `request.META`.
 
 
 class Refusal(Exception):
     """The request ends here, with a problem document."""
+
+    closes_connection = False
 
     def __init__(self, status: int, code: str, detail: str, retry_after: float | None = None) -> None:
         super().__init__(status, code, detail, retry_after)
@@ -18,9 +24,14 @@ class Refusal(Exception):
     def report(self) -> HttpResponse:
         events.refused(status=self.status, code=self.code)
         response = problems.problem(self.status, self.code, self.detail, retry_after=self.retry_after)
-        if self.status == 408:
+        if self.closes_connection:
             response["Connection"] = "close"
         return response
+
+    def stop(self, meta: dict[str, Any]) -> Cancelled:
+        """What to raise inside Django, which would turn a `Refusal` into a 500. The handler reports it."""
+        meta[REFUSAL] = self
+        return Cancelled(Reason.ABANDONED)
 
 
 def too_large(limit: int) -> Refusal:
@@ -29,6 +40,10 @@ def too_large(limit: int) -> Refusal:
 
 def too_slow() -> Refusal:
     return Refusal(408, "upload_too_slow", "The request's body came too slowly. Send it again.")
+
+
+def incomplete_body() -> Refusal:
+    return Refusal(400, "incomplete_body", "The request's body did not arrive whole. Send it again.")
 
 
 def malformed(what: str) -> Refusal:

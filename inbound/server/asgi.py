@@ -6,20 +6,22 @@ from contextlib import ExitStack
 from functools import partial
 
 from django.conf import settings
-from django.core.exceptions import RequestAborted
 from django.core.handlers.asgi import ASGIHandler, ASGIRequest
+from django.utils.module_loading import import_string
 
 from inbound.refusals import Refusal, cancelled
 from inbound.server import deferring
 from inbound.server.accounting import RequestTracker
 from inbound.server.capacity import Capacity, capacity
-from inbound.server.deferring import Pending, StoredUpload, Upload
+from inbound.server.deferring import Pending, StoredUpload
 from inbound.server.downloads import send_stream
 from inbound.server.exchange import Exchange
 from inbound.server.handler import Handler
+from inbound.server.lazy_bodies import LazyBody
 from inbound.server.messages import Message, Receive, Send, answer_of, asgi_head, request_from, response_from
 from inbound.server.streams import Pipe
-from inbound.server.uploads import Body, may_have_body, receive_body
+from inbound.server.transfers import until_shutdown
+from inbound.server.uploads import Body, Upload, receive_body
 from seawall.cancellation import waiting
 from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled
@@ -41,6 +43,10 @@ class _Handler(Handler, ASGIHandler):
     def __init__(self, serve: Application) -> None:
         self.handle = serve  # type: ignore[method-assign, assignment]
         self.load_middleware()
+        # Such middleware runs on the event loop, where it could not wait for a lazy body.
+        self.has_async_middleware = not all(
+            getattr(import_string(name), "sync_capable", True) for name in settings.MIDDLEWARE
+        )
 
 
 class AsgiApplication:
@@ -80,7 +86,7 @@ class _Request:
     """One request that the front could not answer at once. `held` has what it keeps until its end."""
 
     def __init__(
-        self, handler: Handler, scope: Message, head: Head, receive: Receive, held: ExitStack
+        self, handler: _Handler, scope: Message, head: Head, receive: Receive, held: ExitStack
     ) -> None:
         self._handler = handler
         self._scope = scope
@@ -94,6 +100,8 @@ class _Request:
         """None if there is nothing left to send."""
         head = self._head
         try:
+            version, timeout = self._scope.get("http_version", ""), self._limits.settings.client_timeout
+            self._upload = Upload(head, version, self._receive, timeout)
             claim = deferred.claim(head)
             outcome = Pending(claim, []) if isinstance(claim, Deferred) else await self._in_django(not claim)
             if isinstance(outcome, Pending) and outcome.deferred is deferred.WANTS_BODY:
@@ -104,12 +112,10 @@ class _Request:
             outcome = answer_of(refusal.report())
         except Cancelled as error:
             outcome = answer_of(cancelled(head.method, head.path, error.reason))
-        except RequestAborted:
-            return None
         tracker.answered(outcome.status, outcome.headers)
         if isinstance(outcome, FrontResponse):
             return outcome
-        await send_stream(head, outcome, self._receive, send, self._limits.settings.client_timeout)
+        await send_stream(head, outcome, self._upload.receive_past, send, timeout)
         return None
 
     async def _in_django(self, with_body: bool) -> FrontResponse | Stream | Pending:
@@ -117,30 +123,29 @@ class _Request:
         limits.admit()
         with ExitStack() as slot:
             slot.callback(limits.leave)
-            if with_body:
-                self._stored = await receive_body(head, self._receive, limits, self._may_have_body())
-            exchange = Exchange(self._handler, limits, self._scope, head, self._stored)
-            outcome = await exchange.respond(self._receive)
+            body: Body | LazyBody
+            if with_body or self._handler.has_async_middleware or not self._upload.is_expected:
+                body = self._stored = self._stored or await receive_body(head, self._upload, limits)
+            else:
+                body = LazyBody(head, self._upload, limits)
+            exchange = Exchange(self._handler, limits, self._scope, head, body)
+            outcome = await exchange.respond(self._upload.receive_after)
+            if isinstance(outcome, Pending) and isinstance(body, LazyBody):
+                self._stored = await body.hand_over()
             if isinstance(outcome, Stream) and isinstance(outcome.source, Pipe):
                 self._held.push(slot.pop_all())  # The stream still uses its request thread.
         return outcome
 
     async def _finish(self, pending: Pending) -> FrontResponse | Stream:
         limits = self._limits
-        body: Source
-        if self._stored is None:
-            body = Upload(self._receive, limits.settings.client_timeout, is_empty=not self._may_have_body())
-            self._receive = body.receive_after
-        else:
-            body = StoredUpload(self._stored)
+        body: Source = self._upload if self._stored is None else StoredUpload(self._stored)
         self._held.callback(body.close)
         if not limits.waiting.try_acquire():
             raise limits.too_many_waiting()
         self._held.callback(limits.waiting.release)
-        return await deferring.finish(pending, self._head, body, self._receive, limits)
-
-    def _may_have_body(self) -> bool:
-        return may_have_body(self._head, self._scope.get("http_version", ""))
+        if self._upload.may_be_lost:  # Find out before an upstream is sent the request's head.
+            await until_shutdown(self._head, self._upload.wait_for_part())
+        return await deferring.finish(pending, self._head, body, self._upload, limits)
 
 
 async def _await_answer(head: Head, future: Future[FrontResponse]) -> FrontResponse:

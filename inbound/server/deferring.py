@@ -1,21 +1,18 @@
 """Runs a deferred response on the event loop, with the cancellation and the limits of any request."""
 
-import asyncio
-import time
 from dataclasses import dataclass
 from typing import IO
 
 from inbound import refusals
 from inbound.control import Control
 from inbound.server.capacity import Capacity
-from inbound.server.client_timeouts import ClientTimeout
 from inbound.server.disconnects import AsgiWatch
 from inbound.server.handler import server_span
-from inbound.server.messages import Message, Receive, answer_of
+from inbound.server.messages import answer_of
 from inbound.server.streams import CHUNK, whole_or_stream
-from inbound.server.uploads import Body
+from inbound.server.uploads import Body, Upload
 from seawall.cancellation.interrupts import interruptible
-from seawall.errors import Cancelled, Reason
+from seawall.errors import Cancelled
 from seawall.http.bodies import Source, Stream
 from seawall.http.deferred import Deferred
 from seawall.http.front import FrontResponse, Head
@@ -33,45 +30,6 @@ class Pending:
     headers: Headers
 
 
-class Upload:
-    """A request's body as the client sends it. The client is slowed down while nobody reads."""
-
-    def __init__(self, receive: Receive, timeout: float, *, is_empty: bool) -> None:
-        self.too_slow = False
-        self._receive = receive
-        self._budget = ClientTimeout(timeout)
-        self._ended = asyncio.Event()
-        if is_empty:
-            self._ended.set()
-
-    async def read(self) -> bytes:
-        while not self._ended.is_set():
-            started = time.monotonic()
-            try:
-                async with asyncio.timeout(self._budget.left):
-                    message = await self._receive()
-            except TimeoutError:
-                self.too_slow = True
-                raise Cancelled(Reason.ABANDONED) from None
-            if not message.get("more_body"):
-                self._ended.set()
-            if message["type"] == "http.disconnect":
-                raise Cancelled(Reason.ABANDONED)
-            part: bytes = message.get("body", b"")
-            self._budget.record(time.monotonic() - started, len(part))
-            if part:
-                return part
-        return b""
-
-    async def receive_after(self) -> Message:
-        """`receive` for whoever watches for a disconnect, who must not take a part of the body."""
-        await self._ended.wait()
-        return await self._receive()
-
-    def close(self) -> None:
-        pass
-
-
 class StoredUpload:
     """A body that was taken in before its view ran."""
 
@@ -87,23 +45,25 @@ class StoredUpload:
 
 
 async def finish(
-    pending: Pending, head: Head, body: Source, receive: Receive, capacity: Capacity
+    pending: Pending, head: Head, body: Source, upload: Upload, capacity: Capacity
 ) -> FrontResponse | Stream:
     deferred = pending.deferred
     deadline = None if deferred.has_own_timeout else capacity.settings.deadline
     control = Control("GET" if deferred.is_read else "POST", deadline)
-    watch = AsgiWatch(receive, control.client_left)
+    watch = AsgiWatch(upload.receive_after, control.client_left)
     in_progress[control] = Request(head.method, head.path, control.scope, head)
     try:
         with control.scope:
             outcome = await interruptible(_respond(deferred, head, body))
             control.set_deadline(None)
     except Cancelled as error:
-        if isinstance(body, Upload) and body.too_slow:
-            raise refusals.too_slow() from None
+        if upload.refusal:
+            raise upload.refusal from None
         wrote = getattr(error, "may_have_reached", False) and not deferred.is_read
         return answer_of(refusals.cancelled(head.method, head.path, error.reason, wrote=wrote))
     except Exception as error:
+        if upload.refusal:
+            raise upload.refusal from None
         return answer_of(refusals.failed(head.method, head.path, error))
     finally:
         del in_progress[control]

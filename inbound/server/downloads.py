@@ -16,9 +16,10 @@ from seawall.http.front import Head
 
 
 async def send_stream(head: Head, stream: Stream, receive: Receive, send: Send, timeout: float) -> None:
+    # This task is first, or `receive` would invite a body that nobody wants with "100 Continue".
+    sending = asyncio.create_task(_send(head, stream, send, ClientTimeout(timeout)))
     # The server drops what is sent to a client that has left, so an endless stream would never learn of it.
     watching = asyncio.create_task(until_disconnect(receive))
-    sending = asyncio.create_task(_send(head, stream, send, ClientTimeout(timeout)))
     try:
         await until_shutdown(head, asyncio.wait([watching, sending], return_when=asyncio.FIRST_COMPLETED))
         if sending.done():

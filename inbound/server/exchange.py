@@ -18,6 +18,7 @@ from inbound.server.context import fresh_context
 from inbound.server.deferring import Pending
 from inbound.server.disconnects import AsgiWatch
 from inbound.server.handler import MAY_PARK, Handler, parks_until
+from inbound.server.lazy_bodies import LazyBody
 from inbound.server.messages import Message, Receive, answer_of, headers_of, raw_uri
 from inbound.server.streams import File, Pipe, whole_or_stream
 from inbound.server.uploads import Body
@@ -40,15 +41,13 @@ Outcome = FrontResponse | Stream | Pending | Future[Any]
 
 class Exchange:
     def __init__(
-        self, handler: Handler, capacity: Capacity, asgi: Message, head: Head, body: Body | None
+        self, handler: Handler, capacity: Capacity, asgi: Message, head: Head, body: Body | LazyBody
     ) -> None:
-        """Without `body`, Django gets an empty one, and the real one is left for a deferred response."""
         self._handler = handler
         self._capacity = capacity
         self._asgi = asgi
         self._head = head
-        self._body = body or Body(0)
-        self._has_read_body = body is not None
+        self._body = body
         self._keeps_body = False
         self._loop = asyncio.get_running_loop()
         self._outer = copy_context()
@@ -59,7 +58,7 @@ class Exchange:
     # On the event loop.
 
     async def respond(self, receive: Receive) -> FrontResponse | Stream | Pending:
-        watch = AsgiWatch(receive, self._control.client_left) if self._has_read_body else None
+        watch = AsgiWatch(receive, self._control.client_left)
         in_progress[self] = Request(self._head.method, self._head.path, self.scope)
         try:
             with self.scope:
@@ -73,8 +72,7 @@ class Exchange:
             raise
         finally:
             del in_progress[self]
-            if watch:
-                watch.stop()
+            watch.stop()
         return outcome
 
     async def _run(self) -> Outcome:
@@ -148,8 +146,10 @@ class Exchange:
         request: ASGIRequest = self._handler.create_request(self._asgi, self._body.open())[0]  # type: ignore[attr-defined]
         request.META["RAW_URI"] = raw_uri(self._head, (self._asgi.get("raw_path") or b"").decode("latin-1"))
         request.META[deferred.SUPPORTED] = True
-        request.META[deferred.BODY_UNREAD] = not self._has_read_body
-        if self._body.size:
+        request.META[deferred.BODY_UNREAD] = isinstance(self._body, LazyBody)
+        if isinstance(self._body, LazyBody):
+            self._body.attach(request)
+        elif self._body.size:
             # A chunked body has no such header, and DRF and the multipart parser would take it for empty.
             request.META["CONTENT_LENGTH"] = str(self._body.size)
         elif self._control.safe and self._runs < MAX_RUNS:

@@ -7,11 +7,12 @@ from functools import partial, wraps
 from http import HTTPMethod
 from typing import Any
 
-from asgiref.sync import iscoroutinefunction
+from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from inbound import control, refusals
 from inbound.server import idle_connections
+from inbound.server.lazy_bodies import LAZY_BODY
 from inbound.stopping import run_view, stopped_by
 from seawall import problems
 from seawall.cancellation import scopes
@@ -57,8 +58,10 @@ class Handler(HookedHandler):
             return view
 
         @wraps(view)
-        async def stoppable(*args: Any, **kwargs: Any) -> Any:
-            return await interruptible(view(*args, **kwargs))
+        async def stoppable(request: HttpRequest, /, *args: Any, **kwargs: Any) -> Any:
+            if body := request.META.get(LAZY_BODY):  # On the event loop, the view could not wait for it.
+                await sync_to_async(body.wait)()
+            return await interruptible(view(request, *args, **kwargs))
 
         return stoppable
 
@@ -108,5 +111,10 @@ def _in_span(chain: GetResponse, request: HttpRequest) -> HttpResponseBase:
 
 def _stopped(request: HttpRequest, reason: Reason) -> HttpResponse:
     scopes.current.set(None)
+    refusal: refusals.Refusal | None = request.META.get(refusals.REFUSAL)
+    if refusal:
+        response = refusal.report()
+        mark_logged(response)
+        return response
     active = control.current.get()
     return refusals.cancelled(request.method or "", request.path, reason, wrote=bool(active and active.wrote))

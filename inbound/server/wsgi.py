@@ -1,6 +1,7 @@
 """The WSGI application. It runs on the server's own threads."""
 
 import errno
+import io
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextvars import Context, copy_context
@@ -18,7 +19,15 @@ from inbound.server.capacity import Capacity, capacity
 from inbound.server.context import fresh_context
 from inbound.server.disconnects import socket_watch
 from inbound.server.handler import Handler
-from inbound.server.messages import Environ, answer_of, raw_uri, request_from, response_from, wsgi_head
+from inbound.server.messages import (
+    Environ,
+    answer_of,
+    declared_length,
+    raw_uri,
+    request_from,
+    response_from,
+    wsgi_head,
+)
 from inbound.server.streams import CHUNK
 from inbound.server.uploads import Body, announces_body
 from seawall.cancellation import scopes
@@ -83,8 +92,11 @@ class WsgiApplication:
         limits = capacity()
         limits.admit()
         try:
-            if announces_body(head, limits.settings.max_body) and "content-length" not in head.headers:
-                _measure_chunked_body(environ, limits.settings.max_body)
+            if announces_body(head, limits.settings.max_body):
+                if length := declared_length(head):
+                    environ["wsgi.input"] = io.BufferedReader(_CheckedInput(environ, length))
+                else:
+                    _measure_chunked_body(environ, limits.settings.max_body)
             environ["RAW_URI"] = raw_uri(head, environ.get("RAW_URI") or environ.get("REQUEST_URI"))
             return self._serve(head, limits, environ, start_response)
         finally:
@@ -143,6 +155,29 @@ class _InContext:
         self._context.run(self._response.close)
 
 
+class _CheckedInput(io.RawIOBase):
+    """Stops the request if its body ends early. A WSGI server would just return fewer bytes."""
+
+    def __init__(self, environ: Environ, length: int) -> None:
+        self._environ, self._input, self._missing = environ, environ["wsgi.input"], length
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (size := min(len(buffer), self._missing, CHUNK)):
+            return 0
+        try:
+            part = self._input.read(size)
+        except OSError:
+            part = b""
+        if not part:
+            raise refusals.incomplete_body().stop(self._environ)
+        buffer[: len(part)] = part
+        self._missing -= len(part)
+        return len(part)
+
+
 def _measure_chunked_body(environ: Environ, limit: int) -> None:
     """Django would take a body without a Content-Length for an empty one."""
     if not environ.get("wsgi.input_terminated"):
@@ -153,5 +188,5 @@ def _measure_chunked_body(environ: Environ, limit: int) -> None:
             body.add(chunk)
     except (OSError, refusals.Refusal) as error:
         body.close()
-        raise error if isinstance(error, refusals.Refusal) else refusals.malformed("body") from None
+        raise error if isinstance(error, refusals.Refusal) else refusals.incomplete_body() from None
     environ.update({BODY: body, "wsgi.input": body.open(), "CONTENT_LENGTH": str(body.size)})

@@ -1,19 +1,57 @@
+import http.client
 import os
 import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 import requests
 
 from tests.support.databases import migrated_copy
+from tests.support.servers import CHECKOUT, free_port
 from tests.support.site import Site
 from tests.support.waiting import eventually
 
 ROOMY = 'threads = 4\nqueue = 4\ndeadline = 60\nmax_body = "4MB"'
 HASTY = 'threads = 2\nqueue = 4\ndeadline = "500ms"\nclient_timeout = "500ms"'
+STRICT = "client_timeout = 1\nmax_waiting = 1"
+KEEP_ALIVE = 2
+
+H2C = "Connection: Upgrade, HTTP2-Settings\nUpgrade: h2c\nHTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA\n"
+ADD_MIDDLEWARE = 'from django.conf import settings; settings.MIDDLEWARE.append("bodies.urls.inspecting")'
+UVICORN_OPTIONS = {
+    "uvicorn": [],
+    "h11": ["--http", "h11"],
+    "protocol": ["--http", "inbound.uvicorn:Protocol", "--timeout-keep-alive", KEEP_ALIVE],
+}
+
+
+def read_response(file):
+    """The status and the body of the next response in a socket's file."""
+    status, headers = int(file.readline().split()[1]), http.client.parse_headers(file)
+    if "Transfer-Encoding" not in headers:
+        return status, file.read(int(headers.get("Content-Length", 0)))
+    body = b""
+    while part := file.read(int(file.readline(), 16) + 2)[:-2]:
+        body += part
+    return status, body
+
+
+def start_server(site, server):
+    if server == "gunicorn":
+        return site.web("--threads", 24, server=server, wait=False)
+    if server in UVICORN_OPTIONS:
+        return site.web("--lifespan", "on", *UVICORN_OPTIONS[server], wait=False)
+    port = free_port()
+    command = {
+        "granian": ["-m", "granian", "--interface", "asgi", "--port", port, "project.asgi:application"],
+        "runserver": [CHECKOUT / "manage.py", "runserver", "--noreload", "--skip-checks", port],
+    }[server]
+    process = site.start(server, *command)
+    process.port, process.url = port, f"http://127.0.0.1:{port}"
+    return process
 
 
 class Web:
@@ -32,6 +70,10 @@ class Web:
     @property
     def counts(self):
         return Counter(self.get("/front/counts").json())
+
+    def is_up(self):
+        with suppress(requests.ConnectionError):
+            return self.get("context").ok  # Loads the URLs, and with them the responder.
 
     def wait_for(self, name, count=1):
         eventually(lambda: self.counts[name] >= count, 20)
@@ -68,11 +110,11 @@ def serve(request, tmp_path_factory, migrated_sqlite):
             site = Site(folder, migrated_copy(request, "sqlite", folder), redis=False)
             site.configure(f"[server]\n{limits}")
             site.add_app("sample", {"urls.py": Path(__file__).with_name("sample_views.py").read_text()})
+            bodies = Path(__file__).with_name("body_views.py").read_text()
+            site.add_app("bodies", {"urls.py": bodies, "__init__.py": ADD_MIDDLEWARE})
             (folder / "download.bin").write_bytes(os.urandom(1024 * 1024) * 24)
-            options = ["--threads", 24] if server == "gunicorn" else ["--lifespan", "on"]
-            web = running[server, limits] = Web(site, site.web(*options, server=server, wait=False))
-            web.process.wait_for_log("Uvicorn running|Booting worker")
-            assert web.get("context").ok  # Loads the URLs, and with them the responder.
+            web = running[server, limits] = Web(site, start_server(site, server))
+            web.process.wait_until(web.is_up)
         return running[server, limits]
 
     yield start

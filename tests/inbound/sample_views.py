@@ -75,6 +75,7 @@ def finished(**_):
 
 front.register(in_front)
 events.listen(lambda event, fields: counts.update([event.name]))
+events.listen(lambda event, fields: counts.update([f"refused {fields['code']}"] if "code" in fields else []))
 signals.request_started.connect(started)
 signals.request_finished.connect(finished)
 
