@@ -11,9 +11,10 @@ from cache_app.data.keys import MAX_TAG_LENGTH
 from cache_app.models import Cache
 from seawall.errors import SeawallError
 from seawall.interfaces.admin import PageAdmin
-from seawall.interfaces.formatting import plural, span
+from seawall.interfaces.formatting import plural, shorten, span
 
 MAX_TAGS = 100
+MAX_NAMED = 5
 
 _RELOADED = "What is removed is loaded again when it is next asked for."
 
@@ -23,7 +24,7 @@ class TagsForm(forms.Form):
         widget=forms.Textarea({"rows": 3}),
         max_length=MAX_TAGS * operations.MAX_URL_LENGTH,
         label="Tags or relay URLs",
-        help_text="One on each line. Letter case matters.",
+        help_text="One on each line. Letter case matters. A URL that ends in /* covers all paths beneath it.",
     )
 
     def clean_tags(self) -> list[str]:
@@ -63,14 +64,12 @@ class CacheAdmin(PageAdmin):
         return self.render(request, "page", "Cache", **context)
 
     def _act(self, request: HttpRequest, action: str | None, tags: TagsForm, lookup: KeyForm) -> HttpResponse:
-        operation: Callable[[str], object]
+        operation: Callable[[str], dict[str, Any]]
         if action == "invalidate":
             names = tags.cleaned_data["tags"]
-            urls = sum(operations.resolve(name) is not None for name in names)
-            counts = {"relay URL": urls, "tag": len(names) - urls}
-            what = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+            what = _counted(names)
             effect = "Every entry with one of these tags is removed."
-            if urls:
+            if any(map(operations.resolve, names)):
                 effect = "Every read of these paths is removed, whatever its query, as is each tag's entry."
             operation, done = lambda actor: operations.invalidate(names, actor), "Invalidated"
         elif action == "delete" and lookup.is_valid():
@@ -86,9 +85,25 @@ class CacheAdmin(PageAdmin):
         if "confirmed" not in request.POST:
             question = f"{action.capitalize()} {what}?"
             return self.confirm(request, question, action, f"{effect} {_RELOADED}", names)
-        operation(request.user.get_username())
-        self.message_user(request, f"{done} {what}.", messages.SUCCESS)
+        if unmatched := operation(request.user.get_username()).get("unmatched"):
+            self.message_user(request, _nothing_cached(unmatched), messages.WARNING)
+            what = _counted([name for name in names if name not in unmatched])
+        if what:
+            self.message_user(request, f"{done} {what}.", messages.SUCCESS)
         return HttpResponseRedirect(request.path)
+
+
+def _counted(names: list[str]) -> str:
+    urls = sum(bool(operations.resolve(name)) for name in names)
+    counts = {"relay URL": urls, "tag": len(names) - urls}
+    return " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+
+
+def _nothing_cached(names: list[str]) -> str:
+    shown = ", ".join(shorten(name.partition("?")[0], 80) for name in names[:MAX_NAMED])
+    more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
+    wildcards = " The only wildcard is a last /* in a relay URL." if any("*" in it for it in names) else ""
+    return f"Nothing was cached for {shown}{more}. Check the spelling.{wildcards}"
 
 
 def _entry(lookup: KeyForm) -> dict[str, Any] | None:

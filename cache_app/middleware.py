@@ -5,7 +5,8 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest, HttpResponseBase
 
 from cache_app.output import public
-from cache_app.output.observing import Observed, Watched
+from cache_app.output.observing import Observed
+from seawall.http.watching import Watched
 
 
 class OutputCacheMiddleware:

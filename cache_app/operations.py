@@ -1,9 +1,9 @@
 """What operators can do to the cache. The admin, the command and the REST API call these."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 from cache_app.data.bulk import checked_keys
 from cache_app.data.keys import (
@@ -28,8 +28,16 @@ COUNTS = ("memory_hits", "redis_hits", "stale_answers", "misses", "loads", "fail
 MAX_URL_LENGTH = 8192
 MAX_SEARCH_DURATION = 5.0
 
-# Each takes a URL. If it knows the URL, it returns the tag and the key prefix of what is cached for it.
-url_resolvers: list[Callable[[str], tuple[str, str] | None]] = []
+
+class CachedURL(NamedTuple):
+    """What is cached for a URL."""
+
+    tags: list[str]
+    key_prefix: str
+
+
+# Each takes a name, and gives nothing unless that is a URL that it knows.
+url_resolvers: list[Callable[[str], Iterable[CachedURL]]] = []
 
 
 class NoSuchEntry(SeawallError, LookupError):
@@ -57,9 +65,10 @@ def inspect(key: str) -> dict[str, Any]:
 
     For a URL it is the newest entry of its path, and `variants` counts those for all queries and headers.
     """
-    shared, url = levels().shared, resolve(key)
+    shared, urls = levels().shared, resolve(key)
     with _needing_redis():
-        keys = shared.keys_starting_with(url[1], MAX_SEARCH_DURATION) if url else [checked_key(key)]
+        keys = [it for url in urls for it in shared.keys_starting_with(url.key_prefix, MAX_SEARCH_DURATION)]
+        keys = keys if urls else [checked_key(key)]
         found = {each: entry for each in keys if (entry := shared.inspect(each))}
     if not found:
         raise NoSuchEntry(f"The cache has nothing under {key!r}.")
@@ -74,33 +83,40 @@ def inspect(key: str) -> dict[str, Any]:
         "fresh_for": round(max(0.0, entry.fresh_until - now), 1),
         "kept_for": round(entry.keep_until - now, 1),
         "sliding": entry.sliding or None,
-    } | ({"variants": len(found)} if url else {})
+    } | ({"variants": len(found)} if urls else {})
 
 
-def resolve(name: str) -> tuple[str, str] | None:
-    return next(filter(None, (resolver(name) for resolver in url_resolvers)), None)
+def resolve(name: str) -> list[CachedURL]:
+    return [url for resolver in url_resolvers for url in resolver(name)]
 
 
-def _with_urls(names: Sequence[str], max_length: int) -> tuple[list[str], list[str]]:
-    """The names to take literally, and the tags of those that are URLs. A key or tag may look like one."""
-    urls = {name: url[0] for name in names if (url := resolve(name))}
-    return [name for name in names if name not in urls or len(name) <= max_length], list(urls.values())
+def _tags_of_url(name: str) -> list[str]:
+    return [tag for url in resolve(name) for tag in url.tags]
+
+
+def _literal(names: Sequence[str], max_length: int) -> list[str]:
+    """A key or a tag may look like a URL, so a URL is also taken as it is if it fits."""
+    return [name for name in names if len(name) <= max_length or not resolve(name)]
 
 
 def delete(keys: Sequence[str], actor: str) -> dict[str, Any]:
-    literal, tags = _with_urls(keys, MAX_KEY_LENGTH)
-    changes = [Change(DELETE, key) for key in checked_keys(literal)] + [
-        Change(INVALIDATE, tag) for tag in tags
-    ]
+    changes = [Change(DELETE, key) for key in checked_keys(_literal(keys, MAX_KEY_LENGTH))]
+    changes += [Change(INVALIDATE, tag) for key in keys for tag in _tags_of_url(key)]
     _announce("delete", changes, actor)
     return {"deleted": [change.name for change in changes]}
 
 
 def invalidate(tags: Sequence[str], actor: str) -> dict[str, Any]:
-    literal, of_urls = _with_urls(tags, MAX_TAG_LENGTH)
-    checked = sorted({*checked_tags(literal), *of_urls})
+    """`unmatched` has the names under which nothing was cached, such as those that were mistyped."""
+    literal = checked_tags(_literal(tags, MAX_TAG_LENGTH))
+    meant = {name: {*_tags_of_url(name), *({name} & literal)} for name in tags}
+    checked = sorted(set().union(*meant.values()))
+    live = set(checked)
+    with suppress(RedisDown):  # `_announce` reports that.
+        live = levels().shared.live_tags(checked)
+    # A tag that seems unused is invalidated too, since a load that is under way may be about to use it.
     _announce("invalidate", [Change(INVALIDATE, tag) for tag in checked], actor)
-    return {"invalidated": checked}
+    return {"invalidated": checked, "unmatched": sorted(name for name in meant if not meant[name] & live)}
 
 
 def clear(actor: str) -> dict[str, Any]:

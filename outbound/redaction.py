@@ -12,6 +12,12 @@ MIN_SECRET_LENGTH = 8  # A shorter value, such as "json" or "eu", is more often 
 MAX_TOKENS = 4  # Calls that are in flight may still carry an earlier token.
 
 _NOT_SECRET = re.compile(r"accept(-.*)?|content-.*|user-agent", re.IGNORECASE)
+# Upstreams repeat these in the headers of a success, and callers need them there.
+_IDENTIFIER = re.compile(
+    r"(?!.*(auth|key|token|secret|pass|sig))"
+    r".*(version|beta|account|organi[sz]ation|project|tenant|workspace|region|locale|format)",
+    re.IGNORECASE,
+)
 
 
 class Secrets:
@@ -25,24 +31,36 @@ class Secrets:
             for spelling in _spellings(unquote_plus(value))
             if len(value) >= MIN_SECRET_LENGTH
         }
-        values = [unquote_plus(value) for _, _, value in pairs]
-        values += [  # Without "Bearer".
-            value.rpartition(" ")[2] for name, value in headers.items() if not _NOT_SECRET.fullmatch(name)
+        named = [(name, unquote_plus(value)) for name, _, value in pairs]
+        named += [  # Without "Bearer".
+            (name, value.rpartition(" ")[2])
+            for name, value in headers.items()
+            if not _NOT_SECRET.fullmatch(name)
         ]
         for address in addresses.all:
             if address.is_secret:
                 url = urlsplit(address.base)
-                values += [url.netloc, str(url.hostname), url.path.removesuffix("/")]
-        self._configured = values
+                named += [("url", it) for it in (url.netloc, str(url.hostname), url.path.removesuffix("/"))]
+        self._configured = named
         self._tokens: list[str] = []
-        self.in_errors = _replacements(values)
+        self._collect()
 
     def add_token(self, token: str) -> None:
         self._tokens = [*self._tokens, token][-MAX_TOKENS:]
-        self.in_errors = _replacements(self._configured + self._tokens)
+        self._collect()
+
+    def _collect(self) -> None:
+        named = self._configured + [("token", token) for token in self._tokens]
+        self.in_errors = _replacements([value for _, value in named])
+        self._credentials = _replacements([value for name, value in named if not _IDENTIFIER.match(name)])
+
+    def redact_header(self, value: str, status: int) -> str:
+        for secret in self.in_errors if status >= 400 else self._credentials:
+            value = value.replace(secret, REDACTED)
+        return value
 
     def redact(self, text: str) -> str:
-        for secret in sorted(self.in_errors, key=len, reverse=True):
+        for secret in self.in_errors:
             text = text.replace(secret, REDACTED)
         return text
 
@@ -58,8 +76,9 @@ class Secrets:
 
 
 def _replacements(values: list[str]) -> dict[str, str]:
-    long_enough = (value for value in values if len(value) >= MIN_SECRET_LENGTH)
-    return {spelling: REDACTED for value in long_enough for spelling in _spellings(value)}
+    """The longest comes first, since it may contain a shorter one."""
+    spellings = {it for value in values if len(value) >= MIN_SECRET_LENGTH for it in _spellings(value)}
+    return dict.fromkeys(sorted(spellings, key=len, reverse=True), REDACTED)
 
 
 def _spellings(value: str) -> set[str]:

@@ -142,7 +142,11 @@ class _Handler(BaseHTTPRequestHandler):
             self._write(body[: reply.cut_after], reply.drip_body)
         self.close_connection |= reply.cut_after is not None or headers["Content-Length"] is None
 
-    do_DELETE = do_GET = do_HEAD = do_OPTIONS = do_PATCH = do_POST = do_PUT = answer
+    def __getattr__(self, name: str) -> Callable[[], None]:
+        """`http.server` looks for a method's handler under a name such as `do_GET`."""
+        if not name.startswith("do_"):
+            raise AttributeError(name)
+        return self.answer
 
     def _body(self) -> bytes:
         if self.headers.get("Transfer-Encoding", "").lower() != "chunked":

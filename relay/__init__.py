@@ -3,7 +3,7 @@
 Mount `relay.urls` at /relay/ and `relay.api.urls` at /api/v1/. Python code calls `deliver`.
 """
 
-from relay.delivering import deliver
+from relay.deliveries.deliver import deliver
 from relay.errors import BacklogFull, KeyReused, Refusal
 
 __all__ = ["BacklogFull", "KeyReused", "Refusal", "deliver"]

@@ -14,16 +14,16 @@ class RelayApp(AppConfig):
 
     def ready(self) -> None:
         from cache_app import operations as cache_operations
-        from relay import fast_path
         from relay.checks import attempts_can_finish
+        from relay.deliveries.panel import panel, upstream_section
         from relay.deliveries.sidecar import SenderSidecar
-        from relay.panel import panel, upstream_section
-        from relay.reads.rules import cached_under
+        from relay.front import claim, respond
+        from relay.reads.pasted_urls import cached_under
 
         checks.register(attempts_can_finish)
         sidecars.register(SenderSidecar())
-        front.register(fast_path.respond)
-        deferred.register(fast_path.claim)
+        front.register(respond)
+        deferred.register(claim)
         panels.register("deliveries", panel, place=40)
         panels.upstream_sections.append(upstream_section)
         cache_operations.url_resolvers.append(cached_under)

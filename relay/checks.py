@@ -4,9 +4,9 @@ from typing import Any
 from django.core.checks import CheckMessage, Warning
 
 from jobs import shutdown_limit
-from relay.access import Route, routes
 from relay.deliveries.retry_safety import is_repeatable
 from relay.deliveries.timing import longest_attempt
+from relay.routes import Route, routes
 from seawall.config.relay import WRITES
 
 
@@ -21,7 +21,8 @@ def attempts_can_finish(**_: Any) -> list[CheckMessage]:
 
 def _can_end_unknown(route: Route) -> bool:
     # An upstream without callers is there for schedules and Python code, which may use any method.
-    methods = [method for caller in route.relay.callers for method in caller.methods] or WRITES
+    methods = [method for caller in route.relay.callers for method in caller.methods or WRITES]
+    methods = methods or [*WRITES]
     return any(method in WRITES and not is_repeatable(method, route.allows_resends) for method in methods)
 
 

@@ -32,6 +32,11 @@ class NotAllowed(Refusal):
     )
 
 
+class MethodNotAllowed(Refusal):
+    status_code = 405
+    default_code = "method_not_allowed"
+
+
 class TooManyRequests(Refusal):
     status_code = 429
     default_code = "rate_limited"
@@ -62,6 +67,10 @@ class BadHeader(Refusal):
     default_code = "bad_header"
 
 
+class UnmappedURL(Refusal):
+    default_code = "unmapped_url"
+
+
 class BadOrderKey(Refusal):
     default_code = "bad_order_key"
 
@@ -73,7 +82,7 @@ class BadKey(Refusal):
 
 class IncompleteBody(Refusal):
     default_code = "incomplete_body"
-    default_detail = "The body is not as long as Content-Length says. Nothing was stored."
+    default_detail = "The body did not arrive whole. Nothing was stored."
 
 
 class LengthRequired(Refusal):

@@ -3,8 +3,8 @@ from django.db import models
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from relay.responses import UpstreamResponse
-from relay.states import Outcome, State, TurnState
+from relay.deliveries.states import Outcome, State, TurnState
+from relay.messages.responses import UpstreamResponse
 from seawall.config.relay import DeliveryConfig
 from seawall.ids import new_id
 from seawall.telemetry import traces
@@ -29,7 +29,7 @@ class Delivery(models.Model):
     ACTS_KEPT = 50
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)  # These sort by age.
-    format = models.PositiveSmallIntegerField(default=2)  # In format 1, a job sent each delivery.
+    format = models.PositiveSmallIntegerField(default=3)  # It decides how a repeat is recognised.
     upstream = models.CharField(max_length=64)
     caller = models.ForeignKey(
         settings.AUTH_USER_MODEL, null=True, on_delete=models.SET_NULL, related_name="+", db_index=False

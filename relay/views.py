@@ -1,51 +1,59 @@
-"""The view for /relay/<upstream>/<path>."""
+"""The entry inside Django, for /relay/<upstream>/<path>. The site's authenticators and throttles apply."""
 
-import json
-import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import partial
+from itertools import takewhile
 from typing import Any
 from urllib.parse import quote
 
 from django.core.handlers.asgi import ASGIRequest
+from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponseBase
-from django.urls import reverse
-from django.utils import timezone
+from django.http.request import HttpHeaders
+from django.urls import get_script_prefix
 from rest_framework.authentication import BaseAuthentication, SessionAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from relay import credentials, events, fast_path, headers, incoming, responses, serving, targets, uploads
-from relay.access import access_of, find_route
-from relay.deliveries import intake, ordering, waiting
-from relay.deliveries.fingerprints import Write
-from relay.deliveries.timing import requested_time
+from relay import events, handler, mounts
+from relay.admission import credentials
+from relay.admission.request import Caller, Incoming, Kind, admit
 from relay.errors import Refusal, UnknownUpstream
-from relay.incoming import Incoming, Kind
-from relay.models import Delivery
-from relay.reads import fetching
-from relay.responses import UpstreamResponse
-from relay.throttle import throttle
-from seawall.cancellation.io_modes import SYNC, IOMode
+from relay.messages import headers, responses, targets
+from relay.messages.bodies import DjangoBody
+from relay.reads.cache import Lookup
+from relay.routes import find_route
+from seawall import identities
+from seawall.cancellation.io_modes import SYNC
 from seawall.config.relay import TOKEN_SOURCES
 from seawall.http import deferred
-from seawall.http.bodies import Source
-from seawall.identities import identity_of
+from seawall.http.watching import Watched, WatchedHeaders
 from seawall.interfaces.api import ProblemView
 from seawall.internals.rest_framework import django_request
 
-_READ_WHOLE = (Kind.DELIVERY, Kind.CACHED_READ)
+# These read nothing but `Authorization`, and accept a token whatever else the request says.
+_PLAIN_AUTHENTICATORS = ("dashboard.authentication", "knox.auth", "rest_framework.authentication")
+_LIKE_A_CREDENTIAL = re.compile(r"auth|token|key|secret|sign|jwt|session")
 
 
 class RelayView(ProblemView):
-    http_method_names = ["get", "head", "post", "put", "patch", "delete"]
     permission_classes = [IsAuthenticated]
     schema = None  # The requests and responses are defined by the upstreams.
-    _token = ""
-    _source: str | None = None  # Set if the token was not where the project's authenticators look.
+    _credential: credentials.Credential | None = None  # None if a scheme of the site's own was used.
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        self.http_method_names = [method := str(request.method).lower()]
+        # DRF looks for a handler by the method's name, which must not replace any other attribute.
+        if method in ("options", "head") or not hasattr(self, method):
+            setattr(self, method, self._relay)
+        else:
+            self.http_method_names = []
+        self._sent = _headers(request)
+        self._read_to_authenticate: list[str | None] = []
+        return super().dispatch(request, *args, **kwargs)
 
     def get_authenticators(self) -> list[BaseAuthentication]:
         # Sessions are not accepted, or any web page could make an admin's browser call an upstream.
@@ -55,52 +63,33 @@ class RelayView(ProblemView):
     def perform_authentication(self, request: Request) -> None:
         # The usual places are tried for any name, or the refusal would show which upstreams there are.
         route = find_route(self.kwargs["upstream"])
-        found = credentials.find(
-            request.headers, (*(route.relay.token_from if route else ()), *TOKEN_SOURCES)
-        )
+        found = credentials.find(self._sent, (*(route.relay.token_from if route else ()), *TOKEN_SOURCES))
         if found is None or found.source == "bearer":
-            super().perform_authentication(request)
-            if found:
-                self._token, self._source = found.token, found.source
-            return
-        with suppress(AuthenticationFailed):
-            if request.user and request.user.is_authenticated:  # By a scheme of the project's own.
-                return
-        self._token, self._source = found.token, found.source
-        request.META["HTTP_AUTHORIZATION"] = f"Bearer {found.token}"
-        as_bearer = Request(django_request(request), authenticators=self.get_authenticators())
-        request.user, request.auth = as_bearer.user, as_bearer.auth
+            self._authenticate(request)
+        else:
+            with suppress(AuthenticationFailed):
+                if self._authenticate(request):  # By a scheme of the site's own.
+                    return
+            request.META["HTTP_AUTHORIZATION"] = f"Bearer {found.token}"
+            as_bearer = Request(django_request(request), authenticators=self.get_authenticators())
+            request.user, request.auth = as_bearer.user, as_bearer.auth
+            self._read_to_authenticate.clear()
+        self._credential = found
+
+    def _authenticate(self, request: Request) -> bool:
+        """Note which headers the site's authenticators read, since those hold the caller's credentials."""
+        http, note = django_request(request), self._read_to_authenticate.append
+        meta, own_headers = http.META, http.headers
+        http.META, http.headers = Watched(meta, note), WatchedHeaders(meta, note)
+        try:
+            return bool(request.user and request.user.is_authenticated)
+        finally:
+            meta.update(dict.items(http.META))
+            http.META, http.headers = meta, own_headers
 
     def get_authenticate_header(self, request: Request) -> Any:
         challenge = super().get_authenticate_header(request)
-        return challenge and credentials.without_prompt(challenge)
-
-    def get(self, request: Request, upstream: str, path: str) -> HttpResponseBase:
-        http = django_request(request)
-        admitted = self._admit(request, upstream, path)
-        if http.META.get(deferred.BODY_UNREAD) and admitted.length != 0 and admitted.kind in _READ_WHOLE:
-            return deferred.ask_for_body()
-        throttle().admit(admitted.access)
-        relay = admitted.route.relay
-        may_defer = deferred.is_supported(http)
-        work: serving.Work = partial(serving.call_upstream, admitted)
-        if admitted.kind is Kind.DELIVERY:
-            wait = waiting.requested_wait(admitted.sent)
-            delivery, is_new = _store(admitted, http)
-            wait = wait if waiting.can_end_within(delivery, wait) else 0
-            status_url = reverse("seawall_relay_api:delivery-detail", args=[delivery.id])
-            work = partial(_receipt, admitted, delivery, is_new, status_url, wait)
-            may_defer = may_defer and wait > 0
-        elif admitted.kind is Kind.CACHED_READ:
-            if admitted.length == 0 and (hit := fetching.from_memory(admitted)):
-                return responses.to_django(hit.for_caller(admitted))
-            may_defer = may_defer and relay.answer_in_front  # Otherwise middleware sees the whole response.
-        if may_defer:
-            return deferred.placeholder(serving.deferred(admitted, work))
-        relayed = SYNC.run(_run(work, uploads.DjangoBody(http, admitted.length)))
-        return responses.to_django(relayed, on_event_loop=isinstance(http, ASGIRequest))
-
-    post = put = patch = delete = get
+        return challenge and responses.without_prompt(challenge)
 
     def handle_exception(self, exc: Exception) -> Response:
         # An unknown upstream's name is arbitrary input, so it must not become a metric label.
@@ -112,61 +101,61 @@ class RelayView(ProblemView):
     def default_response_headers(self) -> dict[str, Any]:
         return {}  # DRF's `Allow` would replace the upstream's.
 
+    def _relay(self, request: Request, upstream: str, path: str) -> HttpResponseBase:
+        http = django_request(request)
+        admitted = self._admit(request, upstream, path)
+        lookup = Lookup(admitted) if admitted.kind is Kind.CACHED_READ and admitted.length == 0 else None
+        # What needs no waiting is answered here, so that the middleware sees its real response.
+        if admitted.kind is Kind.DELIVERY:
+            waits = http.META.get(deferred.BODY_UNREAD) or headers.preferred_wait(admitted.sent) is not None
+        else:
+            waits = not (lookup and lookup.from_memory())
+        if waits and deferred.is_supported(http):
+            return deferred.placeholder(handler.deferred(admitted, lookup))
+        relayed = SYNC.run(handler.respond(admitted, DjangoBody(http, admitted.length), SYNC, lookup))
+        return responses.to_django(relayed, on_event_loop=isinstance(http, ASGIRequest))
+
     def _admit(self, request: Request, upstream: str, path: str) -> Incoming:
-        access, http = access_of(identity_of(request.user), upstream), django_request(request)
-        route, sent = access.route, _headers(http)
-        if self._source and self._source not in route.relay.token_from:
-            accepted = ", ".join(route.relay.token_from)
-            raise AuthenticationFailed(
-                f"This upstream's `token_from` has {accepted}, and not {self._source}."
-            )
+        http, credential = django_request(request), self._credential
+        token = credential.token if credential else ""
+        caller = Caller(identities.identity_of(request.user), token, self._credential_headers())
         prefix = http.path.removesuffix(upstream + path)
-        mount = http.build_absolute_uri("/").removesuffix("/") + quote(prefix)
-        admitted = incoming.admit(
-            access, str(request.method), _target(http, path), sent, self._token, mount + upstream
-        )
-        if not self.throttle_classes:  # A host project's DRF throttles must see every request.
-            fast_path.record_mount(http, self._token, prefix, mount)
-        for name, _ in getattr(http, "scope", {}).get("headers", ()):
-            if b"_" in name:  # Django and most servers drop these.
-                route.headers.log_dropped("request", name.decode("latin-1"))
+        url = http.build_absolute_uri("/").removesuffix("/") + quote(prefix)
+        mount = mounts.Mount(prefix, url, get_script_prefix(), self._is_skippable(http))
+        admitted = admit(caller, upstream, str(request.method), _target(http, path), self._sent, mount)
+        if credential and credential.source not in (accepted := admitted.route.relay.token_from):
+            raise AuthenticationFailed(
+                f"This upstream's `token_from` has {', '.join(accepted)}, and not {credential.source}."
+            )
+        if not self.throttle_classes:  # A site's DRF throttles must see every request.
+            scope = getattr(http, "scope", None)
+            scheme = scope.get("scheme", "http") if scope else http.META.get("wsgi.url_scheme", "http")
+            mounts.record(scheme, self._sent, mount)
         return admitted
 
+    def _credential_headers(self) -> Collection[str]:
+        read = self._read_to_authenticate
+        found = {HttpHeaders.parse_header_name(key) or "" for key in takewhile(bool, read) if key}
+        names = {name.lower() for name in found} - headers.STANDARD
+        if None in read:  # An authenticator has gone through them all, so only their names can tell.
+            names.update(filter(_LIKE_A_CREDENTIAL.search, self._sent))
+        return names | {self._credential.header if self._credential else "authorization"}
 
-async def _run(work: serving.Work, source: Source) -> responses.Relayed:
-    return await work(source, SYNC)
-
-
-def _store(request: Incoming, http: HttpRequest) -> tuple[Delivery, bool]:
-    sent, limit = request.sent, request.route.relay.delivery.max_body_size
-    key = headers.idempotency_key(sent)
-    write = Write(
-        method=request.method,
-        target=request.target,
-        headers=request.forwarded(),
-        when=requested_time(sent, timezone.now()),
-        order_key=ordering.checked(sent["seawall-order-key"]) if "seawall-order-key" in sent else "",
-        body=SYNC.run(uploads.read_whole(uploads.DjangoBody(http, request.length), request.length, limit)),
-    )
-    return intake.accept(request.route, request.access.user, write, key)
+    def _is_skippable(self, request: HttpRequest) -> bool:
+        is_undecorated = request.resolver_match is not None and request.resolver_match.func is view
+        is_plain = all(each.__module__ in _PLAIN_AUTHENTICATORS for each in self.get_authenticators())
+        return is_undecorated and is_plain and mounts.has_skippable_middleware()
 
 
-async def _receipt(
-    request: Incoming, delivery: Delivery, is_new: bool, status_url: str, wait: float, _: Source, io: IOMode
-) -> UpstreamResponse:
-    """The upstream's response if the delivery ends within `wait`, or else a 202."""
-    own = {"seawall-delivery": str(delivery.id)} | ({} if is_new else {"idempotent-replayed": "true"})
-    if wait and (final := await waiting.wait_for_response(delivery, wait, io)):
-        status, received, body = request.with_relay_urls(final)
-        return UpstreamResponse(
-            status, received | own | {"preference-applied": f"wait={math.ceil(wait)}"}, body
-        )
-    body = json.dumps({"id": str(delivery.id), "state": delivery.state}, separators=(",", ":")).encode()
-    return UpstreamResponse(202, own | {"content-type": "application/json", "location": status_url}, body)
+# Under ATOMIC_REQUESTS, a write would stay uncommitted, and so unsent, while its caller waits for the
+# response.
+view = non_atomic_requests(RelayView.as_view())
 
 
-def _headers(request: HttpRequest) -> Mapping[str, str]:
-    return {name.lower(): str(value) for name, value in request.headers.items()}
+def _headers(request: HttpRequest) -> dict[str, str]:
+    hidden = [pair for pair in getattr(request, "scope", {}).get("headers", ()) if b"_" in pair[0]]
+    sent = {name.lower(): str(value) for name, value in request.headers.items()}
+    return dict(headers.with_hidden(sent, [(k.decode("latin-1"), it.decode("latin-1")) for k, it in hidden]))
 
 
 def _target(request: HttpRequest, path: str) -> str:

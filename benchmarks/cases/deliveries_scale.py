@@ -39,7 +39,7 @@ def cost(url, upstream):
     """A measure, in milliseconds, of claiming as many as the limits allow and recording their success."""
     from relay.deliveries.sender import Sender
     from relay.deliveries.sending import AttemptResult
-    from relay.states import Outcome
+    from relay.deliveries.states import Outcome
 
     sender = Sender("bench")
 

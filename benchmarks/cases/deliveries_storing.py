@@ -71,4 +71,4 @@ def run():
         cost = statistics.median(costs[name])
         yield figure(name, f"{rate:,.0f} a second; CPU for each {cost:.2f} ms, with Redis and PostgreSQL")
     yield Target("answered but not stored", max(0, answered[OURS] - stored), at_most=0)
-    yield Target("against the best stock server", rates[OURS] / max(map(rates.get, stock)), at_least=1)
+    yield Target("against the best stock server", rates[OURS] / max(map(rates.get, stock)), at_least=1.5)

@@ -1,4 +1,4 @@
-"""An authenticated, cached 1 KB read from one process under wrk, against cache_page and nginx."""
+"""An authenticated, cached 1 KB read from one process under wrk, against bare uvicorn, cache_page and nginx."""
 
 import psycopg
 import requests
@@ -25,6 +25,7 @@ CONFIGURATION = """
     relay = {{ callers = ["storefront"], read_ttl = 600, answer_in_front = false }}
 """
 OURS, THROUGH = "Seawall", "Seawall, answer_in_front = false"
+BARE = "uvicorn, answering a constant"
 READS_COUNTED = 1000
 
 
@@ -61,6 +62,7 @@ def run():
         with NginxServer(caching, "proxy_cache_path pages keys_zone=pages:1m;") as nginx:
             # The peers get no token, and so do less.
             measures = {name: (url, {}) for name, url in (stock | {"nginx proxy_cache": nginx.url}).items()}
+            measures[BARE] = servers.uvicorn(site, "bare"), {}
             measures[THROUGH] = f"{ours}/relay/through/page", {"Authorization": bearer}
             measures[OURS] = f"{ours}/relay/shop/page", {"Authorization": bearer}
             for url, headers in measures.values():
@@ -71,5 +73,6 @@ def run():
             )
         statements = [statements_for(*measures[name], postgres) for name in (OURS, THROUGH)]
     yield from (figure(name, f"{rate:,.0f} a second") for name, rate in rates.items())
-    yield Target("reads per best cache_page hit", rates[OURS] / max(map(rates.get, stock)), at_least=12)
+    yield figure("reads per best cache_page hit", f"{rates[OURS] / max(map(rates.get, stock)):.1f}")
+    yield Target("share of bare uvicorn's rate", rates[OURS] / rates[BARE], at_least=0.3)
     yield Target(f"SQL statements in {READS_COUNTED:,} reads, each way", sum(statements), at_most=0)

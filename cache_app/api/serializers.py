@@ -55,6 +55,9 @@ class CacheDeletedSerializer(serializers.Serializer[Any]):
 
 class CacheInvalidatedSerializer(serializers.Serializer[Any]):
     invalidated = serializers.ListField(child=serializers.CharField())
+    unmatched = serializers.ListField(
+        child=serializers.CharField(), help_text="Nothing was cached for these."
+    )
 
 
 class CacheClearedSerializer(serializers.Serializer[Any]):

@@ -104,8 +104,6 @@ class _Request:
             self._upload = Upload(head, version, self._receive, timeout)
             claim = deferred.claim(head)
             outcome = Pending(claim, []) if isinstance(claim, Deferred) else await self._in_django(not claim)
-            if isinstance(outcome, Pending) and outcome.deferred is deferred.WANTS_BODY:
-                outcome = await self._in_django(with_body=True)
             if isinstance(outcome, Pending):
                 outcome = await self._finish(outcome)
         except Refusal as refusal:
@@ -125,7 +123,7 @@ class _Request:
             slot.callback(limits.leave)
             body: Body | LazyBody
             if with_body or self._handler.has_async_middleware or not self._upload.is_expected:
-                body = self._stored = self._stored or await receive_body(head, self._upload, limits)
+                body = self._stored = await receive_body(head, self._upload, limits)
             else:
                 body = LazyBody(head, self._upload, limits)
             exchange = Exchange(self._handler, limits, self._scope, head, body)

@@ -20,21 +20,20 @@ Send = Callable[[Message], Awaitable[None]]
 Environ = dict[str, Any]
 RequestT = TypeVar("RequestT", bound=HttpRequest)
 
-MAX_DROPPED_NAMES = 20
 _COOKIES_JOINED_BY = "; " if django.VERSION >= (6, 0) else ","
 
 
 def asgi_head(scope: Message, forced_script_name: str | None) -> Head:
     headers: dict[str, str] = {}
-    dropped: tuple[str, ...] = ()
+    hidden = []
     for raw_name, raw_value in scope["headers"]:
         name = raw_name.decode("latin-1")
         if name in headers:
             headers[name] += (_COOKIES_JOINED_BY if name == "cookie" else ",") + raw_value.decode("latin-1")
         elif "_" not in name:  # Django drops these, since they could spoof a name with hyphens.
             headers[name] = raw_value.decode("latin-1")
-        elif len(dropped) < MAX_DROPPED_NAMES:
-            dropped += (name,)
+        else:
+            hidden.append((name, raw_value.decode("latin-1")))
     return Head(
         scope["method"],
         scope.get("scheme", "http"),
@@ -43,7 +42,7 @@ def asgi_head(scope: Message, forced_script_name: str | None) -> Head:
         headers,
         forced_script_name or scope.get("root_path", ""),
         (scope.get("raw_path") or b"").decode("latin-1"),
-        dropped,
+        tuple(hidden),
     )
 
 

@@ -1,7 +1,6 @@
 from django.contrib import admin
 
-from relay import overview
-from relay.deliveries import operations
+from relay.deliveries import operations, overview
 from relay.models import Backlog, Delivery
 from seawall.interfaces.admin.depths import DepthsAdmin, Line
 

@@ -14,8 +14,8 @@ from jobs.models import Job
 from relay.admin import filters
 from relay.deliveries import operations, ordering, timeline
 from relay.deliveries.selection import DeliverySelection
+from relay.deliveries.states import OPEN, State
 from relay.models import Delivery
-from relay.states import OPEN, State
 from seawall.interfaces.admin.history import HistoryAdmin, badge
 from seawall.interfaces.formatting import excerpt, timestamp
 from seawall.interfaces.history.actions import Action

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
-from relay.access import route_names
-from relay.states import State
+from relay.deliveries.states import State
+from relay.routes import route_names
 from seawall.interfaces.admin import listing
 
 

@@ -7,9 +7,8 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from relay import overview
 from relay.api.serializers import BacklogFilterSerializer, BacklogSerializer
-from relay.deliveries import operations
+from relay.deliveries import operations, overview
 from seawall.interfaces.api import OperatorView, Pagination
 
 _on_one = extend_schema(request=None, responses=BacklogSerializer)

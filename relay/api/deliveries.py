@@ -14,13 +14,13 @@ from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from relay import responses, rewriting
-from relay.access import find_route
 from relay.api import serializers
 from relay.api.serializers import DeliveryDetailSerializer, DeliverySelectionSerializer
 from relay.deliveries import operations
 from relay.deliveries.selection import DeliveryFilter, DeliverySelection
+from relay.messages import responses, rewriting
 from relay.models import Delivery
+from relay.routes import find_route
 from seawall.interfaces.api import Conflict, Filters, IsOperator, NewestFirst, ProblemView, answers
 from seawall.interfaces.api.history import AppliedSerializer, apply_to_many
 from seawall.interfaces.operators import is_operator

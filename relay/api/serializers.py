@@ -7,8 +7,8 @@ from rest_framework import serializers
 from relay.deliveries import ordering
 from relay.deliveries.operations import SETTLE
 from relay.deliveries.selection import DeliveryFilter
+from relay.deliveries.states import State
 from relay.models import Attempt, Delivery
-from relay.states import State
 from seawall.interfaces.api.fields import Id, Input, Time, Word
 from seawall.interfaces.api.history import FilterSerializer, SelectionSerializer
 from seawall.interfaces.history.actions import MAX_AT_ONCE

@@ -4,10 +4,10 @@ import threading
 import time
 from dataclasses import dataclass
 
-from relay import overview
-from relay.access import Route
+from relay.deliveries import overview
+from relay.deliveries.states import State
 from relay.errors import BacklogFull
-from relay.states import State
+from relay.routes import Route
 from seawall.processes.state import per_process
 
 # A count is reused for this many seconds, because counting gets slower as the backlog grows.

@@ -11,11 +11,11 @@ from django.db.models import Count
 
 from jobs.models import PausedQueue
 from outbound import operations as upstreams
-from relay.access import Route
 from relay.deliveries import transitions
 from relay.deliveries.sending import Claim
+from relay.deliveries.states import State
 from relay.models import QUEUED, Delivery, Limiter, Pause
-from relay.states import State
+from relay.routes import Route
 from seawall.config import config
 from seawall.limits.rates import Rate
 from seawall.sql import batches

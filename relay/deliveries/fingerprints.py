@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 from django.utils.http import parse_header_parameters
 
-from relay.access import Route
 from relay.deliveries.timing import NOW, When
-from relay.headers import ON_WRITES, PREFERENCES
+from relay.messages.headers import PREFERENCES, STANDARD
 from relay.models import Delivery
+from relay.routes import Route
+from seawall.config.header_patterns import matcher
 
 _NO_BOUNDARY = "(boundary)"
 
@@ -32,14 +33,31 @@ def fingerprint(route: Route, write: Write) -> str:
 
 
 def is_same(route: Route, write: Write, earlier: Delivery) -> bool:
-    return earlier.fingerprint == fingerprint(route, write) or (
-        earlier.format == 1 and earlier.fingerprint in _of_format_1(route, write, earlier.headers)
-    )
+    if earlier.fingerprint == fingerprint(route, write):
+        return True
+    if earlier.format == 2:
+        return earlier.fingerprint == _of_format_2(route, write)
+    return earlier.format == 1 and earlier.fingerprint in _of_format_1(route, write, earlier.headers)
+
+
+def _of_format_2(route: Route, write: Write) -> str:
+    """Format 2 kept only the headers that were listed, and left out only `unkeyed_headers`."""
+    relay = route.relay
+    is_open = relay.mode == "proxy" and "request_headers" not in relay.model_fields_set
+    listed = matcher(["*"] if is_open else relay.request_headers)
+    unkeyed = matcher(relay.unkeyed_headers)
+    kept = {
+        name: value
+        for name, value in write.headers.items()
+        if value and (name in STANDARD or listed.fullmatch(name)) and name != "cache-control"
+        if not (unkeyed.fullmatch(name) and route.headers.is_unkeyed(name))
+    }
+    return _digest(route.name, _with_boundary(replace(write, headers=kept), _NO_BOUNDARY))
 
 
 def _of_format_1(route: Route, write: Write, stored_headers: Mapping[str, str]) -> Iterator[str]:
     """Format 1 knew no header patterns, and its digests include the boundary."""
-    known = {*ON_WRITES, *route.relay.request_headers}
+    known = {*STANDARD, *route.relay.request_headers}
     write = replace(write, headers={name: value for name, value in write.headers.items() if name in known})
     yield _digest(route.name, write)
     if boundary := _boundary(stored_headers):

@@ -10,13 +10,12 @@ from django.utils import timezone
 from pydantic import AfterValidator
 
 from jobs import Fail, Retry, job
-from relay import targets
-from relay.access import find_route, route_names
 from relay.deliveries import intake, ordering, timing
 from relay.deliveries.fingerprints import Write
 from relay.errors import BacklogFull, BadHeader, BadKey, BodyTooLarge, Refusal, UnknownUpstream
-from relay.headers import ON_WRITES
+from relay.messages import targets
 from relay.models import PYTHON_CALLER, Delivery
+from relay.routes import find_route, route_names
 from seawall.config.relay import WRITES
 from seawall.config.values import DurationLike
 from seawall.http import idempotency_keys
@@ -45,22 +44,22 @@ def store(
         raise BadKey
     sent = {"content-type": "application/json"} if json is not None else {}
     sent |= {name.strip().lower(): value for name, value in (headers or {}).items()}
-    if unlisted := [name for name in sent if not route.headers.forwards(name, ON_WRITES)]:
-        raise BadHeader(
-            f"The header {min(unlisted):.60} is not in upstreams.{route.name}.relay.request_headers."
-        )
+    forwarded = route.headers.to_upstream(sent)
+    if left_out := sent.keys() - (forwarded.keys() - {"authorization"}):
+        raise BadHeader(f"A delivery to {route.name} cannot have the header {min(left_out):.60}.")
     content = _content(json, body)
     if len(content) > route.relay.delivery.max_body_size:
         raise BodyTooLarge(f"The body is larger than upstreams.{route.name}.relay.delivery.max_body_size.")
     write = Write(
         _method(method),
         _target(path),
-        route.headers.to_upstream(sent, ON_WRITES),
+        forwarded,
         content,
         timing.chosen_time(delay, not_before, timezone.now()),
         "" if order_key is None else ordering.checked(order_key),
     )
-    return intake.accept(route, Identity(None, caller, frozenset(), operator=False), write, key or "")[0]
+    identity = Identity(None, caller, frozenset(), operator=False)
+    return intake.accept(intake.prepare(route, identity, write, key or ""))[0]
 
 
 def _content(json: Any, body: object) -> bytes:

@@ -13,10 +13,10 @@ from django.db.models import Q, QuerySet
 from jobs import Snooze, control, current_job, job
 from jobs.models import Job
 from jobs.models import State as JobState
-from relay.access import delivery_policy
 from relay.deliveries import transitions
+from relay.deliveries.states import OPEN, State
 from relay.models import OWNED_BY_JOB, Delivery
-from relay.states import OPEN, State
+from relay.routes import delivery_policy
 from seawall.sql import batches, clock
 
 BATCH = 200

@@ -2,10 +2,10 @@
 
 import json
 
-from relay.access import find_route
 from relay.deliveries import intake
 from relay.deliveries.fingerprints import Write
 from relay.models import Delivery
+from relay.routes import find_route
 from seawall.identities import Identity
 
 _CALLER = Identity(None, "(relay.notify)", frozenset(), operator=False)  # No user can have this name.
@@ -37,4 +37,4 @@ def announce(ended: Delivery) -> None:
     body = json.dumps(event).encode()
     write = Write("POST", notify.path, {"content-type": "application/json"}, body)
     # Bypass `max_backlog` and order keys, so that neither can keep the outcome from being recorded.
-    intake.store(intake.build(receiver, _CALLER, write), order_keys={})
+    intake.store([intake.prepare(receiver, _CALLER, write)._replace(order_keys={})])

@@ -6,10 +6,10 @@ from django.utils import timezone
 
 from jobs.models import PausedQueue
 from outbound import operations as upstreams
-from relay import overview
-from relay.access import Route
+from relay.deliveries import overview
+from relay.deliveries.states import State
 from relay.models import Limiter
-from relay.states import State
+from relay.routes import Route
 from seawall.limits.rates import Rate
 from seawall.processes.workers import why_unserved
 

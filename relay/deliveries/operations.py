@@ -7,10 +7,9 @@ from functools import partial
 from django.db import transaction
 
 from jobs import control
-from relay import overview
-from relay.deliveries import transitions, wakeups
+from relay.deliveries import overview, transitions, wakeups
+from relay.deliveries.states import CANCELLABLE, REPLAYABLE, SETTLEABLE, State
 from relay.models import Delivery, Pause
-from relay.states import CANCELLABLE, REPLAYABLE, SETTLEABLE, State
 from seawall import cancellation
 from seawall.errors import SeawallError
 from seawall.interfaces import operators

@@ -19,10 +19,10 @@ from django.db import connection
 from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, When
 from django.db.models.functions import Greatest, Now
 
-from relay.access import Route
+from relay.deliveries.states import State, TurnState
 from relay.errors import BadOrderKey
 from relay.models import RELEASE_ORDER, RELEASING_KEYS, Delivery, Limiter, OrderKey, Turn
-from relay.states import State, TurnState
+from relay.routes import Route
 from seawall.config import config
 from seawall.config.path_patterns import filled, pattern, segments
 from seawall.interfaces.formatting import one_line

@@ -10,11 +10,11 @@ from django.db.models import QuerySet
 from jobs import control
 from jobs.models import Job
 from relay import events
-from relay.access import delivery_policy
 from relay.deliveries import ordering
+from relay.deliveries.overview import upstreams_with
+from relay.deliveries.states import State
 from relay.models import Attempt, Delivery
-from relay.overview import upstreams_with
-from relay.states import State
+from relay.routes import delivery_policy
 from seawall import cancellation
 
 _BATCH = 500

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from relay.states import Outcome, State
+from relay.deliveries.states import Outcome, State
 
 MAX_LOST_ATTEMPTS = 3  # After this many, an attempt lost with its worker uses up a retry like any other.
 

@@ -7,10 +7,10 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django_filters import FilterSet
 
-from relay.access import route_names
-from relay.locations import called_at
+from relay.deliveries.states import State
 from relay.models import Attempt, Delivery, Turn
-from relay.states import State
+from relay.reads.pasted_urls import called_at
+from relay.routes import route_names
 from seawall.config.relay import WRITES
 from seawall.ids import made
 from seawall.interfaces.history.filters import AnyCaseFilter, PastFilter, TextFilter
@@ -58,8 +58,8 @@ class DeliveryFilter(FilterSet):
         with suppress(ValueError):  # A request id may look like an id.
             if (named := deliveries.filter(id=UUID(text))).exists():
                 return named
-        if found := called_at(text):
-            return deliveries.filter(upstream=found[0], target__startswith=found[1])
+        if urls := [Q(upstream=upstream, target__startswith=target) for upstream, target in called_at(text)]:
+            return deliveries.filter(Q(*urls, _connector=Q.OR))
         failed = Attempt.objects.filter(Q(error__icontains=text) | Q(answer__icontains=text))
         return deliveries.filter(
             Q(target__icontains=text)

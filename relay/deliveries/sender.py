@@ -7,12 +7,12 @@ from datetime import timedelta
 from django.db.models.functions import Now
 
 from relay import events
-from relay.access import routes
 from relay.deliveries import claims, legacy, ordering, sending, transitions
 from relay.deliveries.claims import Destination
 from relay.deliveries.sending import LOST, WITHDRAWN, AttemptResult, Claim
+from relay.deliveries.states import State
 from relay.models import Delivery
-from relay.states import State
+from relay.routes import routes
 from seawall.cancellation.io_modes import IOMode
 from seawall.config import config
 from seawall.sql import clock

@@ -8,12 +8,13 @@ from requests import RequestException, Response, Timeout
 
 import outbound
 from outbound.forwarding import describe, is_decoded, read_whole, secrets_of
-from relay import calls, events
-from relay.access import Route
+from relay import events
 from relay.deliveries import retry_safety, timing
 from relay.deliveries.signing import signature_headers
+from relay.deliveries.states import Outcome
 from relay.models import Attempt, Delivery
-from relay.states import Outcome
+from relay.proxy import calls
+from relay.routes import Route
 from seawall import Cancelled
 from seawall.cancellation.io_modes import SYNC, IOMode
 from seawall.cancellation.scopes import Scope
@@ -99,7 +100,7 @@ async def send(route: Route, delivery: Delivery, io: IOMode) -> AttemptResult:
         outcome,
         _since(started),
         status=response.status_code,
-        headers=route.headers.to_caller(response.headers, decoded=is_decoded(response)),
+        headers=route.headers.to_caller(response.status_code, response.headers, decoded=is_decoded(response)),
         body=content,
         error=_summary(body_error) if body_error else "",
         retry_after=outbound.retry_after(response),

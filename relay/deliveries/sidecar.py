@@ -12,12 +12,12 @@ from django.db.models import F
 
 from jobs.sidecars import Sidecar, Worker
 from relay import events
-from relay.access import route_names
 from relay.deliveries import wakeups
 from relay.deliveries.sender import Sender, attempt
 from relay.deliveries.sending import WITHDRAWN, AttemptResult, Claim
+from relay.deliveries.states import Outcome, State
 from relay.models import Delivery, Limiter
-from relay.states import Outcome, State
+from relay.routes import route_names
 from seawall.cancellation.io_modes import ASYNC, SYNC, start_task
 from seawall.config import config
 from seawall.limits import rates

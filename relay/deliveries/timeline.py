@@ -6,11 +6,11 @@ from datetime import datetime
 from django.template.defaultfilters import truncatechars
 from django.utils import timezone
 
-from relay.access import find_route
 from relay.deliveries import obstacles, ordering
-from relay.headers import ON_WRITES
+from relay.deliveries.states import REPLAYABLE, Outcome, State
+from relay.messages.headers import STANDARD
 from relay.models import Attempt, Delivery, Pause, Turn
-from relay.states import REPLAYABLE, Outcome, State
+from relay.routes import find_route
 from seawall.interfaces.formatting import excerpt, span
 from seawall.interfaces.history.timeline import Link, TimelineEntry
 
@@ -47,8 +47,8 @@ def of(delivery: Delivery) -> list[TimelineEntry]:
     notes = [f"Its latest {SHOWN_ATTEMPTS} attempts follow."] if is_cut else []
     if len(delivery.acts) >= Delivery.ACTS_KEPT:
         notes.append(f"Only the latest {Delivery.ACTS_KEPT} things that people did to it are kept.")
-    # Hide the headers added through `request_headers`, since one may hold the caller's upstream credentials.
-    shown = {name: value if name in ON_WRITES else "(hidden)" for name, value in delivery.headers.items()}
+    # Hide the values of other headers, since one may hold the caller's upstream credentials.
+    shown = {name: value if name in STANDARD else "(hidden)" for name, value in delivery.headers.items()}
     request = _message(delivery, delivery.request_line, shown, delivery.body)
     stored = TimelineEntry(
         f"Stored for {delivery.caller_name}", "act", delivery.created_at, notes, text=request

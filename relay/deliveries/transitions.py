@@ -15,12 +15,12 @@ from jobs import control
 from jobs.models import Job
 from jobs.models import State as JobState
 from relay import events
-from relay.access import delivery_policy, find_route
 from relay.deliveries import notifications, ordering, retry_safety, timing, wakeups
 from relay.deliveries.sending import LOST, AttemptResult, Claim
+from relay.deliveries.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, Outcome, State
 from relay.models import Attempt, Delivery
-from relay.reads.rules import invalidated_by
-from relay.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, Outcome, State
+from relay.reads.keys import invalidated_by
+from relay.routes import delivery_policy, find_route
 from seawall.config import config
 from seawall.interfaces.formatting import excerpt, one_line, shorten
 from seawall.sql import batches, clock
@@ -31,7 +31,7 @@ _CHANGING = (
     *("run_at", "finished_at", "lease_until"),
 )
 _RESPONSE = ("response_status", "response_headers", "response_body")
-_NOT_LOADED = (*Delivery.BULKY, "headers", "response_headers", "acts")
+_NOT_LOADED = (*Delivery.BULKY, "response_headers", "acts")
 _TAGS_AT_ONCE = 500
 BY_ITS_JOB = "the cancellation of its job"
 
@@ -247,8 +247,9 @@ def _save(deliveries: Sequence[Delivery], *more: str) -> None:
 def _invalidate_reads(deliveries: Sequence[Delivery]) -> None:
     tags: set[str] = set()
     for delivery in deliveries:
-        route = find_route(delivery.upstream)
-        tags |= invalidated_by(delivery.upstream, route.relay if route else None, delivery.target)
+        if route := find_route(delivery.upstream):
+            received = vars(delivery).get("response_headers", {})  # Only a response that has just come.
+            tags |= invalidated_by(route, delivery.method, delivery.target, delivery.headers, received)
     while tags:
         data_cache.invalidate(*(tags.pop() for _ in range(min(len(tags), _TAGS_AT_ONCE))))
 

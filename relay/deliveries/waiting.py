@@ -9,11 +9,11 @@ from contextlib import nullcontext, suppress
 from django.db import Error, connection, connections
 from django.utils import timezone
 
+from relay.deliveries.states import OPEN, State
 from relay.errors import BadHeader
-from relay.headers import preferred_wait
+from relay.messages.headers import preferred_wait
+from relay.messages.responses import UpstreamResponse
 from relay.models import Delivery
-from relay.responses import UpstreamResponse
-from relay.states import OPEN, State
 from seawall import Cancelled
 from seawall.cancellation.io_modes import IOMode
 from seawall.config import config

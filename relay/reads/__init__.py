@@ -1,1 +1,1 @@
-"""GET and HEAD: answered from the cache where that is allowed."""
+"""The HTTP cache for reads."""

@@ -8,35 +8,14 @@ from pydantic import AfterValidator
 
 from seawall.config.values import HeaderName
 
-# Credentials, what describes one connection or one encoding, and what the relay writes itself.
-NEVER_RELAYED = frozenset(
-    {
-        "accept-encoding",
-        "age",
-        "authorization",
-        "cache-control",
-        "cache-status",
-        "connection",
-        "content-encoding",
-        "content-length",
-        "content-security-policy",
-        "cookie",
-        "expect",
-        "host",
-        "idempotency-key",
-        "keep-alive",
-        "proxy-authorization",
-        "seawall-delay",
-        "seawall-not-before",
-        "seawall-order-key",
-        "set-cookie",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-        "x-content-type-options",
-    }
-)
+COOKIES = frozenset({"cookie", "set-cookie", "set-cookie2"})
+# Cookies, what describes one connection, and what the relay acts on or writes itself.
+NEVER_RELAYED = COOKIES | {
+    *("connection", "expect", "host", "keep-alive", "proxy-authorization", "te", "trailer"),
+    *("transfer-encoding", "upgrade", "accept-encoding", "content-length", "idempotency-key"),
+    *("seawall-delay", "seawall-not-before", "seawall-order-key"),
+    *("content-security-policy", "x-content-type-options"),
+}
 
 
 def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
@@ -56,24 +35,16 @@ def _relayable(name: str) -> str:
     return name
 
 
-def _receivable(name: str) -> str:
-    if "_" in name:
-        raise ValueError(f"servers drop a request header with _ in its name; write {name.replace('_', '-')}")
-    return name
-
-
 def _token_source(text: str) -> str:
     kind, colon, name = (part.strip() for part in text.lower().partition(":"))
     if kind in ("bearer", "token", "basic") and not colon:
         return kind
-    if kind != "header" or not re.fullmatch(r"[a-z0-9-]{1,128}", name) or name in NEVER_RELAYED:
+    is_own = re.fullmatch(r"[a-z0-9-]{1,128}", name) and name not in {*NEVER_RELAYED, "authorization"}
+    if kind != "header" or not is_own:
         raise ValueError('write "bearer", "token", "basic", or a header of its own as "header:X-Api-Key"')
     return f"header:{name}"
 
 
 HeaderPattern = Annotated[HeaderName, AfterValidator(_pattern)]
-ResponseHeader = Annotated[HeaderPattern, AfterValidator(_relayable)]
-RequestHeader = Annotated[
-    HeaderName, AfterValidator(_receivable), AfterValidator(_pattern), AfterValidator(_relayable)
-]
+RelayedHeader = Annotated[HeaderPattern, AfterValidator(_relayable)]
 TokenSource = Annotated[str, AfterValidator(_token_source)]

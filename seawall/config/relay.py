@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from seawall.config.header_patterns import HeaderPattern, RequestHeader, ResponseHeader, TokenSource
+from seawall.config.header_patterns import HeaderPattern, RelayedHeader, TokenSource
 from seawall.config.path_patterns import PLACEHOLDER, pattern
 from seawall.config.values import (
     Count,
@@ -32,7 +32,12 @@ from seawall.limits import rates
 GROUP_PREFIX = "group:"
 READS = ("GET", "HEAD")
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
-METHODS = (*READS, *WRITES)
+SAFE_METHODS = frozenset({*READS, "OPTIONS", "QUERY", "PROPFIND", "REPORT", "SEARCH"})
+# What `callers` may name. Any other word is more likely a slip than a method.
+METHODS = (
+    *(*READS, *WRITES, "OPTIONS", "QUERY", "PURGE", "LINK", "UNLINK", "MERGE"),
+    *("PROPFIND", "PROPPATCH", "REPORT", "SEARCH", "MKCOL", "MKCALENDAR", "COPY", "MOVE", "LOCK", "UNLOCK"),
+)
 ENDINGS = ("delivered", "failed", "unknown", "cancelled")
 
 _PLAIN_TARGET = re.compile(r"(/\.?[\w~:@!$&+,=-][\w.~:@!$&+,=-]*)*/?(\?[\w.~:@!$&+,=/%-]+)?", re.ASCII)
@@ -49,8 +54,6 @@ MODES: dict[str, dict[str, Any]] = {
         "writes": "direct",
         "stream": True,
         "read_ttl": 0,
-        "request_headers": ("*",),
-        "response_headers": ("*",),
         "token_from": TOKEN_SOURCES,
     },
 }
@@ -153,7 +156,7 @@ class Caller(Section):
     """A user or a group, and what it may ask for."""
 
     name: Annotated[str, AfterValidator(_caller)]
-    methods: frozenset[Annotated[str, AfterValidator(_method)]] = frozenset(METHODS)
+    methods: frozenset[Annotated[str, AfterValidator(_method)]] | None = None  # None allows any.
     paths: tuple[Pattern, ...] = ("/**",)
     rate: Rate | None = None
 
@@ -216,19 +219,21 @@ class RelayConfig(Section):
     stream: StrictBool = False
     idle_timeout: Timeout = 60
     token_from: Annotated[tuple[TokenSource, ...], Field(min_length=1, max_length=20)] = ("bearer",)
-    rewrite_urls: bool = False
+    rewrite_urls: bool = True
     callers: tuple[Annotated[Caller, BeforeValidator(_as_table)], ...] = ()
     rate: Annotated[Rate | None, _off] = "1000000/m"
-    read_ttl: Duration = 30
-    not_found_ttl: Duration = 5
-    stale_if_error: Duration = 3600
+    # None leaves each of these three to the upstream's response.
+    read_ttl: Duration | None = None
+    not_found_ttl: Duration | None = None
+    stale_if_error: Duration | None = None
     soft_timeout: Annotated[Timeout | None, _off] = 2
     paths: Annotated[dict[Pattern, PathRule], Field(max_length=200)] = {}
-    answer_in_front: bool = True
+    answer_in_front: bool | None = None  # None does so if nothing of the site's own would be skipped.
     max_response_size: Annotated[Size, Field(ge=1, le=64 * 1024**2)] = 3 * 1024**2
     max_buffered: Size = 24 * 1024**2
-    request_headers: tuple[RequestHeader, ...] = ()
-    response_headers: tuple[ResponseHeader, ...] = ()
+    request_headers: tuple[RelayedHeader, ...] = ()
+    response_headers: tuple[RelayedHeader, ...] = ()
+    refused_headers: tuple[HeaderPattern, ...] = ()
     unkeyed_headers: tuple[HeaderPattern, ...] = UNKEYED_HEADERS
     delivery: DeliveryConfig = DeliveryConfig()
 

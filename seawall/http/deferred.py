@@ -32,10 +32,7 @@ class _Placeholder(HttpResponse):
 
 
 class Body(Enum):
-    """Why a request goes to Django without its body."""
-
-    LATER = auto()  # Its view's `Deferred` will stream the body.
-    IF_ADMITTED = auto()  # Its view refuses it, or returns `ask_for_body()` and then runs again.
+    LATER = auto()  # The request goes to Django before its body has come, so that a `Deferred` can stream it.
 
 
 Claim: TypeAlias = Deferred | Body | None
@@ -67,17 +64,6 @@ def placeholder(deferred: Deferred) -> HttpResponse:
     response = _Placeholder(headers={"Cache-Control": "private, no-store"})
     response.deferred, deferred.trace = deferred, traces.headers()
     return response
-
-
-async def _never(_: Source) -> FrontResponse:
-    raise AssertionError("The server entry runs the request again instead.")
-
-
-WANTS_BODY = Deferred(_never, is_read=False)
-
-
-def ask_for_body() -> HttpResponse:
-    return placeholder(WANTS_BODY)
 
 
 def behind(response: HttpResponseBase) -> Deferred | None:

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Any
 
 from seawall.telemetry import series
 from seawall.telemetry.counters import counters
@@ -25,7 +26,8 @@ class Head:
     headers: Mapping[str, str]  # Lower-case names, and the values that Django would see.
     script_name: str = ""
     raw_path: str = ""  # As it was sent, in which `%2F` is not `/`. Empty if the server does not say.
-    dropped_headers: tuple[str, ...] = ()  # Names with an underscore, which Django would not see.
+    hidden_headers: tuple[tuple[str, str], ...] = ()  # With _ in their names, so Django would not see them.
+    note: Any = None  # What a responder has worked out, for its own claimant.
 
 
 @dataclass(slots=True)

@@ -1,80 +1,119 @@
-"""Lets the threads of a process share one INSERT, and so one round trip and one commit.
+"""Lets the requests on an event loop share one statement, and so one round trip and one commit.
 
-The first thread to come starts a group, and runs its statement once the previous group's has ended. Threads
-that come meanwhile add their rows and wait. A thread that is alone waits for nothing.
+A thread writes whatever has been submitted since its last write. An item that is alone waits for nothing.
 """
 
 import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
-from django.db import Error, connection
-from django.db.models import Model
+from django.db import connection, connections
 
-from seawall import cancellation
+from seawall import Cancelled, cancellation
 from seawall.cancellation import waiting
-from seawall.processes.state import per_process
-from seawall.sql import batches, commits
+from seawall.processes.state import start_thread
 
+ItemT = TypeVar("ItemT")
+ResultT = TypeVar("ResultT")
+
+MAX_GROUP_SIZE = 500
+MAX_WRITERS = 8
 MAX_WAIT = 0.05  # For the previous group, whose statement may be blocked by a lock on one of its rows.
+IDLE_TIMEOUT = 2.0  # A thread with nothing to write for this long ends, and gives its connection back.
+GRACE = 5.0  # How long a cancelled request still waits to learn whether its item was written.
 
 
-@dataclass
-class _Group:
-    rows: list[Model] = field(default_factory=list)
-    is_open: bool = True
-    stored: Future[set[object] | None] = field(default_factory=Future)  # None if its statement failed.
+class GroupCommit(Generic[ItemT, ResultT]):
+    """`write` returns a result or an error for each item. It must be safe to repeat, because after it has
+    raised, each item is written again alone, and the first commit may have gone through.
+    """
 
+    def __init__(self, write: Callable[[Sequence[ItemT]], Sequence[ResultT | Exception]]) -> None:
+        self._write = write
+        self._queue: deque[tuple[ItemT, Future[ResultT]]] = deque()
+        self._changed = threading.Condition(threading.Lock())
+        self._writers = self._idle = 0
+        self._taken_at = 0.0
 
-_latest: per_process[dict[type[Model], _Group]] = per_process(dict)
-_lock = per_process(threading.Lock)
-
-
-def insert(row: Model) -> bool:
-    """False if a unique constraint kept the row out. Outside a transaction, it returns after the commit."""
-    if connection.in_atomic_block or (connection.connection is not None and not connection.autocommit):
-        return bool(batches.insert([row]))
-    cancellation.check()
-    with _lock():
-        group = previous = _latest().get(type(row))
-        if group is None or not group.is_open:
-            group = _latest()[type(row)] = _Group()
-        group.rows.append(row)
-    stored = _follow(group, row) if group is previous else _lead(group, previous)
-    if stored is None:  # The failure may be another row's, and the commit may have gone through.
-        stored = batches.insert([row]) or batches.present([row])
-    return row.pk in stored
-
-
-def _lead(group: _Group, previous: _Group | None) -> set[object] | None:
-    stored = None
-    try:
+    async def submit(self, item: ItemT) -> ResultT:
+        """If it is cancelled, the error's `may_have_reached` says whether the item may be written."""
+        cancellation.check()
+        written: Future[ResultT] = Future()
+        with self._changed:
+            self._queue.append((item, written))
+            self._find_writer()
         try:
-            if previous is not None:
-                waiting.wait(previous.stored, MAX_WAIT)
-        finally:
-            with _lock():
-                rows, group.rows, group.is_open = group.rows, [], False
-        try:
-            stored = batches.insert(rows)
-        except Error:
-            if len(rows) == 1:
+            while not await waiting.await_(written, None if written.running() else MAX_WAIT):
+                with self._changed:
+                    self._find_writer()
+        except Cancelled as error:
+            if written.cancel():
                 raise
-    finally:
-        group.stored.set_result(stored)
-    return stored
+            with cancellation.shield():
+                if not await waiting.await_(written, GRACE):
+                    error.may_have_reached = True  # type: ignore[attr-defined]
+                    raise
+        return written.result()
+
+    def _find_writer(self) -> None:
+        now = time.monotonic()
+        if self._idle:
+            self._changed.notify()
+        elif (
+            self._queue
+            and self._writers < MAX_WRITERS
+            and (not self._writers or now - self._taken_at >= MAX_WAIT)
+        ):
+            start_thread("group-commit", self._run)
+            self._writers, self._taken_at = self._writers + 1, now
+
+    def _run(self) -> None:
+        try:
+            while (group := self._take()) is not None:
+                if group:
+                    self._commit(group)
+        finally:
+            connections.close_all()
+
+    def _take(self) -> list[tuple[ItemT, Future[ResultT]]] | None:
+        """None tells the thread to end. While one thread is idle, no other needs to be."""
+        with self._changed:
+            if not self._queue and not self._idle:
+                self._idle += 1
+                self._changed.wait_for(lambda: self._queue, IDLE_TIMEOUT)
+                self._idle -= 1
+            if not self._queue:
+                self._writers -= 1
+                return None
+            self._taken_at = time.monotonic()
+            taken = [self._queue.popleft() for _ in range(min(len(self._queue), MAX_GROUP_SIZE))]
+        return [each for each in taken if each[1].set_running_or_notify_cancel()]
+
+    def _commit(self, group: list[tuple[ItemT, Future[ResultT]]], is_retry: bool = False) -> None:
+        results: Sequence[ResultT | Exception]
+        try:
+            results = self._write([item for item, _ in group])
+        except Exception as error:
+            results = [error] * len(group)
+            # The cause may be one item, or a connection that the server has closed since its last use.
+            if not is_retry and _reconnect():
+                for each in group:
+                    self._commit([each], is_retry=True)
+                return
+        for (_, written), result in zip(group, results, strict=True):
+            if isinstance(result, Exception):
+                written.set_exception(result)
+            else:
+                written.set_result(result)
 
 
-def _follow(group: _Group, row: Model) -> set[object] | None:
-    if listener := commits.listener.get():
-        listener.writing()
+def _reconnect() -> bool:
     try:
-        waiting.wait(group.stored)
-    except BaseException:
-        with _lock():
-            if group.is_open:
-                group.rows.remove(row)
-        raise
-    if (stored := group.stored.result()) is not None and listener:
-        listener.committed()
-    return stored
+        connection.close()
+        connection.ensure_connection()
+    except Exception:
+        return False
+    return True

@@ -3,10 +3,10 @@ from contextlib import suppress
 import pytest
 
 from outbound.testing import Reply
-from relay.access import access_of
+from relay.admission.access import access_of
+from relay.admission.throttle import Throttle
 from relay.errors import TooManyRequests
 from relay.models import Delivery
-from relay.throttle import Throttle
 from seawall.identities import Identity
 from tests.relay.conftest import Caller
 from tests.support.waiting import eventually

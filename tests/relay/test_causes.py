@@ -12,8 +12,8 @@ from outbound import session
 from outbound.testing import Reply
 from relay.deliveries import operations
 from relay.deliveries.selection import DeliverySelection
-from relay.locations import called_at
 from relay.models import Delivery
+from relay.reads.pasted_urls import called_at
 from seawall.processes import presence
 from tests.relay.conftest import claim_due
 
@@ -70,7 +70,7 @@ def test_search_finds_a_delivery_by_what_an_operator_knows(ended, text):
     "start", ["http://h:8000/relay/shop", "h/relay/shop", " /relay/SHOP", "relay/shop", None]
 )
 def test_a_url_is_understood_however_it_is_pasted(configure, upstream, start):
-    assert called_at(f"{start or upstream.url + '/v1'}/é?a=1#top") == ("shop", "/%C3%A9?a=1")
+    assert called_at(f"{start or upstream.url + '/v1'}/é?a=1#top") == [("shop", "/%C3%A9?a=1")]
 
 
 def test_the_api_shows_and_drops_what_is_cached_for_a_url(transactional_db, redis, ana, olga, upstream):
@@ -94,3 +94,29 @@ def test_staff_cannot_gain_access_through_a_token(client, ana):
     assert "Copy it now" in client.post(url, {"user": "sam"}).text
     User.objects.filter(username="ana").update(is_active=False)
     assert "user deactivated" in client.get("/admin/seawall_dashboard/token/").text
+
+
+def test_invalidate_reaches_every_upstream_that_leads_to_a_url_and_says_what_matched_nothing(
+    transactional_db, redis, settings, ana, upstream, admin_client
+):
+    whole = {"url": upstream.url, "relay": {"callers": ["ana"]}}
+    settings.SEAWALL = {"upstreams": {"all": whole, "shop": whole | {"url": f"{upstream.url}/v1"}}}
+    upstream.script("*", Reply(200))
+    urls = ["/relay/all/v1/items/1", "/relay/shop/items/1", "/relay/shop/items/2/parts", "/relay/shop/other"]
+
+    def invalidate(*names):
+        assert all(map(ana.get, urls))
+        form = {"action": "invalidate", "tags": "\n".join(names), "confirmed": "1"}
+        page = admin_client.post("/admin/seawall_cache/cache/", form, follow=True)
+        dropped = [url for url in urls if "hit" not in ana.get(url)["Cache-Status"]]
+        return dropped, [str(message) for message in page.context["messages"]]
+
+    assert invalidate(f"{upstream.url}/v1/items/1") == (urls[:2], ["Invalidated 1 relay URL."])
+    assert invalidate("/relay/shop/items/*") == (urls[1:3], ["Invalidated 1 relay URL."])
+    assert invalidate("/relay/shop/itmes/1") == (
+        [],
+        ["Nothing was cached for /relay/shop/itmes/1. Check the spelling."],
+    )
+    dropped, [warning, success] = invalidate("relay:shop:/it*", "relay:all")
+    assert (dropped, success) == (urls[:1], "Invalidated 1 tag.")
+    assert "The only wildcard" in warning

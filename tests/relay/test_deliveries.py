@@ -18,11 +18,11 @@ from jobs.schedules import operations as schedules
 from jobs.testing import Clock, drain
 from outbound import CircuitOpen
 from outbound.testing import Reply
-from relay import calls
 from relay.deliveries import retention, transitions
 from relay.deliveries.sending import WITHDRAWN, AttemptResult
+from relay.deliveries.states import Outcome
 from relay.models import Attempt, Delivery, Pause
-from relay.states import Outcome
+from relay.proxy import calls
 from tests.relay.conftest import claim_due, states
 from tests.seawall.test_request_ids import during
 from tests.support.servers import free_port

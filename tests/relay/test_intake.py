@@ -38,7 +38,10 @@ def test_storing_a_write_is_one_insert(configure, db, monkeypatch, django_assert
 
 
 def test_the_same_key_is_one_delivery_quoted_or_not(ana):
-    first, again = ana.send(key="k"), ana.send(key='"k"', headers={"Accept": "text/plain"})
+    first, again = (
+        ana.send(key="k"),
+        ana.send(key='"k"', headers={"Accept": "text/plain", "X-Stainless-Retry-Count": "1"}),
+    )
 
     assert (again.status_code, again.json(), again["Idempotent-Replayed"]) == (202, first.json(), "true")
     assert Delivery.objects.count() == 1
@@ -51,6 +54,7 @@ def test_the_same_key_is_one_delivery_quoted_or_not(ana):
         {"method": "PUT"},
         {"path": "/relay/shop/orders?x"},
         {"headers": {"If-Match": "*"}},
+        {"headers": {"X-Dry-Run": "true"}},
         {"headers": {"Seawall-Order-Key": "a"}},
     ],
 )
@@ -205,7 +209,15 @@ def test_a_form_that_was_stored_in_format_1_still_matches_with_any_boundary(ana)
     ("prefer", "forwarded"),
     [("wait=0", None), ("return=minimal, Wait = 0", "return=minimal"), ('wait="0"; a=b, x', "x"), ("x", "x")],
 )
-def test_the_wait_is_taken_out_of_a_forwarded_prefer(ana, configure, prefer, forwarded):
-    configure(relay={"request_headers": ["*"]})
+def test_the_wait_is_taken_out_of_a_forwarded_prefer(ana, prefer, forwarded):
     assert ana.send(headers={"Prefer": prefer}).status_code == 202
     assert Delivery.objects.get().headers.get("prefer") == forwarded
+
+
+def test_a_key_that_was_stored_in_format_2_matches_a_repeat_with_the_headers_that_were_left_out(ana):
+    sent = {"X-Dry-Run": "true", "User-Agent": "one"}
+    ana.send(key="7", headers=sent)
+    head = json.dumps(["shop", "POST", "/orders", {"content-type": "application/json"}, NOW], sort_keys=True)
+    Delivery.objects.update(format=2, fingerprint=hashlib.sha256(head.encode() + b"\n{}").hexdigest())
+
+    assert [ana.send(key="7", headers=sent, body=body).status_code for body in (b"{}", b"[]")] == [202, 422]

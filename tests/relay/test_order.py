@@ -12,8 +12,8 @@ from relay import deliver
 from relay.deliveries import retention, transitions
 from relay.deliveries.sender import Sender
 from relay.deliveries.sending import AttemptResult
+from relay.deliveries.states import Outcome
 from relay.models import Delivery, OrderKey
-from relay.states import Outcome
 from tests.relay.conftest import Caller, claim_due, states
 from tests.relay.test_admin import PAGE, confirm
 from tests.relay.test_operating import API, command, post

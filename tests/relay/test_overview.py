@@ -4,10 +4,9 @@ from functools import partial
 import pytest
 from django.utils import timezone
 
-from relay import overview
-from relay.deliveries import retention
+from relay.deliveries import overview, retention
+from relay.deliveries.panel import panel
 from relay.models import Delivery, Pause
-from relay.panel import panel
 from seawall.panels import Level
 from seawall.telemetry.series import Counts
 

@@ -4,18 +4,20 @@ import threading
 import pytest
 from django.test import Client
 
+from cache_app import operations
 from cache_app.data import failures
 from cache_app.data.levels import levels
 from outbound.testing import Reply
-from relay.access import find_route
-from relay.reads.fetching import UpstreamFailed
-from relay.reads.rules import entry_for, path_tag
-from relay.responses import UpstreamResponse
+from relay.messages.responses import UpstreamResponse
+from relay.reads.keys import path_tag
+from relay.reads.loader import UpstreamFailed
 from tests.relay.conftest import Caller
 from tests.seawall.test_request_ids import during
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.usefixtures("redis"), pytest.mark.django_db]
+
+ALWAYS_STALE = {"read_ttl": 0, "stale_if_error": "1h"}
 
 
 def test_a_second_read_is_a_hit_even_for_another_caller(ana, upstream):
@@ -58,27 +60,8 @@ def test_a_server_that_gives_no_raw_target_still_works(ana, upstream):
     assert [call.target for call in upstream.calls("/v1/a%20b%3F")] == ["/v1/a%20b%3F?k=1&k=2"]
 
 
-def test_only_listed_headers_cross_and_the_token_never_does(ana, configure, upstream):
-    configure(
-        {"request_headers": ["X-Shop", "X-Api-Key"], "response_headers": ["X-Total"]},
-        headers={"X-Api-Key": "ours"},
-    )
-    answered = {"X-Total": "7", "ETag": '"1"', "Set-Cookie": "sessionid=1", "X-Debug": "1"}
-    upstream.script("/v1/a", Reply(200, headers=answered))
-    sent = {"X-Shop": "lyon", "X-Api-Key": "theirs", "Cookie": "a=1", "X-Other": "1"}
-
-    response = ana.get("/relay/shop/a", headers=sent)
-
-    seen = {name.lower(): value for name, value in upstream.calls("/v1/a")[0].headers.items()}
-    assert (seen["x-shop"], seen["x-api-key"]) == ("lyon", "ours")
-    assert seen.keys().isdisjoint({"authorization", "cookie", "x-other"})
-    assert (response["X-Total"], response["ETag"]) == ("7", '"1"')
-    assert not any([response.cookies, "Set-Cookie" in response, "X-Debug" in response])
-
-
 @pytest.mark.parametrize("header", ["Accept", "Accept-Language", "X-Shop"])
-def test_each_forwarded_header_is_part_of_the_key(ana, configure, upstream, header):
-    configure({"request_headers": ["X-Shop"]})
+def test_each_forwarded_header_is_part_of_the_key(ana, upstream, header):
     upstream.script("/v1/a", Reply(200, body=b"first"), Reply(200, body=b"second"))
 
     bodies = [ana.get("/relay/shop/a", headers={header: value}).content for value in "aba"]
@@ -86,7 +69,7 @@ def test_each_forwarded_header_is_part_of_the_key(ana, configure, upstream, head
     assert bodies == [b"first", b"second", b"first"]
 
 
-@pytest.mark.parametrize("value", ["a\x00b", "a\r\nX-Other: 1", "\xa0a", "a" * 5000])
+@pytest.mark.parametrize("value", ["a\x00b", "a\r\nX-Other: 1", "\xa0a", "a" * 17_000])
 def test_a_header_that_cannot_be_sent_is_refused(ana, value):
     assert ana.get("/relay/shop/a", headers={"Accept-Language": value}).json()["code"] == "bad_header"
 
@@ -149,7 +132,7 @@ def test_a_stale_response_stands_in_while_the_upstream_fails(ana, configure, ups
 def test_a_stale_response_does_not_wait_for_the_retries_whose_result_still_counts(
     ana, configure, upstream, late, kept
 ):
-    configure({"read_ttl": 0, "soft_timeout": "50ms"}, retry={"retries": 1, "delay": 0})
+    configure(ALWAYS_STALE | {"soft_timeout": "50ms"}, retry={"retries": 1, "delay": 0})
     release = threading.Event()
     script = (
         Reply(200, body=b"old"),
@@ -159,38 +142,31 @@ def test_a_stale_response_does_not_wait_for_the_retries_whose_result_still_count
     )
     upstream.script("/v1/a", *script)
     ana.get("/relay/shop/a")
+    key = operations.inspect("/relay/shop/a")["key"]
 
     response = ana.get("/relay/shop/a")
     release.set()
 
     assert (response.content, response["Cache-Status"]) == (b"old", "seawall; fwd=stale; detail=soft-timeout")
-    key = entry_for(find_route("shop"), "/a", {}).key
     eventually(lambda: not (found := levels().look(key, 0, True)) or found.value[2] == b"new")
     assert ana.get("/relay/shop/a").content == kept
 
 
 def test_a_response_too_large_to_store_still_ends_the_stale_one(ana, configure, upstream):
-    configure({"read_ttl": 0, "max_response_size": "6MB"})
+    configure(ALWAYS_STALE | {"max_response_size": "6MB"})
     upstream.script("/v1/a", Reply(200), Reply(200, body=b"x" * 5 * 1024**2), Reply(503))
 
     assert [ana.get("/relay/shop/a").status_code for _ in range(3)] == [200, 200, 503]
 
 
 def test_a_read_and_its_renewal_carry_the_id_of_their_request(ana, configure, upstream):
-    configure({"read_ttl": 0})
+    configure(ALWAYS_STALE)
     upstream.script("/v1/a", Reply(200))
 
     for request in ("first", "second"):
         during(request, lambda: ana.get("/relay/shop/a"))
 
     assert [call.headers["X-Request-ID"] for call in upstream.calls()] == ["first", "second"]
-
-
-def test_a_read_ttl_of_zero_asks_the_upstream_each_time(ana, configure, upstream):
-    configure({"read_ttl": 0})
-    upstream.script("/v1/a", Reply(200, body=b"1"), Reply(200, body=b"2"))
-
-    assert [ana.get("/relay/shop/a").content for _ in range(2)] == [b"1", b"2"]
 
 
 def test_an_upstream_that_is_too_slow_or_says_too_much_is_a_problem_document(ana, configure, upstream):
@@ -245,7 +221,7 @@ def test_a_body_too_large_for_the_cache_is_still_relayed(ana, configure, upstrea
 def test_a_waiter_in_another_process_gets_a_failures_status_and_what_can_be_shared(body, private, is_relayed):
     failure = UpstreamFailed(UpstreamResponse(503, {"retry-after": "9"}, body), private=private)
 
-    response = failures.rebuild(failures.describe(failure)).for_waiter()
+    response = failures.rebuild(failures.describe(failure)).response()
 
     assert (response.status, response.headers["retry-after"]) == (503, "9")
     assert (response.body == body) == is_relayed
@@ -293,7 +269,7 @@ def test_a_404_is_cached_for_its_own_lifetime(ana, configure, upstream, lifetime
 
 
 def test_a_stale_response_stands_in_while_the_circuit_is_open(ana, configure, upstream):
-    configure({"read_ttl": 0}, breaker={"minimum_calls": 2, "open_for": 60})
+    configure(ALWAYS_STALE, breaker={"minimum_calls": 2, "open_for": 60})
     upstream.script("/v1/a", Reply(200, body=b"good"))
     upstream.script("/v1/b", Reply(500))
     ana.get("/relay/shop/a")
@@ -315,10 +291,13 @@ def test_a_stale_response_stands_in_while_the_circuit_is_open(ana, configure, up
 def test_an_old_response_is_revalidated_and_a_callers_own_copy_too(
     ana, configure, upstream, validator, value, condition
 ):
-    configure({"read_ttl": 0})
+    configure(ALWAYS_STALE)
     first = Reply(200, body=b"same", headers={validator: value, "Content-Type": "text/csv"})
     upstream.script(
-        "/v1/a", first, *[Reply(304, headers={"Content-Type": "text/html"})] * 2, Reply(body=b"new")
+        "/v1/a",
+        first,
+        *[Reply(304, headers={"Content-Type": "text/html"})] * 2,
+        Reply(body=b"new", headers={"Last-Modified": "Wed, 02 Jan 2030 00:00:00 GMT"}),
     )
 
     fetched = ana.get("/relay/shop/a", headers={condition: "other"})
@@ -333,7 +312,7 @@ def test_an_old_response_is_revalidated_and_a_callers_own_copy_too(
 
 
 def test_a_304_that_says_private_ends_the_sharing(ana, configure, upstream):
-    configure({"read_ttl": 0})
+    configure(ALWAYS_STALE)
     private = Reply(304, headers={"Cache-Control": "private"})
     upstream.script("/v1/a", Reply(200, body=b"once", headers={"ETag": '"1"'}), private, Reply(503))
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relay.deliveries.retry_safety import is_repeatable, outcome_of_error, outcome_of_status, state_after
+from relay.deliveries.states import State
 from relay.deliveries.timing import pause
-from relay.states import State
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from cache_app import data_cache
 from jobs.testing import drain
 from outbound.testing import Reply
-from relay.access import Route
-from relay.reads.rules import entry_for, invalidated_by
-from seawall.config.upstreams import UpstreamConfig
+from relay.reads import keys
+from relay.routes import find_route
 
 PATHS = {
     "/products/live": {"read_ttl": 0, "stale_if_error": 0},
@@ -16,39 +15,104 @@ PATHS = {
     "/users/{id}/logout": {"invalidates": ["/users/{id}/**"]},
     "/import": {"invalidates": ["catalogue"]},
 }
-UPSTREAM = UpstreamConfig(url="http://127.0.0.1:9", relay={"paths": PATHS})
-ROUTE = Route("shop", UPSTREAM, UPSTREAM.relay)
+
+
+@pytest.fixture
+def route(configure):
+    configure({"paths": PATHS})
+    return find_route("shop")
+
+
+def tags(route, target):
+    return keys.tags_of(route, target, route.settings_for(target))
 
 
 @pytest.mark.parametrize(
     ("target", "lifetimes"),
     [
-        ("/products/live", (0, 0, 0)),
-        ("/products/USB-64/?a=1", (300, 300, 3600)),
-        ("/products", (30, 30, 3600)),
-        ("/other", (30, 5, 3600)),
+        ("/products/live", (0, 3600, 0)),
+        ("/products/USB-64/?a=1", (300, 3600, None)),
+        ("/products", (None, 3600, None)),
+        ("/other", (None, None, None)),
     ],
 )
-def test_each_lifetime_comes_from_the_first_pattern_that_sets_it(target, lifetimes):
-    entry = entry_for(ROUTE, target, {})
+def test_each_lifetime_comes_from_the_first_pattern_that_sets_it(route, target, lifetimes):
+    found = route.settings_for(target)
 
-    assert (entry.ttl, entry.not_found_ttl, entry.stale_if_error) == lifetimes
+    assert (found.read_ttl, found.not_found_ttl, found.stale_if_error) == lifetimes
+
+
+@pytest.mark.parametrize(
+    ("relay", "is_cached"),
+    [
+        ({"read_ttl": 0}, False),
+        ({"read_ttl": 0, "stale_if_error": 60}, True),
+        ({"stale_if_error": 60, "paths": {"/a": {"read_ttl": 0}}}, False),
+        ({"mode": "proxy", "paths": {"/a": {"stale_if_error": 60}}}, True),
+    ],
+)
+def test_a_read_ttl_of_zero_keeps_an_answer_only_if_stale_if_error_is_beside_it(configure, relay, is_cached):
+    configure(relay)
+
+    assert find_route("shop").settings_for("/a").is_cached == is_cached
 
 
 @pytest.mark.parametrize(
     ("write", "dropped"),
     [
-        ("/products/a", {"/products/a?x=1", "/products/"}),
-        ("/users/%37/logout", {"/users/7", "/users/7/cart"}),
-        ("/import", {"/products/a?x=1", "/products/b", "/products/"}),
-        ("/users/7", {"/users/7"}),
+        ("PUT /products/a", {"/", "/products/a?x=1", "/products/"}),
+        ("POST /users/%37/logout", {"/", "/users/7", "/users/7/cart"}),
+        ("POST /import", {"/", "/products/a?x=1", "/products/b", "/products/"}),
+        ("PUT /users/7", {"/", "/users/7"}),
+        ("DELETE /users/7/", {"/", "/users/7", "/users/7/cart"}),
     ],
 )
-def test_a_write_invalidates_its_own_path_and_what_is_configured(write, dropped):
-    reads = ["/products/a?x=1", "/products/b", "/products/", "/users/7", "/users/7/cart", "/users/70/cart"]
-    tags = invalidated_by("shop", ROUTE.relay, write)
+def test_a_write_invalidates_its_path_those_above_and_what_is_configured(route, write, dropped):
+    reads = [
+        "/",
+        "/products/a?x=1",
+        "/products/b",
+        "/products/",
+        "/users/7",
+        "/users/7/cart",
+        "/users/70/cart",
+    ]
+    invalidated = keys.invalidated_by(route, *write.split(), {}, {})
 
-    assert {read for read in reads if tags & set(entry_for(ROUTE, read, {}).tags)} == dropped
+    assert {read for read in reads if invalidated & set(tags(route, read))} == dropped
+
+
+paths = st.builds(
+    list.__add__, st.sampled_from([[], ["a"] * 15]), st.lists(st.sampled_from("ab"), max_size=4)
+)
+
+
+@settings(derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from(["PUT", "DELETE"]), paths, paths)
+def test_a_write_reaches_the_reads_above_it_and_a_delete_those_beneath_at_any_depth(
+    route, method, write, read
+):
+    invalidated = keys.invalidated_by(route, method, "/" + "/".join(write), {}, {})
+
+    is_dropped = bool(invalidated & set(tags(route, "/" + "/".join(read))))
+
+    is_affected = write[: len(read)] == read or (method == "DELETE" and read[: len(write)] == write)
+    assert is_dropped == is_affected or (is_dropped and len(write) > keys.MAX_DEPTH)
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("writes", ["deliver", "direct"])
+@pytest.mark.parametrize("header", ["Location", "Content-Location"])
+def test_what_a_write_has_made_is_not_hidden_by_a_cached_404(redis, ana, configure, upstream, writes, header):
+    configure({"writes": writes})
+    upstream.script("/v1/items/2", Reply(404), Reply(200))
+    upstream.script("/v1/make", Reply(201, headers={header: f"{upstream.url}/v1/items/2"}))
+    assert [ana.get("/relay/shop/items/2").status_code for _ in range(2)] == [404, 404]
+
+    ana.send("/relay/shop/make")
+    drain()
+
+    assert ana.get("/relay/shop/items/2").status_code == 200
 
 
 @pytest.mark.django_db(transaction=True)
@@ -74,6 +138,12 @@ reads = st.tuples(
 )
 
 
+@settings(derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(reads, reads)
-def test_two_reads_share_a_key_only_if_the_upstream_gets_the_same(one, other):
-    assert (entry_for(ROUTE, *one).key == entry_for(ROUTE, *other).key) == (one == other)
+def test_two_reads_share_a_key_only_if_the_upstream_gets_the_same(route, one, other):
+    def key(target, headers):
+        return keys.key_of(
+            route, "GET", target, headers, b"", route.settings_for(target), tags(route, target)
+        )
+
+    assert (key(*one) == key(*other)) == (one == other)

@@ -11,8 +11,8 @@ import relay
 from relay.deliveries import legacy, sender
 from relay.deliveries.sender import Sender
 from relay.deliveries.sending import AttemptResult
+from relay.deliveries.states import Outcome
 from relay.models import Attempt, Delivery
-from relay.states import Outcome
 
 pytestmark = pytest.mark.django_db
 

@@ -6,8 +6,8 @@ import requests
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relay import targets
 from relay.errors import BadTarget, TargetTooLong
+from relay.messages import targets
 
 PIECES = [
     *(b"/ / / . .. %2e %2E %252e %2f %2F %252f \\ %5c ; %3b % %25 2e %00 %20 %09 %0a".split()),

@@ -1,4 +1,4 @@
-"""Concurrent inserts share a statement, and each thread still learns what became of its own row."""
+"""Concurrent inserts share a statement, and each request still learns what became of its own row."""
 
 import pytest
 
@@ -6,9 +6,9 @@ from tests.support.peer import Peer
 
 APPS = ["django.contrib.contenttypes", "django.contrib.auth", "seawall"]
 SETUP = r"""
-import threading, uuid
+import asyncio, threading, uuid
 from datetime import UTC, datetime
-from django.db import Error, connection, models, transaction
+from django.db import Error, connection, models
 from django.db.models.functions import Now
 from seawall import Cancelled
 from seawall.errors import Reason
@@ -30,37 +30,42 @@ class Note(models.Model):
 with connection.schema_editor() as editor:
     editor.create_model(Note)
 
-def together(notes, cancel=None, lose_answer=False):
-    '''Insert the notes as one group. Returns what each thread was told, and each statement's rows.'''
-    told, statements, scopes, threads, real = {}, [], {}, [], batches.insert
+def together(notes, cancel=None, lose_answer=False, block=False):
+    '''Submit the notes while a write is under way. Returns what each was told, and each statement's rows.'''
+    statements, scopes, go = [], {}, threading.Event()
 
-    def counting(rows):
+    def write(rows):
+        if not rows[0].name:
+            return [go.wait(60)]
         statements.append(len(rows))
-        stored = real(rows)
+        stored = batches.insert(rows)
         if lose_answer and len(rows) > 1:
             raise Error
-        return stored
+        return [row.pk in (stored or batches.present([row])) for row in rows]
 
-    def insert(place):
+    async def submit(place, note):
         try:
             with Scope() as scopes[place]:
-                told[place] = group_commit.insert(notes[place])
+                return await writer.submit(note)
         except (Cancelled, Error) as error:
-            told[place] = type(error).__name__
+            return type(error).__name__
 
-    batches.insert, group_commit.MAX_WAIT = counting, 60
-    previous = group_commit._latest()[Note] = group_commit._Group(is_open=False)
-    for place in range(len(notes)):
-        threads.append(thread := threading.Thread(target=insert, args=[place]))
-        thread.start()
-        eventually(lambda: len(group_commit._latest()[Note].rows) > place)
-    if cancel is not None:
-        scopes[cancel].cancel(Reason.DEADLINE)
-        threads[cancel].join()
-    previous.stored.set_result(set())
-    for thread in threads:
-        thread.join()
-    return [told[place] for place in range(len(notes))], statements, names()
+    async def run():
+        first = asyncio.create_task(submit("first", Note()))
+        while not scopes or writer._queue:
+            await asyncio.sleep(0.001)
+        tasks = [asyncio.create_task(submit(*each)) for each in enumerate(notes)]
+        await asyncio.sleep(0)
+        if cancel is not None:
+            scopes[cancel].cancel(Reason.DEADLINE)
+        await asyncio.gather(*(tasks if block else [tasks[cancel]] if isinstance(cancel, int) else []))
+        go.set()
+        return await asyncio.gather(first, *tasks)
+
+    writer, group_commit.MAX_WAIT = group_commit.GroupCommit(write), 0.01 if block else 60
+    first, *told = asyncio.run(run())
+    assert first is True
+    return told, statements, names()
 
 def named(*names):
     return [Note(name=name) for name in names]
@@ -92,20 +97,20 @@ def test_rows_whose_commit_was_in_doubt_are_found_to_be_stored(peer):
 
 
 @pytest.mark.parametrize(("index", "left"), [(0, "bc"), (1, "ac")])
-def test_a_cancelled_thread_takes_only_its_own_row_with_it(peer, index, left):
+def test_a_cancelled_request_takes_only_its_own_row_with_it(peer, index, left):
     told, _, stored = peer.ask(f"together(named(*'abc'), cancel={index})")
 
     assert (told.pop(index), told, stored) == ("Cancelled", [True, True], left)
 
 
-def test_a_row_in_a_transaction_joins_no_group_and_is_rolled_back(peer):
-    assert peer.ask("""
-        group = group_commit._latest()[Note] = group_commit._Group()
-        with transaction.atomic():
-            stored = group_commit.insert(Note(name="a"))
-            transaction.set_rollback(True)
-        stored, len(group.rows), names()
-    """) == [True, 0, ""]
+def test_a_request_that_is_cancelled_during_its_write_still_learns_the_result(peer):
+    assert peer.ask("together(named('a'), cancel='first')") == [[True], [1], "a"]
+
+
+def test_a_write_that_is_blocked_does_not_hold_up_the_later_ones(peer):
+    told, _, stored = peer.ask("together(named(*'ab'), block=True)")
+
+    assert (told, stored) == ([True, True], "ab")
 
 
 def test_every_kind_of_value_survives_an_insert_and_an_update(peer):

@@ -3,9 +3,8 @@ from uuid import UUID
 
 from django.template.defaultfilters import truncatechars
 
-from relay import overview
 from relay.api.serializers import BacklogSerializer, DeliveryDetailSerializer, DeliverySerializer
-from relay.deliveries import operations, timeline
+from relay.deliveries import operations, overview, timeline
 from relay.deliveries.selection import DeliverySelection
 from relay.models import Delivery
 from seawall.interfaces.commands import typed

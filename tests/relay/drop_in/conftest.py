@@ -13,10 +13,9 @@ PARTNER_KEY = "partner-key"
 UPSTREAMS = {
     "proxy": 'mode = "proxy"',
     "hooks": 'mode = "proxy"',
-    "rewriting": 'mode = "proxy", rewrite_urls = true',
     "cached": 'mode = "proxy", read_ttl = 600, paths = { "/search" = { writes = "read" } }',
     "hasty": 'mode = "proxy", idle_timeout = 1',
-    "durable": 'request_headers = ["Stripe-*"], paths = { "/now" = { writes = "direct" } }',
+    "durable": 'paths = { "/now" = { writes = "direct" }, "/nonce" = { read_ttl = 0 } }',
 }
 
 

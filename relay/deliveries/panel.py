@@ -6,14 +6,13 @@ from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.utils import timezone
 
-from relay import overview
-from relay.access import find_route
-from relay.deliveries import obstacles, timeline
+from relay.deliveries import obstacles, overview, timeline
+from relay.deliveries.overview import Backlog
 from relay.deliveries.selection import DeliverySelection
+from relay.deliveries.states import State
 from relay.errors import BacklogFull
 from relay.models import QUEUED, Delivery
-from relay.overview import Backlog
-from relay.states import State
+from relay.routes import find_route
 from seawall.interfaces.formatting import plural, span
 from seawall.interfaces.operators import is_operator
 from seawall.panels import (

@@ -1,17 +1,17 @@
 """Finds the caller's token, wherever its client library puts it. No I/O happens here."""
 
 import base64
-import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
-
-# The schemes for which a browser asks its user, or sends the user's Windows login.
-_BROWSER_SCHEMES = re.compile(r"(^|,)(\s*)(basic|digest|negotiate|ntlm)(?=\s|,|$)", re.IGNORECASE)
 
 
 class Credential(NamedTuple):
     source: str  # As `token_from` names it.
     token: str
+
+    @property
+    def header(self) -> str:
+        return self.source.removeprefix("header:") if self.source.startswith("header:") else "authorization"
 
 
 def find(sent: Mapping[str, str], sources: Iterable[str]) -> Credential | None:
@@ -28,11 +28,6 @@ def find(sent: Mapping[str, str], sources: Iterable[str]) -> Credential | None:
         if token:
             return Credential(source, token)
     return None
-
-
-def without_prompt(challenges: str) -> str:
-    """A `WWW-Authenticate` value that programs can still read, but that makes no browser ask for a login."""
-    return _BROWSER_SCHEMES.sub(r"\1\2x-\3", challenges)
 
 
 def _basic_token(encoded: str, sent: Mapping[str, str]) -> str:

@@ -1,20 +1,28 @@
+import re
 from urllib.parse import unquote
 
 import pytest
+from django.http import HttpResponseForbidden
 
 from dashboard import tokens
+from dashboard.authentication import BearerAuthentication
 from outbound.testing import Reply
-from seawall.http import front
+from relay.views import RelayView
+from seawall.http import deferred, front
 from tests.relay.conftest import Caller
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.usefixtures("redis"), pytest.mark.django_db(transaction=True)]
 
 
-def ask(caller, path="/relay/shop/a%2Fb", *, method="GET", scheme="http", query="", **headers):
+def head(caller, path="/relay/shop/a%2Fb", *, method="GET", scheme="http", query="", **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
     sent = {"host": "testserver", "authorization": f"Bearer {caller.token}"} | headers
-    return front.respond(front.Head(method, scheme, unquote(path), query, sent, raw_path=path))
+    return front.Head(method, scheme, unquote(path), query, sent, raw_path=path)
+
+
+def ask(caller, *path, **request):
+    return front.respond(head(caller, *path, **request))
 
 
 def through_django(caller, path="/relay/shop/a%2Fb"):
@@ -99,3 +107,49 @@ def test_an_upstream_can_keep_its_reads_behind_the_middleware(ana, configure):
     eventually(lambda: through_django(ana)["Cache-Status"] == "seawall; hit")
 
     assert ask(ana) is None
+
+
+def address_filter(get_response):
+    return lambda request: HttpResponseForbidden() if "X-Banned" in request.headers else get_response(request)
+
+
+class ChoosyAuthentication(BearerAuthentication):
+    pass
+
+
+def with_a_middleware(settings, monkeypatch):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, f"{__name__}.address_filter"]
+
+
+def with_banned_agents(settings, monkeypatch):
+    settings.DISALLOWED_USER_AGENTS = [re.compile("bot")]
+
+
+def with_an_authenticator(settings, monkeypatch):
+    monkeypatch.setattr(RelayView, "authentication_classes", [ChoosyAuthentication])
+
+
+@pytest.mark.parametrize("change", [with_a_middleware, with_banned_agents, with_an_authenticator])
+@pytest.mark.parametrize("written", [{}, {"answer_in_front": True}])
+def test_code_of_the_sites_own_is_skipped_only_if_that_is_written_out(
+    settings, monkeypatch, configure, change, written
+):
+    change(settings, monkeypatch)
+    configure(written)
+    ana = Caller("ana")
+    eventually(lambda: through_django(ana)["Cache-Status"] == "seawall; hit")
+
+    if written:
+        assert eventually(lambda: ask(ana) and deferred.claim(head(ana, method="POST")))
+    else:
+        assert (ask(ana), deferred.claim(head(ana, method="POST"))) == (None, None)
+
+
+def test_a_repeated_hit_obeys_what_the_first_did_not_say(ana, upstream):
+    upstream.script("*", Reply(200, headers={"Vary": "User-Agent"}))
+    for _ in range(2):
+        ana.get("/relay/shop/a%2Fb", headers={"Host": "testserver", "User-Agent": "one"})
+
+    assert eventually(lambda: ask(ana, user_agent="one"))
+    assert ask(ana, user_agent="two") is None
+    assert ask(ana, user_agent="one", cache_control="no-cache") is None

@@ -2,20 +2,53 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import lru_cache
+from typing import Self
 
 from requests import Response
 from requests.utils import default_user_agent
 
 from outbound.forwarding import Options, forward
-from relay import buffering
-from relay.access import Route
 from relay.deliveries.timing import MAX_RATE_WAIT
-from relay.uploads import Parts
-from seawall.cancellation.io_modes import SYNC, IOMode
+from relay.messages.bodies import Parts
+from relay.routes import Route
+from seawall.cancellation.io_modes import ASYNC, SYNC, IOMode
+from seawall.config import config
+from seawall.limits.semaphore import Semaphore
+from seawall.processes.state import per_process
+
+SMALL_BODY_SIZE = 256 * 1024
 
 # A compressed response is another representation, with its own ETag and byte ranges. If the relay asked for
 # one and decoded it, those would no longer fit the body that the caller gets.
 _DEFAULTS = {"user-agent": default_user_agent(), "accept": "*/*", "accept-encoding": "identity"}
+
+# By upstream, so that none delays another.
+_permits: per_process[dict[str, Semaphore]] = per_process(dict)
+
+
+class _Buffering:
+    """Bounds the large responses that a process takes in at once. The others wait in their sockets."""
+
+    def __init__(self, route: Route) -> None:
+        self._route, self._asked = route, False
+        self._held: Semaphore | None = None
+
+    async def __call__(self, received: int) -> None:
+        """The `Options.on_body` of one call. It waits for a permit once the body proves large."""
+        if received > SMALL_BODY_SIZE and not self._asked:
+            self._asked, relay = True, self._route.relay
+            count = max(1, relay.max_buffered // relay.max_response_size)
+            permits = _permits().setdefault(self._route.name, Semaphore(count, config().server.max_waiting))
+            if await permits.acquire_in(ASYNC):
+                self._held = permits
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._held:
+            self._held.release()
 
 
 async def read(
@@ -24,10 +57,9 @@ async def read(
     """Fetch a response for the cache. With `streams`, a body that may be long is left to be read."""
     if io is not SYNC and not is_utf8(headers):
         return await asyncio.to_thread(SYNC.run, read(route, method, target, headers, body, SYNC, False))
-    # An upstream may compress though nobody asked. A range of such a body cannot be decoded.
-    options = Options(stream=streams, load_small=True, decode="range" not in headers, is_read=True)
+    options = Options(stream=streams, load_small=True, is_read=True)
     sent, limit = _with_defaults(route, headers), route.relay.max_response_size
-    with buffering.permit(route) as options.on_body:
+    with _Buffering(route) as options.on_body:
         return await forward(route.name, method, target, sent, body, options, io, max_response_size=limit)
 
 
@@ -47,7 +79,7 @@ async def direct(
     sent = _with_defaults(route, headers)
     if streams:
         return await forward(route.name, method, target, sent, body, options, io, max_response_size=False)
-    with buffering.permit(route) as options.on_body:
+    with _Buffering(route) as options.on_body:
         return await forward(
             route.name,
             method,
@@ -80,13 +112,17 @@ async def deliver(
 def is_utf8(headers: Mapping[str, str]) -> bool:
     """The async client can send no other bytes in a header."""
     try:
-        for value in headers.values():
-            value.encode("latin-1").decode()
+        " ".join(headers.values()).encode("latin-1").decode()
     except UnicodeError:
         return False
     return True
 
 
 def _with_defaults(route: Route, headers: Mapping[str, str]) -> dict[str, str]:
+    return {**_defaults(route), **headers}
+
+
+@lru_cache(maxsize=1024)
+def _defaults(route: Route) -> dict[str, str]:
     configured = {name.lower() for name in route.upstream.headers}
-    return {name: value for name, value in _DEFAULTS.items() if name not in configured} | dict(headers)
+    return {name: value for name, value in _DEFAULTS.items() if name not in configured}

@@ -8,7 +8,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from relay.access import Access
+from relay.admission.access import Access
 from relay.errors import TooManyRequests
 from seawall.limits.rates import Rate
 from seawall.limits.shared_rates import SharedRate

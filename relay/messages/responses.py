@@ -1,11 +1,13 @@
 """An upstream's response as the relay holds it, and its conversion into the response for a caller."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+import re
+from collections.abc import AsyncIterator, Iterator
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
+from urllib.request import parse_http_list
 
 from asgiref.sync import sync_to_async
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
-from django.utils.http import parse_etags, parse_http_date_safe
 
 from seawall.cancellation.io_modes import SYNC
 from seawall.http.bodies import Source, Stream
@@ -16,7 +18,9 @@ SECURITY_HEADERS = {
     "content-security-policy": "sandbox; default-src 'none'",
     "x-content-type-options": "nosniff",
 }
-_UNLESS_SET = {"cache-control": "private, no-store"}
+_SHARED_CACHE_DIRECTIVE = re.compile(r"(public|private|s-maxage|proxy-revalidate)\b", re.IGNORECASE)
+# The schemes for which a browser asks its user, or sends the user's Windows login.
+_BROWSER_SCHEMES = re.compile(r"(^|,)(\s*)(basic|digest|negotiate|ntlm)(?=\s|,|$)", re.IGNORECASE)
 
 
 class UpstreamResponse(NamedTuple):
@@ -32,6 +36,11 @@ class StreamedResponse(NamedTuple):
 
 
 Relayed: TypeAlias = UpstreamResponse | StreamedResponse
+
+
+def from_django(response: HttpResponse) -> UpstreamResponse:
+    headers = {name.lower(): value for name, value in response.items()}
+    return UpstreamResponse(response.status_code, headers, response.content)
 
 
 def to_django(relayed: Relayed, *, on_event_loop: bool = False) -> HttpResponseBase:
@@ -57,28 +66,32 @@ def to_front(relayed: Relayed) -> FrontResponse | Stream:
     return Stream(relayed.status, encoded, relayed.source)
 
 
-def conditional(upstream: UpstreamResponse, sent: Mapping[str, str]) -> UpstreamResponse:
-    """Return 304 instead if the caller's conditional headers show that it already has this body."""
-    if upstream.status != 200:
-        return upstream
-    if (etags := sent.get("if-none-match")) is not None:
-        own = upstream.headers.get("etag", "").removeprefix("W/")
-        unchanged = any(etag.removeprefix("W/") in (own, "*") for etag in parse_etags(etags))
-    elif since := sent.get("if-modified-since"):
-        modified = parse_http_date_safe(upstream.headers.get("last-modified", ""))
-        unchanged = modified is not None and modified <= (parse_http_date_safe(since) or -1)
-    else:
-        return upstream
-    if not unchanged:
-        return upstream
-    kept = {name: value for name, value in upstream.headers.items() if not name.startswith("content-")}
-    return UpstreamResponse(304, kept, b"")
+def with_cache_status(headers: dict[str, str], ours: str) -> dict[str, str]:
+    """RFC 9211 lists the caches on a response's way, with the one nearest to the caller last."""
+    earlier = headers.get("cache-status")
+    return headers | {"cache-status": f"{earlier}, seawall; {ours}" if earlier else f"seawall; {ours}"}
+
+
+def without_prompt(challenges: str) -> str:
+    """A `WWW-Authenticate` value that programs can still read, but that makes no browser ask for a login."""
+    return _BROWSER_SCHEMES.sub(r"\1\2x-\3", challenges)
 
 
 def _with_own_headers(relayed: Relayed) -> dict[str, str]:
-    # nginx would otherwise hold a stream's events back until its buffer is full.
-    unbuffered = {"x-accel-buffering": "no"} if isinstance(relayed, StreamedResponse) else {}
-    return _UNLESS_SET | relayed.headers | SECURITY_HEADERS | unbuffered
+    headers = relayed.headers | SECURITY_HEADERS
+    headers["cache-control"] = _private(headers.get("cache-control") or "no-store")
+    if "www-authenticate" in headers:
+        headers["www-authenticate"] = without_prompt(headers["www-authenticate"])
+    if isinstance(relayed, StreamedResponse):
+        headers["x-accel-buffering"] = "no"  # nginx would hold a stream's events until its buffer is full.
+    return headers
+
+
+@lru_cache(maxsize=256)
+def _private(cache_control: str) -> str:
+    """The response was fetched with a token, so no cache between the relay and its caller may share it."""
+    directives = parse_http_list(cache_control)
+    return ", ".join(["private", *(it for it in directives if it and not _SHARED_CACHE_DIRECTIVE.match(it))])
 
 
 class _Parts:

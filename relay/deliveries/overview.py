@@ -5,9 +5,9 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from relay.access import route_names
+from relay.deliveries.states import State
 from relay.models import Delivery, Pause
-from relay.states import State
+from relay.routes import route_names
 from seawall.interfaces.formatting import number, span
 
 COUNTED = (State.PENDING, State.FAILED, State.UNKNOWN)

@@ -1,0 +1,147 @@
+"""The entry in front of Django, for callers whose token is in this process's memory.
+
+Every other request, including any that is refused, goes on to the view.
+"""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from cache_app import data_cache
+from relay import events, handler, mounts
+from relay.admission import credentials
+from relay.admission.access import Access
+from relay.admission.request import Caller, Incoming, Kind, admit
+from relay.admission.throttle import throttle
+from relay.errors import Refusal
+from relay.messages import headers, responses, targets
+from relay.reads import freshness
+from relay.reads.cache import Lookup, Read
+from relay.routes import Route, find_route
+from seawall import identities
+from seawall.config.relay import READS
+from seawall.http import deferred
+from seawall.http.front import FrontResponse, Head
+from seawall.processes.state import per_process
+from seawall.telemetry import request_ids
+
+# A larger body moves at the client's pace, so no front responder sends it and no view waits for it.
+SMALL_BODY_SIZE = 256 * 1024
+MAX_HITS, MAX_HITS_SIZE = 2000, 16 * 1024**2
+
+
+class _Hit(NamedTuple):
+    """All that an earlier, identical request worked out. Only the entry, its age and the rate can change."""
+
+    access: Access
+    key: str
+    stored_headers: object  # Identifies the cache entry that `response` was made from.
+    upstream_age: int
+    response: FrontResponse  # Without its age and request id.
+
+
+class _Hits(dict[tuple[Any, ...], _Hit]):
+    size = 0
+
+
+_hits = per_process(_Hits)
+
+
+def respond(head: Head) -> FrontResponse | None:
+    """Answer a read whose entry is in this process's memory."""
+    if head.method not in READS or not (known := _recognise(head)):
+        return None
+    key = None
+    if known.route.has_cached_reads:
+        is_ignored = known.route.headers.is_ignored_by_hits
+        sent = [each for each in head.headers.items() if not is_ignored(each[0])]
+        key = (known.caller.user, known.mount.url, head.raw_path, head.query, head.hidden_headers, *sent)
+        if (hit := _hits().get(key)) and (answer := _repeat(hit, head)):
+            return answer
+    request = _admit(head, known)
+    lookup = Lookup(request) if request and request.kind is Kind.CACHED_READ and request.length == 0 else None
+    head.note = request, lookup
+    if not (key and request and lookup and (read := lookup.from_memory())):
+        return None
+    if len(read.response.body) > SMALL_BODY_SIZE or not throttle().try_acquire(request.access):
+        return None
+    response = responses.to_front(read.for_caller(request))
+    assert isinstance(response, FrontResponse)
+    if lookup.is_repeatable:
+        _remember(key, request, read, response)
+    response.headers.append(_request_id(head))
+    return response
+
+
+def claim(head: Head) -> deferred.Claim:
+    """Take a request that has to wait, for its upstream or for the database."""
+    request, lookup = head.note or ((known := _recognise(head)) and _admit(head, known), None)
+    if request:
+        return handler.deferred(request, lookup)
+    prefix = mounts.url_prefix()
+    length = head.headers.get("content-length", "0")
+    is_small = (
+        "transfer-encoding" not in head.headers and length.isdecimal() and int(length[:20]) <= SMALL_BODY_SIZE
+    )
+    # The view refuses it or streams its body, so the server must not take that in first.
+    is_ours = prefix and head.raw_path.removeprefix(head.script_name).startswith(prefix)
+    return deferred.Body.LATER if is_ours and not is_small else None
+
+
+class _Known(NamedTuple):
+    caller: Caller
+    route: Route
+    path: str  # After the upstream's name.
+    mount: mounts.Mount
+
+
+def _recognise(head: Head) -> _Known | None:
+    mount = mounts.find(head.scheme, head.headers)
+    # A request with Origin needs the middleware that adds CORS headers.
+    if mount is None or not head.raw_path.startswith(mount.prefix) or "origin" in head.headers:
+        return None
+    name, slash, path = head.raw_path.removeprefix(mount.prefix).partition("/")
+    if (route := find_route(name)) is None:
+        return None
+    if not (mount.is_skippable if route.relay.answer_in_front is None else route.relay.answer_in_front):
+        return None
+    found = credentials.find(head.headers, route.relay.token_from)
+    user = identities.recognise(f"Bearer {found.token}") if found else None
+    if not (found and user):
+        return None
+    return _Known(Caller(user, found.token, (found.header,)), route, slash + path, mount)
+
+
+def _admit(head: Head, known: _Known) -> Incoming | None:
+    if unquote(head.raw_path) == head.path and "#" not in known.path and "#" not in head.query:
+        with suppress(Refusal):
+            target = targets.clean(known.path.encode("latin-1"), head.query.encode("latin-1"))
+            sent = headers.with_hidden(head.headers, head.hidden_headers)
+            return admit(known.caller, known.route.name, head.method, target, sent, known.mount)
+    return None
+
+
+def _remember(key: tuple[Any, ...], request: Incoming, read: Read, response: FrontResponse) -> None:
+    hits, size = _hits(), len(repr(key)) + len(repr(response.headers)) + len(read.response.body)
+    if len(hits) >= MAX_HITS or hits.size + size > MAX_HITS_SIZE:
+        hits.clear()
+        hits.size = 0
+    timeless = FrontResponse(
+        response.status, [it for it in response.headers if it[0] != b"Age"], response.body
+    )
+    stored = read.response.headers
+    hits[key] = _Hit(request.access, read.key, stored, freshness.age_of(stored), timeless)
+    hits.size += size
+
+
+def _repeat(hit: _Hit, head: Head) -> FrontResponse | None:
+    found = data_cache.peek(hit.key, shared=True)
+    if found is None or found.value[1] is not hit.stored_headers or not throttle().try_acquire(hit.access):
+        return None
+    events.read(upstream=hit.access.route.name, result="hit")
+    own = [(b"Age", b"%d" % (hit.upstream_age + found.age)), _request_id(head)]
+    return FrontResponse(hit.response.status, hit.response.headers + own, hit.response.body)
+
+
+def _request_id(head: Head) -> tuple[bytes, bytes]:
+    return b"X-Request-Id", request_ids.adopt(head.headers.get("x-request-id")).encode()

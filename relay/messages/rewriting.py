@@ -1,0 +1,200 @@
+"""Swaps the upstream's URLs for the relay's and back, and takes secrets out of bodies. It does no I/O."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
+
+from outbound.forwarding import addresses_of, join, map_links, secrets_of
+from relay.errors import UnmappedURL
+from relay.messages.responses import UpstreamResponse
+from relay.routes import Route
+
+_JSON_OR_HTML = re.compile(r"[^;]*[/+.-](json|ndjson|jsonl|json-seq|html|xhtml\+xml)\s*(;|$)", re.IGNORECASE)
+_TEXT = re.compile(r"text/|[^;]*(json|xml|html)", re.IGNORECASE)
+_OF_EXACT_BYTES = frozenset(
+    {"accept-ranges", "content-digest", "content-length", "content-md5", "digest", "repr-digest"}
+)
+_WITH_REFERENCES = ("location", "content-location", "link")  # Their URLs may be relative.
+
+_SLASH = rb"(?:/|\\/|\\u002[Ff])"  # JSON may escape it.
+# What follows a base URL, so that /v1 is not found in /v10, nor example.com in example.com.au.
+_END = rb"""(?=[/?#"'<>\s{})\]]|\\|\Z)"""
+_ATTRIBUTE = rb"""(?P<attribute>\b(?i:href|src|action) {0,4}= {0,4}["']?)"""
+_MAX_SPELLING = 6  # The most bytes that one character of a URL is written with.
+
+
+class _Search(NamedTuple):
+    pattern: re.Pattern[bytes]
+    longest: int  # Of a match.
+    # Each match holds one of these, in some letter case. Looking for them is much quicker than the pattern.
+    hints: Sequence[bytes] = (b"",)
+
+
+class Replacer:
+    """Replaces matches in a body that comes in parts, also where a match spans two of them."""
+
+    def __init__(self, search: _Search, replacement: Callable[[re.Match[bytes]], bytes]) -> None:
+        self._search, self._replacement = search, replacement
+        self._tail = b""
+
+    def feed(self, part: bytes) -> bytes:
+        """Return what is certain so far. An empty part ends the body."""
+        text = self._tail + part
+        # No match spans a line break, so a whole line, such as an event, is never held back.
+        certain = max(len(text) - self._search.longest, text.rfind(b"\n") + 1) if part else len(text)
+        pieces, done = [], 0
+        for found in self._search.pattern.finditer(text) if self._may_match(text) else ():
+            if found.start() >= certain:
+                break
+            pieces += [text[done : found.start()], self._replacement(found)]
+            done = found.end()
+        certain = max(certain, done)
+        self._tail = text[certain:]
+        return b"".join([*pieces, text[done:certain]])
+
+    def whole(self, body: bytes) -> bytes:
+        return self._search.pattern.sub(self._replacement, body) if self._may_match(body) else body
+
+    def _may_match(self, text: bytes) -> bool:
+        return any(map(text.lower().__contains__, self._search.hints))
+
+
+# From the upstream to the caller. `mount` is the absolute URL of the upstream's relay.
+
+
+def for_caller(response: UpstreamResponse, route: Route, target: str, mount: str) -> UpstreamResponse:
+    """Rewrite the URLs in a whole response."""
+    status, headers, body = response
+    headers = with_relay_urls(headers, route, target, mount)
+    if (replacer := url_replacer(route, status, headers, mount)) and (new := replacer.whole(body)) != body:
+        headers, body = of_changed_body(headers), new
+    return UpstreamResponse(status, headers, body)
+
+
+def with_relay_urls(headers: dict[str, str], route: Route, target: str, mount: str) -> dict[str, str]:
+    """Rewrite the URLs in response headers."""
+
+    def rewrite(reference: str, prefix: str) -> str:
+        url, rest = resolve(reference, route, target)
+        # A relative link that leaves the base URL would otherwise lead to the relay's own host.
+        return url if rest is None else prefix + rest
+
+    changed = {}
+    for name, value in headers.items():
+        if name == "link":
+            changed[name] = map_links(value, lambda url: rewrite(url, mount))
+        elif name in _WITH_REFERENCES:
+            # SDKs compare a redirect's host with their own, and some append a path to their base URL.
+            changed[name] = rewrite(value, mount if route.relay.mode == "proxy" else urlsplit(mount).path)
+        elif "/" in value and ":" in value and route.relay.rewrite_urls:
+            changed[name] = _in_header(_to_relay(route, mount, is_html=False), value)
+    return headers | changed if changed else headers
+
+
+def resolve(reference: str, route: Route, target: str) -> tuple[str, str | None]:
+    """The URL that a response to `target` refers to, and what follows the base URL if it is under that."""
+    addresses = addresses_of(route.name)
+    try:
+        url = urljoin(join(addresses.base, target), reference)
+    except ValueError:
+        return reference, None
+    return url, addresses.rest_of(url)
+
+
+def url_replacer(route: Route, status: int, headers: Mapping[str, str], mount: str) -> Replacer | None:
+    kind = _JSON_OR_HTML.match(headers.get("content-type", "")) if route.relay.rewrite_urls else None
+    if not (kind and _is_plain(status, headers)):
+        return None
+    return _to_relay(route, mount, is_html="html" in kind[1].lower())
+
+
+def secret_replacer(route: Route, status: int, headers: Mapping[str, str]) -> Replacer | None:
+    secrets = secrets_of(route.name).in_body(status)
+    if not (secrets and _is_plain(status, headers)):
+        return None
+    if status < 400 and not _TEXT.match(headers.get("content-type", "")):
+        return None
+    search = _Search(re.compile(b"|".join(map(re.escape, secrets))), max(map(len, secrets)))
+    return Replacer(search, lambda found: secrets[found[0]])
+
+
+def of_changed_body(headers: dict[str, str]) -> dict[str, str]:
+    """The ETag stays, because the upstream expects it back in `If-Match`."""
+    return {name: value for name, value in headers.items() if name not in _OF_EXACT_BYTES}
+
+
+def _to_relay(route: Route, mount: str, is_html: bool) -> Replacer:
+    own = mount.encode()
+    search = _base_urls(tuple(address.base for address in addresses_of(route.name).all), is_html)
+    return Replacer(search, lambda found: (found.groupdict().get("attribute") or b"") + own)
+
+
+# From the caller to the upstream, so that a caller can read something, change it and write it back.
+
+
+def with_upstream_urls(headers: dict[str, str], route: Route, mount: str) -> dict[str, str]:
+    """Map the relay's URLs back in request headers, such as WebDAV's `Destination`."""
+    names = [name for name, value in headers.items() if mount in value and name != "referer"]
+    if not (names and route.relay.rewrite_urls):
+        return headers
+    return headers | {name: _in_header(_to_upstream(route, mount), headers[name]) for name in names}
+
+
+def upload_replacer(
+    route: Route, headers: Mapping[str, str], mount: str, *, fixed_length: bool = False
+) -> Replacer | None:
+    """With `fixed_length`, the upstream has been told the body's length, so nothing may be replaced."""
+    kind = _JSON_OR_HTML.match(headers.get("content-type", "")) if route.relay.rewrite_urls else None
+    if not kind or "html" in kind[1].lower() or headers.keys() & {"content-encoding", "content-range"}:
+        return None
+    return _to_upstream(route, mount, fixed_length)
+
+
+def _to_upstream(route: Route, mount: str, fixed_length: bool = False) -> Replacer:
+    def replacement(_: re.Match[bytes]) -> bytes:
+        address = addresses_of(route.name).all[0]
+        if address.is_secret:  # The upstream could show it to the caller, as a chat's webhook would.
+            raise UnmappedURL(
+                "The request has a URL of the relay in it, which cannot be changed back because the "
+                "upstream's `url` is a secret. Write that `url` out, or set `rewrite_urls = false`."
+            )
+        if fixed_length:
+            raise UnmappedURL(
+                "The body has a URL of the relay in it, which cannot be changed back in a body over "
+                "`delivery.max_body_size`. Raise that limit, or send the body chunked."
+            )
+        return address.base.removesuffix("/").encode()
+
+    return Replacer(_base_urls((mount,), False), replacement)
+
+
+def _in_header(replacer: Replacer, value: str) -> str:
+    return replacer.whole(value.encode("latin-1")).decode("latin-1")
+
+
+def _is_plain(status: int, headers: Mapping[str, str]) -> bool:
+    """A byte range and a compressed body would be ruined by any change."""
+    return status != 206 and "content-encoding" not in headers
+
+
+@lru_cache(maxsize=1024)
+def _base_urls(bases: tuple[str, ...], is_html: bool) -> _Search:
+    absolute, relative, hints = [], [], []
+    for base in bases:
+        url = urlsplit(base.removesuffix("/"))
+        hints.append(url.netloc.lower().encode())
+        host = re.escape(url.netloc.encode())
+        if url.port is None:
+            host += rb"(?::443)?" if url.scheme == "https" else rb"(?::80)?"
+        path = _SLASH.join(re.escape(segment.encode()) for segment in url.path.split("/"))
+        absolute.append(rb"(?i:%b:)%b%b(?i:%b)%b%b" % (url.scheme.encode(), _SLASH, _SLASH, host, path, _END))
+        # A link with no host is to the upstream's origin. If the base has no path, it starts with one slash.
+        relative += [rb"//(?i:%b)%b%b" % (host, path, _END), path + _END if path else rb"(?=/[^/]|/\Z)"]
+    longest = _MAX_SPELLING * max(map(len, bases)) + 32
+    if is_html:
+        return _Search(
+            re.compile(b"|".join([*absolute, _ATTRIBUTE + b"(?:%b)" % b"|".join(relative)])), longest
+        )
+    return _Search(re.compile(b"|".join(absolute)), longest, hints)

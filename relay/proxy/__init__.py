@@ -1,0 +1,1 @@
+"""Calls to upstreams, and the requests that are sent on at once."""
