@@ -1,4 +1,4 @@
-"""An authenticated, cached 1 KB read from one process under wrk, against bare uvicorn, cache_page and nginx."""
+"""An authenticated, cached 1 KB read from one process, against bare uvicorn, cache_page and nginx."""
 
 import psycopg
 import requests

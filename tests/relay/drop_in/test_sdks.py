@@ -26,10 +26,10 @@ pytestmark = pytest.mark.xdist_group("drop_in")
 def both_ways(relay, partner):
     """Runs `use(base_url, key)` directly and through the relay, and returns the result that both gave."""
 
-    def both_ways(use, upstream="proxy"):
+    def both_ways(use):
         direct = use(f"{partner.url}/api", PARTNER_KEY)
         count = len(partner.sent())
-        assert use(relay.url(upstream), relay.tokens["ana"]) == direct
+        assert use(relay.url(), relay.tokens["ana"]) == direct
         assert len(partner.sent()) == 2 * count
         assert {it.headers["Authorization"] for it in partner.sent()[count:]} == {f"Bearer {PARTNER_KEY}"}
         return direct
@@ -93,7 +93,7 @@ def test_pygithub(both_ways, partner):
         )
         return [it.name for it in found], found[-1].create_issue("A title").number
 
-    assert both_ways(use, "rewriting") == (["r1a", "r1b", "r2a", "r2b", "r3a", "r3b"], 7)
+    assert both_ways(use) == (["r1a", "r1b", "r2a", "r2b", "r3a", "r3b"], 7)
 
 
 def test_gql(both_ways, partner):
@@ -141,4 +141,4 @@ def test_pip(both_ways, partner, tmp_path_factory):
         subprocess.run([*command, "sample"], env=env, check=True, timeout=60)
         return (folder / name).read_bytes() == wheel.getvalue()
 
-    assert both_ways(use, "rewriting")
+    assert both_ways(use)
