@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from cache_app.data import transactions
-from cache_app.data.entry import MISSING, Found
+from cache_app.data.entry import MISSING, Found, encode
 from cache_app.data.io_modes import SYNC, IOMode
 from cache_app.data.keys import checked_key
 from cache_app.data.levels import Levels
@@ -62,7 +62,7 @@ async def read_many(
         for key, found in packed.items():
             store_at_commit(levels, key, found, snapshot, rules.memory_ttl)
     elif packed:
-        await mode.io(levels.store, packed, snapshot, rules.memory_ttl, False)
+        await mode.io(levels.store, packed, snapshot, rules.memory_ttl)
     return {key: value for key, value in values.items() if value is not MISSING}
 
 
@@ -80,5 +80,5 @@ def _fill(
 
 def _make_entries(levels: Levels, rules: Rules, values: Mapping[str, Any]) -> dict[str, Found]:
     loads = {key: Load(key, rules.tags, None) for key in values}
-    packed = {key: make_entry(levels, rules, loads[key], value) for key, value in values.items()}
+    packed = {key: make_entry(levels, rules, loads[key], it, encode(it)) for key, it in values.items()}
     return {key: found for key, found in packed.items() if loads[key]._stores}

@@ -221,8 +221,7 @@ def _find_or_load(
     if not (overlaid or reuse) and (found := here.memory.find(key, shared)):
         return found
     request = _load_request(here, key, loader, shared, options, reuse)
-    found = None if here.flights.is_cold(key) else request.look()
-    return SYNC.run(read(request, with_uncommitted(key, found) if overlaid else found, SYNC))
+    return SYNC.run(read(request, SYNC, overlaid))
 
 
 async def _afind_or_load(
@@ -238,7 +237,7 @@ async def _afind_or_load(
     if await _in_transaction():
         return await sync_to_async(_find_or_load)(key, ASYNC.for_thread(loader), shared, options, reuse)
     request = _load_request(here, key, loader, shared, options, reuse)
-    return await read(request, None if here.flights.is_cold(key) else await ASYNC.io(request.look), ASYNC)
+    return await read(request, ASYNC)
 
 
 async def _alevels() -> Levels:

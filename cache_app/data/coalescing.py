@@ -29,7 +29,7 @@ async def load_alone(request: LoadRequest, previous: Found | None, mode: IOMode)
     if load._stores and mode.sees_uncommitted():
         store_at_commit(request.levels, request.key, found, snapshot, request.rules.memory_ttl)
     elif load._stores:
-        await mode.io(request.store, found, snapshot)
+        await request.store(found, snapshot, mode)
     return found
 
 

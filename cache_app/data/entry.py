@@ -1,9 +1,10 @@
 """A cache entry with its expiry times, its serialization, and the `Result` that callers get."""
 
+import io
 import pickle
 import time
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, NoReturn, Self, TypeAlias, TypeVar
 
 from cache_app import events
 from cache_app.data.options import Lifetime
@@ -77,6 +78,22 @@ def encode(value: object) -> bytes:
         raise Uncacheable(
             f"A {type(value).__name__} cannot be cached, as it does not pickle: {error}"
         ) from error
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> NoReturn:
+        """The pickler calls this for everything but the built-in scalars and containers."""
+        raise pickle.PicklingError
+
+
+def encode_if_plain(value: object) -> bytes | None:
+    """`encode`, or None if that would run the code of some class, which might block."""
+    file = io.BytesIO()
+    try:
+        _PlainPickler(file, protocol=5).dump(value)
+    except (pickle.PicklingError, RecursionError):
+        return None
+    return file.getvalue()
 
 
 def detached(key: str, found: Found) -> Found:

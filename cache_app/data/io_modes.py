@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from asgiref.sync import AsyncToSync, iscoroutinefunction, sync_to_async
 
 from cache_app.data import transactions
+from cache_app.data.entry import encode, encode_if_plain
 from seawall.cancellation import io_modes
 from seawall.cancellation.interrupts import interruptible
 from seawall.internals.asgiref import calling_loop, is_temporary, sync_thread_owner
@@ -31,6 +32,9 @@ class SyncMode(io_modes.SyncMode):
             value.close()
             raise TypeError("The loader is async. Await the call's async twin, such as aget_or_set.")
         return value
+
+    async def encode(self, value: object) -> bytes:
+        return encode(value)
 
     async def start(self, work: Coroutine[Any, Any, None], dropped: Callable[[], object]) -> None:
         """Run a load on the caller's thread, so that it uses the caller's database connection."""
@@ -58,6 +62,10 @@ class AsyncMode(io_modes.AsyncMode):
     async def call(self, loader: Callable[[], Any]) -> Any:
         value = loader() if iscoroutinefunction(loader) else (await sync_to_async(lambda: [loader()])())[0]
         return await interruptible(value) if inspect.isawaitable(value) else value
+
+    async def encode(self, value: object) -> bytes:
+        """Pickling a QuerySet runs its query, so only plain values are pickled on the loop."""
+        return encode_if_plain(value) or await self.io(encode, value)
 
     async def start(self, work: Coroutine[Any, Any, None], dropped: Callable[[], object]) -> None:
         """Run a load as a task of its own, so that cancelling the caller's task does not end it."""

@@ -66,8 +66,7 @@ async def lead(request: LoadRequest, flight: Flight, previous: Found | None, mod
         flight.lock = None  # The two refer to each other, which would keep the value until a full collection.
         # This task may be unable to wait, so the renewer thread releases the lock, even one granted later.
         flight.superseded = True
-        if lock.held:
-            lock.wake()
+        lock.release_later()
 
 
 def lead_in_background(request: LoadRequest, flight: Flight, previous: Found | None, mode: IOMode) -> bool:
@@ -98,11 +97,9 @@ async def _lock_or_wait(request: LoadRequest, lock: ClusterLock, mode: IOMode) -
     awaited: bytes | None = None
     while not flight.outcome.done():
         version, asked_at = levels.memory.version, time.monotonic()
-        flight.released = Future()
         try:
-            if holder is None:
-                await mode.io(lock.acquire)
-            seen = await mode.io(levels.shared.begin, request.key, lock.token, 3 * POLL_EVERY)
+            # A process that has waited only looks, or each in turn would take the lock of a stored value.
+            seen = await lock.begin(mode, take=holder is None)
         except RedisDown:
             found = levels.memory.recall(request.key)  # A flight may have ended since the caller looked.
             if found and asked_at < found.entry.refresh_at:
@@ -122,6 +119,7 @@ async def _lock_or_wait(request: LoadRequest, lock: ClusterLock, mode: IOMode) -
             # A holder in this process is a superseded load, so its outcome must not be shared.
             awaited = None if holder.startswith(levels.locks.token_prefix) else holder
             await mode.wait(flight.released, POLL_EVERY)
+            flight.released = Future()  # Before the next look, so that no release falls between the two.
     return None
 
 
@@ -139,12 +137,12 @@ async def _load(
             raise LoadTimeout("A deadline inside the loader has passed.") from stop
     except Exception as error:
         if not load._shares or mode.sees_uncommitted():
-            await mode.io(lock.release, _UNSTORED)
+            await lock.release(mode, _UNSTORED)
             return Failed(error, shares=False)
         if previous is not None:  # Callers may get the stale value and never see this error.
             events.load_failed(kind=events.kind_of(request.key), error=type(error).__name__)
         levels.memory.delay_retry(request.key, time.monotonic() + rules.retry_failed_after)
-        await mode.io(lock.release, _FAILED + failures.describe(error), rules.retry_failed_after)
+        await lock.release(mode, _FAILED + failures.describe(error), rules.retry_failed_after)
         return Failed(error)
     if mode.sees_uncommitted():  # The loader wrote inside the caller's transaction.
         if load._stores:
@@ -152,11 +150,12 @@ async def _load(
         load.keep_private()
     if load._stores:
         if snapshot.stamp is None:  # Nothing will go to Redis, so nothing there would release the lock.
-            await mode.io(lock.release, _UNSTORED)
+            await lock.release(mode, _UNSTORED)
         lock.stop_renewing()
         snapshot.contested = lock.lapsed
-        current = await mode.io(request.store, found, snapshot, lock.token)
+        current = await request.store(found, snapshot, mode, lock.token)
+        lock.in_doubt = False
     else:
-        await mode.io(lock.release, _UNSTORED)
+        await lock.release(mode, _UNSTORED)
         current = not levels.memory.changed_since(snapshot.version, request.key, found.entry.tags)
     return Loaded(found, snapshot.version, load._shares, outdated_from=None if current else snapshot.taken_at)

@@ -12,6 +12,7 @@ from cache_app.data.local import Memory
 from cache_app.data.locks import LockRenewer
 from cache_app.data.shared import Shared
 from cache_app.data.single_flight import Flights
+from seawall.cancellation.io_modes import SYNC, IOMode
 from seawall.config import config
 from seawall.processes.state import per_process
 from seawall.redis import RedisDown, pubsub, redis_client
@@ -42,10 +43,13 @@ class Levels:
         counters().include(lambda: {"cache.memory_hits": self.memory.hits})
 
     def look(self, key: str, memory_ttl: float, shared: bool) -> Found | None:
+        return SYNC.run(self.look_in(SYNC, key, memory_ttl, shared))
+
+    async def look_in(self, mode: IOMode, key: str, memory_ttl: float, shared: bool) -> Found | None:
         """The key's entry in Redis, fresh or stale. If Redis is down, whatever memory still has."""
         version = self.memory.version
         try:
-            entry = self.shared.find(key)
+            entry = await self.shared.find(key, mode)
         except RedisDown:
             return self.memory.recall(key)
         return self.adopt(key, entry, version, memory_ttl, shared)
@@ -78,8 +82,12 @@ class Levels:
     def snapshot(self) -> Snapshot:
         return self.look_many((), 0)[0]
 
-    def store(
+    def store(self, loaded: Mapping[str, Found], snapshot: Snapshot, memory_ttl: float) -> bool:
+        return SYNC.run(self.store_in(SYNC, loaded, snapshot, memory_ttl, False))
+
+    async def store_in(
         self,
+        mode: IOMode,
         loaded: Mapping[str, Found],
         snapshot: Snapshot,
         memory_ttl: float,
@@ -91,7 +99,7 @@ class Levels:
         if snapshot.stamp is not None:
             entries = {key: it.entry for key, it in loaded.items()}
             with suppress(RedisDown):
-                current = self.shared.store(entries, snapshot.stamp, token, snapshot.contested)
+                current = await self.shared.store(entries, snapshot.stamp, token, snapshot.contested, mode)
         kept = [
             usable and self.memory.put(key, found, snapshot.version, memory_ttl, shared)
             for (key, found), usable in zip(loaded.items(), current, strict=True)

@@ -1,7 +1,6 @@
 """`current_load()`: the context through which a running loader controls how its result is cached."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
 
@@ -60,14 +59,18 @@ def current_load() -> Load:
     return load
 
 
-@contextmanager
-def running(load: Load) -> Iterator[None]:
-    token = _current.set(load)
-    try:
-        yield
-    finally:
-        _current.reset(token)
-        load._running = False  # A task that the loader started may outlive it, with its context.
+class Running:
+    """Makes `load` the current one for a block."""
+
+    def __init__(self, load: Load) -> None:
+        self._load = load
+
+    def __enter__(self) -> None:
+        self._token = _current.set(self._load)
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+        self._load._running = False  # A task that the loader started may outlive it, with its context.
 
 
 def refuse_recursion(key: str) -> None:

@@ -1,17 +1,18 @@
 """One `get_or_set` call that missed process memory, and the running of its loader."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, TypeAlias
 
 from cache_app import events
 from cache_app.data import transactions
 from cache_app.data.entry import Found, Result
 from cache_app.data.io_modes import SYNC, IOMode
+from cache_app.data.keys import DELETE, Change
 from cache_app.data.levels import Levels, Snapshot
-from cache_app.data.load_context import Load, running
+from cache_app.data.load_context import Load, Running
 from cache_app.data.options import Reuse, Rules
-from cache_app.data.writing import make_entry
+from cache_app.data.writing import change, make_entry
 from cache_app.errors import LoadTimeout
 from seawall import Cancelled
 from seawall.cancellation.scopes import Scope, current
@@ -34,14 +35,14 @@ class LoadRequest(NamedTuple):
             return Reuse(self.rules.stale_if_error, self.rules.stale_while_revalidate)
         return self.policy(found.result() if found else None)
 
-    def look(self) -> Found | None:
-        return self.levels.look(self.key, self.rules.memory_ttl, self.shared)
+    def look(self, mode: IOMode) -> Coroutine[Any, Any, Found | None]:
+        return self.levels.look_in(mode, self.key, self.rules.memory_ttl, self.shared)
 
     async def find_stale(self, mode: IOMode) -> Found | None:
         """Reads the entry again, because it may have been deleted or invalidated during the load."""
         if not (self.rules.stale_if_error or self.policy):
             return None
-        found = await mode.io(self.look)
+        found = await self.look(mode)
         if mode is SYNC:
             found = transactions.with_uncommitted(self.key, found)
         grace = self.reuse_of(found).stale_if_error
@@ -52,8 +53,9 @@ class LoadRequest(NamedTuple):
     def new_load(self, previous: Found | None) -> Load:
         return Load(self.key, self.rules.tags, previous.result() if previous else None)
 
-    def store(self, found: Found, snapshot: Snapshot, token: bytes = b"") -> bool:
-        return self.levels.store({self.key: found}, snapshot, self.rules.memory_ttl, self.shared, token)
+    async def store(self, found: Found, snapshot: Snapshot, mode: IOMode, token: bytes = b"") -> bool:
+        loaded = {self.key: found}
+        return await self.levels.store_in(mode, loaded, snapshot, self.rules.memory_ttl, self.shared, token)
 
     def timed_out(self, limit: float) -> LoadTimeout:
         return LoadTimeout(f"Loading a {events.kind_of(self.key)} key took more than {limit:g} s.")
@@ -64,7 +66,7 @@ async def run_loader(request: LoadRequest, load: Load, mode: IOMode) -> Found:
     request.levels.count("cache.loads")
     outer = current.get()
     try:
-        with running(load), Scope(request.rules.hard_timeout, parent=outer) as scope:
+        with Running(load), Scope(request.rules.hard_timeout, parent=outer) as scope:
             value = await mode.call(request.loader)
     except Cancelled:
         if request.rules.hard_timeout is None or not scope.reason or (outer is not None and outer.reason):
@@ -74,4 +76,8 @@ async def run_loader(request: LoadRequest, load: Load, mode: IOMode) -> Found:
     except Exception:
         request.levels.count("cache.failed_loads")
         raise
-    return await mode.io(make_entry, request.levels, request.rules, load, value)
+    payload = await mode.encode(value) if load._shares or load._stores else b""
+    found = make_entry(request.levels, request.rules, load, value, payload)
+    if load._drops_stale and load.stale and not load._stores:
+        await mode.io(change, request.levels, [Change(DELETE, load.key)])
+    return found

@@ -1,6 +1,5 @@
 """The django-redis lock that lets one process load a key, and the thread that renews such locks."""
 
-import secrets
 import threading
 import time
 from contextlib import suppress
@@ -8,8 +7,9 @@ from contextlib import suppress
 from redis.exceptions import LockError
 
 from cache_app.data.keys import to_wire
-from cache_app.data.shared import Shared
+from cache_app.data.shared import LockAttempt, Shared
 from cache_app.data.single_flight import Flight, Flights
+from seawall.cancellation.io_modes import SYNC, IOMode
 from seawall.processes.state import start_thread
 from seawall.redis import RedisDown
 
@@ -21,34 +21,44 @@ POLL_EVERY = 0.1
 class ClusterLock:
     def __init__(self, renewer: "LockRenewer", flight: Flight) -> None:
         self.flight = flight
-        self.token = renewer.token_prefix + secrets.token_hex(TOKEN_LENGTH // 4).encode()
+        self.token = renewer.token_prefix + renewer.shared.unique(TOKEN_LENGTH // 2)
         self.held = False
+        self.in_doubt = False  # A script that takes or releases the lock has not been answered.
         self.lapsed = False  # The lease ran out at some point, so another process may have held the lock.
         self.release_with: tuple[bytes, float] = b"", 0  # For the renewer's call of `release`.
         self._renewer = renewer
         self._redis = renewer.shared.backplane.redis
-        self._name = to_wire(flight.key).decode()
-        self._prefix = renewer.shared.backplane.prefix.decode()
         self._renew_at = 0.0
 
-    def acquire(self) -> bool:
-        """Never blocks, because queued waiters would each take the lock after the value was stored."""
-        self.held = self._redis.call(lambda _: self._take())
+    async def begin(self, mode: IOMode, take: bool) -> LockAttempt:
+        """Read the key's state and, with `take`, take the lock if it is free. This never waits for it."""
+        renewer = self._renewer
+        self.in_doubt, self._renew_at = take, time.monotonic() + renewer.lease / 3
+        lease = renewer.lease if take else 0
+        seen = await renewer.shared.begin(self.flight.key, self.token, 3 * POLL_EVERY, lease, mode)
+        self.held, self.in_doubt = seen.holder == self.token, False
         if self.held:
-            self._renew_at = time.monotonic() + self._renewer.lease / 3
-            self._renewer.keep(self)
-        return self.held
+            renewer.keep(self)
+        return seen
 
-    def release(self, outcome: bytes = b"", pause: float = 0) -> None:
-        if self.stop_renewing():
+    async def release(self, mode: IOMode, outcome: bytes = b"", pause: float = 0) -> None:
+        self.stop_renewing()
+        if self.in_doubt:
             with suppress(RedisDown):  # The lease runs out by itself.
-                self._renewer.shared.release(self.flight.key, self.token, outcome, pause)
+                await self._renewer.shared.release(self.flight.key, self.token, outcome, pause, mode)
+            self.in_doubt = False
 
-    def stop_renewing(self) -> bool:
-        """Stop renewing the lock, which the caller is about to release. False if it was not held."""
-        held, self.held = self.held, False
+    def release_later(self) -> None:
+        """Have the renewer thread release the lock, if Redis has granted it or still may."""
+        if self.held or self.in_doubt:
+            self._renewer.keep(self)
+            self.wake()
+
+    def stop_renewing(self) -> None:
+        """Stop renewing the lock, which the caller is about to release."""
+        if self.held:
+            self.in_doubt, self.held = True, False
         self._renewer.drop(self)
-        return held
 
     def wake(self) -> None:
         self._renewer.woken.set()
@@ -57,27 +67,28 @@ class ClusterLock:
         if self.flight.abandoned and not self._has_remote_waiters():
             flights.cancel_if_abandoned(self.flight)
         if self.flight.superseded:
-            self.release(*self.release_with)
+            SYNC.run(self.release(SYNC, *self.release_with))
         elif time.monotonic() >= self._renew_at:
             with suppress(RedisDown):
                 self._redis.call(lambda _: self._renew())
                 self._renew_at = time.monotonic() + self._renewer.lease / 3
 
-    def _take(self) -> bool:
-        self._lock = self._redis.lock(f"{self._prefix}l:{self._name}", self._renewer.lease)
-        return bool(self._lock.acquire(blocking=False, token=self.token.decode()))
+    def _key(self, kind: bytes) -> str:
+        return (self._renewer.shared.backplane.prefix + kind + to_wire(self.flight.key)).decode()
 
     def _renew(self) -> None:
+        lock = self._redis.lock(self._key(b"l:"), self._renewer.lease)
+        lock.local.token = self.token  # A script took it, in the same round trip as it read the entry.
         try:
-            self._lock.reacquire()
+            lock.reacquire()
         except LockError:  # It ran out, or was evicted or wiped. Take it back unless another has.
             self.lapsed = True
             if self.held:
-                self._take()
+                lock.acquire(blocking=False, token=self.token.decode())
 
     def _has_remote_waiters(self) -> bool:
         try:
-            return bool(self._redis.call(lambda client: client.exists(f"{self._prefix}w:{self._name}")))
+            return bool(self._redis.call(lambda client: client.exists(self._key(b"w:"))))
         except RedisDown:
             return False
 
@@ -88,17 +99,20 @@ class LockRenewer:
     def __init__(self, shared: Shared, flights: Flights, lease: float) -> None:
         self.shared = shared
         self.lease = lease
-        self.token_prefix = secrets.token_hex(TOKEN_LENGTH // 4).encode()  # Identifies this process.
+        self.token_prefix = shared.unique(TOKEN_LENGTH // 2)  # Identifies this process.
         self.woken = threading.Event()
         self._flights = flights
         self._locks: set[ClusterLock] = set()
         self._lock = threading.Lock()
         self._started = False
+        self._resting = False
+        self._kept_any = False
 
     def keep(self, lock: ClusterLock) -> None:
         with self._lock:
-            if not self._locks:
+            if self._resting:
                 self.woken.set()
+            self._resting, self._kept_any = False, True
             self._locks.add(lock)
             if not self._started:
                 self._started = True
@@ -113,6 +127,9 @@ class LockRenewer:
             self.woken.clear()
             with self._lock:
                 locks = list(self._locks)
+                # It rests only after a round without any lock, or every short load would have to wake it.
+                resting = self._resting = not (locks or self._kept_any)
+                self._kept_any = False
             for lock in locks:
                 lock.maintain(self._flights)
-            self.woken.wait(min(POLL_EVERY, self.lease / 6) if locks else 5)
+            self.woken.wait(5 if resting else min(POLL_EVERY, self.lease / 6))

@@ -8,6 +8,7 @@
             also covers the tags that a loader chooses while it runs. The member "" marks how far back
             the log goes, so a log that was trimmed, evicted or wiped refuses the store.
     l:KEY   the lock;  w:KEY  another process is waiting for it;  o:KEY  how its last holder ended
+    x:TOKEN this token has been given up, so a request for the lock that is still on its way is refused
 
 Times are milliseconds on Redis's clock, so the hosts' clocks need not agree.
 """
@@ -163,12 +164,16 @@ for i = 2, #ARGV do reply[i] = find(ARGV[i]) end
 return reply
 """)
 
-# ARGV: key, our token, how long our interest lasts. Returns a stamp, the entry, another holder, an outcome.
+# ARGV: key, our token, how long our interest lasts, a lease if we want the lock or else 0.
+# Returns a stamp, the entry, the lock's holder, an outcome.
 BEGIN = _reader("""
-local name = ARGV[2]
+local name, token = ARGV[2], ARGV[3]
 local holder = redis.call('GET', prefix .. 'l:' .. name)
-if holder == ARGV[3] then holder = false end
-if holder then redis.call('SET', prefix .. 'w:' .. name, '', 'PX', ARGV[4]) end
+if not holder and ARGV[5] ~= '0' and redis.call('EXISTS', prefix .. 'x:' .. token) == 0 then
+  redis.call('SET', prefix .. 'l:' .. name, token, 'PX', ARGV[5])
+  holder = token
+end
+if holder and holder ~= token then redis.call('SET', prefix .. 'w:' .. name, '', 'PX', ARGV[4]) end
 return {stamp(), find(name), holder, redis.call('GET', prefix .. 'o:' .. name)}
 """)
 
@@ -225,6 +230,7 @@ RELEASE = _writer("""
 local pause = tonumber(ARGV[6])
 local held = redis.call('GET', prefix .. 'l:' .. ARGV[2]) == ARGV[3]
 release(ARGV[2], ARGV[3], ARGV[4], ARGV[5])
+if not held then redis.call('SET', prefix .. 'x:' .. ARGV[3], '', 'PX', 60000) end
 if held and pause > 0 then
   retime(ARGV[2], function(fresh, refresh) return fresh, refresh, now + pause end)
 end

@@ -7,12 +7,17 @@ from cache_app.data.entry import Found
 from cache_app.data.io_modes import IOMode
 from cache_app.data.load_context import refuse_recursion
 from cache_app.data.load_request import LoadRequest
+from cache_app.data.transactions import with_uncommitted
 from seawall import cancellation
 
 
-async def read(request: LoadRequest, found: Found | None, mode: IOMode) -> Found:
-    """`found` is the entry that the caller read from the cache, if there was one."""
-    levels, reuse, now = request.levels, request.reuse_of(found), time.monotonic()
+async def read(request: LoadRequest, mode: IOMode, overlaid: bool = False) -> Found:
+    """`overlaid` means that the caller's transaction holds cache writes back."""
+    levels = request.levels
+    found = None if levels.flights.is_cold(request.key) else await request.look(mode)
+    if overlaid:
+        found = with_uncommitted(request.key, found)
+    reuse, now = request.reuse_of(found), time.monotonic()
     usable = None if reuse.reload else found
     if usable is not None and now < usable.entry.refresh_at:
         return levels.served(usable)

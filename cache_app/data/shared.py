@@ -1,7 +1,8 @@
 """The cache level in Redis. Every method can raise `RedisDown`."""
 
+import math
+import random
 import re
-import secrets
 import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -13,6 +14,7 @@ from cache_app.data import lua
 from cache_app.data.backplane import Backplane
 from cache_app.data.entry import CacheEntry
 from cache_app.data.keys import DELETE, EVERYTHING, Change, from_wire, to_wire
+from seawall.cancellation.io_modes import SYNC, IOMode
 from seawall.errors import SeawallError
 from seawall.redis import Script
 
@@ -26,16 +28,22 @@ class LockAttempt(NamedTuple):
 
     stamp: int
     entry: CacheEntry | None
-    holder: bytes | None  # The token of whoever else holds the lock.
+    holder: bytes | None  # The token of whoever holds the lock now.
     outcome: bytes | None  # The last holder's token, then how it ended, if it stored nothing.
 
 
 class Shared:
     def __init__(self, backplane: Backplane) -> None:
         self.backplane = backplane
+        # Tokens and versions must not repeat, but they are no secrets, and so need no system call.
+        self._random = random.Random()
 
-    def find(self, key: str) -> CacheEntry | None:
-        return _entry(monotonic(), self._run(lua.FIND, to_wire(key)))
+    def unique(self, length: int) -> bytes:
+        """This many random hexadecimal digits."""
+        return b"%0*x" % (length, self._random.getrandbits(4 * length))
+
+    async def find(self, key: str, mode: IOMode) -> CacheEntry | None:
+        return _entry(monotonic(), await self._run_in(mode, lua.FIND, to_wire(key)))
 
     def inspect(self, key: str) -> CacheEntry | None:
         return _entry(monotonic(), self._run(lua.INSPECT, to_wire(key)))
@@ -64,34 +72,38 @@ class Shared:
         stamp, *replies = self._run(lua.FIND_MANY, *map(to_wire, keys))
         return stamp, [_entry(asked_at, reply) for reply in replies]
 
-    def begin(self, key: str, token: bytes, interest: float) -> LockAttempt:
-        asked_at = monotonic()
-        stamp, reply, holder, outcome = self._run(lua.BEGIN, to_wire(key), token, int(interest * 1000))
+    async def begin(self, key: str, token: bytes, interest: float, lease: float, mode: IOMode) -> LockAttempt:
+        """Read the key and its lock. With a `lease`, also take the lock if it is free."""
+        asked_at, times = monotonic(), (int(interest * 1000), math.ceil(lease * 1000))
+        stamp, reply, holder, outcome = await self._run_in(mode, lua.BEGIN, to_wire(key), token, *times)
         return LockAttempt(stamp, _entry(asked_at, reply), holder, outcome)
 
-    def store(
-        self, entries: Mapping[str, CacheEntry], stamp: int, token: bytes, contested: bool
+    async def store(
+        self, entries: Mapping[str, CacheEntry], stamp: int, token: bytes, contested: bool, mode: IOMode
     ) -> list[bool]:
         """Store loaded values, and release the lock of `token`. False for each that was out of date."""
         parts = [part for key, entry in entries.items() for part in _parts(key, entry)]
-        nonce = secrets.token_hex(8)
-        reply = self._run(lua.STORE, stamp, nonce, token, self.backplane.channel, int(contested), *parts)
-        return [bool(current) for current in reply]
+        arguments = (stamp, self.unique(16), token, self.backplane.channel, int(contested), *parts)
+        return [bool(current) for current in await self._run_in(mode, lua.STORE, *arguments)]
 
     def set(self, key: str, entry: CacheEntry) -> bool:
         message = self.backplane.message([Change(DELETE, key)])
         stamp, _ = self.find_many(())
-        arguments = (stamp, secrets.token_hex(8), self.backplane.channel, message, *_parts(key, entry))
+        arguments = (stamp, self.unique(16), self.backplane.channel, message, *_parts(key, entry))
         return bool(self._run(lua.SET, *arguments))
 
-    def release(self, key: str, token: bytes, outcome: bytes = b"", pause: float = 0) -> None:
-        self._run(lua.RELEASE, to_wire(key), token, self.backplane.channel, outcome, pause * 1000)
+    async def release(self, key: str, token: bytes, outcome: bytes, pause: float, mode: IOMode) -> None:
+        channel = self.backplane.channel
+        await self._run_in(mode, lua.RELEASE, to_wire(key), token, channel, outcome, pause * 1000)
 
     def _run(self, script: Script, *arguments: Any) -> Any:
+        return SYNC.run(self._run_in(SYNC, script, *arguments))
+
+    async def _run_in(self, mode: IOMode, script: Script, *arguments: Any) -> Any:
         backplane = self.backplane
         if backplane.missed:
-            backplane.replay()  # Until then Redis still holds what this process has invalidated.
-        return backplane.redis.run(script, (), (backplane.prefix, *arguments))
+            await mode.io(backplane.replay)  # Until then Redis still holds what this process has invalidated.
+        return await backplane.redis.run_in(mode, script, (), (backplane.prefix, *arguments))
 
 
 def _parts(key: str, entry: CacheEntry) -> tuple[bytes, ...]:

@@ -21,7 +21,7 @@ def change(levels: Levels, changes: Sequence[Change]) -> None:
 
 def write(levels: Levels, key: str, value: object, rules: Rules) -> None:
     load = Load(key, rules.tags, None)
-    found = make_entry(levels, rules, load, value)
+    found = make_entry(levels, rules, load, value, encode(value))
     deletion = [Change(DELETE, key)]
     # A value that is not stored still deletes the old one. A value that depends on several transactions is
     # not stored, because one of them may commit and another roll back.
@@ -33,23 +33,20 @@ def write(levels: Levels, key: str, value: object, rules: Rules) -> None:
         change(levels, deletion)
 
 
-def make_entry(levels: Levels, rules: Rules, load: Load, value: object) -> Found:
+def make_entry(levels: Levels, rules: Rules, load: Load, value: object, payload: bytes) -> Found:
     life = rules.lifetime(None if load.ttl is None else seconds(load.ttl), value is None, random.random())
     if load._stale_for is not None:
         life = life._replace(keep=life.fresh + load._stale_for)
-    payload = encode(value) if load._shares or load._stores else b""
     if load._stores and len(payload) > levels.config.max_value_size:
         events.oversize(kind=events.kind_of(load.key), size=len(payload))
         load.skip_store()
     if life.keep <= 0:
         load.skip_store()
-    if load._drops_stale and load.stale and not load._stores:
-        change(levels, [Change(DELETE, load.key)])
     return Found(CacheEntry.new(payload, checked_tags(load.tags), life), value, "load")
 
 
 def store_at_commit(levels: Levels, key: str, found: Found, snapshot: Snapshot, memory_ttl: float) -> None:
     """For a value that may come from uncommitted data: its transaction sees it now, others at commit."""
     sound = transactions.visibility().latest and transactions.commits_together()
-    store = partial(levels.store, {key: detached(key, found)} if sound else {}, snapshot, memory_ttl, False)
+    store = partial(levels.store, {key: detached(key, found)} if sound else {}, snapshot, memory_ttl)
     transactions.at_commit(store, [Change(DELETE, key)], found.entry)

@@ -19,7 +19,6 @@ class _Interrupter:
         self.fired = False
         self._task = task
         self._scope = current.get()
-        self._loop = asyncio.get_running_loop()
         self._holds = 0
         self._lock = threading.Lock()
 
@@ -35,7 +34,7 @@ class _Interrupter:
 
     def request(self) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._interrupt)
+            self._task.get_loop().call_soon_threadsafe(self._interrupt)
 
     def _interrupt(self) -> None:
         cancelled = self._scope is not None and self._scope.reason is not None
@@ -51,22 +50,25 @@ async def interruptible(work: Awaitable[T]) -> T:
     """Await `work`, and raise `Cancelled` from whatever it is awaiting when the cancellation is set."""
     task = asyncio.current_task()
     assert task is not None
-    with held_back():  # An outer `interruptible` may follow another scope, so suspend it.
-        earlier = task.cancelling()
-        token = _innermost.set(interrupter := _Interrupter(task))
-        try:
-            with Watch(interrupter.request):
-                return await work
-        except asyncio.CancelledError as error:
-            if interrupter.fired and task.cancelling() <= earlier + 1:  # Nobody else has cancelled it.
-                scope = current.get()
-                raise Cancelled((scope and scope.reason) or Reason.DEADLINE) from error
-            raise
-        finally:
-            interrupter.active = False
-            _innermost.reset(token)
-            if interrupter.fired:
-                task.uncancel()
+    if outer := _innermost.get():
+        outer.hold()  # An outer `interruptible` may follow another scope, so suspend it.
+    earlier = task.cancelling()
+    token = _innermost.set(interrupter := _Interrupter(task))
+    try:
+        with Watch(interrupter.request):
+            return await work
+    except asyncio.CancelledError as error:
+        if interrupter.fired and task.cancelling() <= earlier + 1:  # Nobody else has cancelled it.
+            scope = current.get()
+            raise Cancelled((scope and scope.reason) or Reason.DEADLINE) from error
+        raise
+    finally:
+        interrupter.active = False
+        if interrupter.fired:
+            task.uncancel()
+        if outer:
+            outer.release()
+        _innermost.reset(token)
 
 
 def hold_back() -> Callable[[], None]:

@@ -11,6 +11,8 @@ from seawall.cancellation.scopes import Watch, current
 
 def wait(future: Future[Any], timeout: float | None = None) -> bool:
     """Block until `future` is done (True) or `timeout` passes (False), or raise `Cancelled`."""
+    if future.done():
+        return _outcome(future)
     woken = threading.Event()
     future.add_done_callback(lambda _: woken.set())
     with Watch(woken.set):
@@ -21,17 +23,37 @@ def wait(future: Future[Any], timeout: float | None = None) -> bool:
 async def await_(future: Future[Any], timeout: float | None = None) -> bool:
     """`wait` for a coroutine. Cancelling its task leaves `future` alone, since others may share it."""
     loop = asyncio.get_running_loop()
-    woken = asyncio.Event()
+    woken = loop.create_future()
 
-    def wake(_: object = None) -> None:
+    def wake() -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    def wake_from_any_thread(_: object = None) -> None:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            loop.call_soon_threadsafe(woken.set)
+            if _in_task_of(loop):
+                wake()  # The other way costs a system call and a turn of the loop.
+            else:
+                loop.call_soon_threadsafe(wake)
 
-    future.add_done_callback(wake)
-    with Watch(wake), suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            await woken.wait()
+    future.add_done_callback(wake_from_any_thread)
+    timer = None if timeout is None else loop.call_later(timeout, wake)
+    try:
+        with Watch(wake_from_any_thread):
+            await woken
+    finally:
+        if timer is not None:
+            timer.cancel()
     return _outcome(future)
+
+
+def _in_task_of(loop: asyncio.AbstractEventLoop) -> bool:
+    """The thread alone would not tell: a signal's handler runs on it too, while the loop may be asleep."""
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # No loop runs on this thread.
+        return False
+    return task is not None and task.get_loop() is loop
 
 
 def _outcome(future: Future[Any]) -> bool:

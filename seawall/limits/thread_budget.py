@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -82,23 +82,26 @@ def because_of(kind: str, name: str) -> Iterator[None]:
         _cause.reset(token)
 
 
-@contextmanager
-def hold(kind: str, name: str, retry_when: Future[Any] | None = None) -> Iterator[None]:
+def hold(kind: str, name: str, retry_when: Future[Any] | None = None) -> AbstractContextManager[None, None]:
     """Count this request's thread against `name` for the block, or raise `OverBudget`."""
+    if (thread := current.get()) is None:
+        return nullcontext()
     cause = _cause.get()
-    with _hold(*cause, retry_when) if cause else nullcontext(), _hold(kind, name, retry_when):
-        yield
+    return _hold(thread, [cause, (kind, name)] if cause else [(kind, name)], retry_when)
 
 
 @contextmanager
-def _hold(kind: str, name: str, retry_when: Future[Any] | None) -> Iterator[None]:
-    thread = current.get()
-    if thread is None:
-        yield
-        return
-    if not thread.take((kind, name)):
-        raise OverBudget(f"{thread.budget.share} request threads are already held by one {kind}.", retry_when)
+def _hold(
+    thread: RequestThread, wanted: list[tuple[str, str]], retry_when: Future[Any] | None
+) -> Iterator[None]:
+    taken = []
     try:
+        for kind, name in wanted:
+            if not thread.take((kind, name)):
+                message = f"{thread.budget.share} request threads are already held by one {kind}."
+                raise OverBudget(message, retry_when)
+            taken.append((kind, name))
         yield
     finally:
-        thread.give_back((kind, name))
+        for what in taken:
+            thread.give_back(what)

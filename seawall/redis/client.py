@@ -1,5 +1,6 @@
 """Commands to Redis, behind a breaker, so that an outage costs one short timeout and no more."""
 
+import asyncio
 import hashlib
 import logging
 import threading
@@ -12,10 +13,12 @@ from redis import Redis
 from redis.exceptions import ConnectionError, NoScriptError, ReadOnlyError, RedisError, ResponseError
 from redis.lock import Lock
 
+from seawall.cancellation.io_modes import AsyncMode, IOMode
 from seawall.config import config
 from seawall.errors import SeawallError
 from seawall.processes.state import per_process, start_thread
 from seawall.redis.backend import key_prefix, private_backend
+from seawall.redis.pipeline import Pipeline, Unanswered, socket_of
 from seawall.telemetry.events import Event
 
 T = TypeVar("T")
@@ -50,13 +53,12 @@ class RedisClient:
         self.closed = threading.Event()
         self._lock = threading.Lock()
         self._idle: list[Any] = []
+        self._pipelines: dict[asyncio.AbstractEventLoop, Pipeline] = {}
         self._next_log_at = 0.0
 
     def call(self, command: Callable[[Redis], T]) -> T:
-        if self.client is None:
-            raise RedisDown("No django-redis cache is configured.")
-        if not self.up:
-            raise RedisDown("Redis does not answer.")
+        if self.client is None or not self.up:
+            raise self._down()
         try:
             return command(self.client)
         except (RedisError, OSError) as error:
@@ -69,6 +71,24 @@ class RedisClient:
     def run(self, script: Script, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> Any:
         """Run a script. It may run twice if a connection breaks, so it must be safe to repeat."""
         return self.call(lambda client: self._evaluate(client, script, (len(keys), *keys, *arguments)))
+
+    async def run_in(
+        self, mode: IOMode, script: Script, keys: Sequence[str], arguments: Sequence[Argument] = ()
+    ) -> Any:
+        """`run` in either mode. An event loop sends the script itself, if there is an open connection."""
+        if not self.up:
+            raise self._down()
+        if not isinstance(mode, AsyncMode):
+            return self.run(script, keys, arguments)
+        if pipeline := self._pipeline():
+            try:
+                return await pipeline.send(_pack((b"EVALSHA", script.sha, len(keys), *keys, *arguments)))
+            except Unanswered:
+                pass  # `run` connects again, loads the script or reports the error.
+            except RedisError as error:
+                self.report_loss(error)
+                raise RedisDown(f"Redis failed: {error}") from error
+        return await mode.io(self.run, script, keys, arguments)
 
     def lock(self, key: str, lease: float) -> Lock:
         """A django-redis lock that any thread may renew or release. Use its methods inside `call`."""
@@ -88,6 +108,30 @@ class RedisClient:
         self.up = False
         if self.client is not None:
             self._disconnect()
+
+    def _down(self) -> RedisDown:
+        return RedisDown("Redis does not answer." if self.client else "No django-redis cache is configured.")
+
+    def _pipeline(self) -> Pipeline | None:
+        """The running loop's pipeline. None if it has none, and no open connection is idle."""
+        loop = asyncio.get_running_loop()
+        if pipeline := self._pipelines.get(loop):
+            return pipeline
+        for other in list(self._pipelines):
+            # A loop that was closed while replies were due has left them on its connection.
+            if other.is_closed() and (left := self._pipelines.pop(other, None)):
+                left.connection.disconnect()
+                self._idle.insert(0, left.connection)
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            return None
+        if socket_of(connection) is None:
+            self._idle.append(connection)  # The thread that runs the command will connect it.
+            return None
+        pipeline = Pipeline(loop, connection, lambda: self._idle.append(self._pipelines.pop(loop).connection))
+        self._pipelines[loop] = pipeline
+        return pipeline
 
     def _evaluate(self, client: Redis, script: Script, arguments: Sequence[Argument]) -> Any:
         # Cache hits come this way. The client's bookkeeping and the pool's check of each connection
@@ -135,13 +179,17 @@ class RedisClient:
             refused(error=str(error))
 
 
-def _execute(connection: Any, command: Sequence[Argument]) -> Any:
+def _pack(command: Sequence[Argument]) -> bytes:
     parts = [b"*%d\r\n" % len(command)]
     for argument in command:
         raw = argument if isinstance(argument, bytes) else str(argument).encode()
         parts.append(b"$%d\r\n%b\r\n" % (len(raw), raw))
+    return b"".join(parts)
+
+
+def _execute(connection: Any, command: Sequence[Argument]) -> Any:
     try:
-        connection.send_packed_command([b"".join(parts)], check_health=False)
+        connection.send_packed_command([_pack(command)], check_health=False)
         return connection.read_response()
     except ResponseError:
         raise

@@ -74,8 +74,8 @@ def all_waiting(redis, peers):
         tokens = set()
         while len(tokens) < len(peers) - 1:
             words = monitor.next_command()["command"].split()
-            if words[0] == "EVALSHA" and words[-1] == "300":
-                tokens.add(words[-2])
+            if words[0] == "EVALSHA" and words[-2] == "300":
+                tokens.add(words[-3])
 
 
 def test_thirty_callers_in_three_processes_load_once_however_long_it_takes(redis, peers):

@@ -11,8 +11,8 @@ from asgiref.sync import ThreadSensitiveContext, async_to_sync, sync_to_async
 from redis.connection import Connection
 
 from cache_app import LoadTimeout, current_load, data_cache
+from cache_app.data import lua
 from cache_app.data.levels import levels
-from cache_app.data.locks import ClusterLock
 from cache_app.data.shared import Shared
 from cache_app.data.single_flight import Flights
 from seawall import Cancelled
@@ -41,24 +41,65 @@ def pause_before(monkeypatch, owner, name):
     return pause
 
 
-def test_a_lock_that_is_granted_after_its_event_loop_has_ended_is_released(redis, monkeypatch):
-    pause = pause_before(monkeypatch, ClusterLock, "acquire")
+def test_a_request_for_the_lock_that_arrives_after_its_event_loop_has_ended_is_refused(redis, monkeypatch):
+    run, pause, answered = RedisClient.run, Loader(gate=True), threading.Event()
+
+    def delayed(client, script, *arguments):
+        if script is not lua.BEGIN:
+            return run(client, script, *arguments)
+        pause()
+        try:
+            return run(client, script, *arguments)
+        finally:
+            answered.set()
 
     async def main():
         task = asyncio.create_task(data_cache.aget_or_set("k", Loader()))
         await asyncio.to_thread(pause.started.wait, 10)
         task.cancel()
 
+    monkeypatch.setattr(RedisClient, "_pipeline", lambda _: None)  # So that a thread sends it.
+    monkeypatch.setattr(RedisClient, "run", delayed)
     asyncio.run(main())
-    with redis.monitor() as monitor:
-        pause.gate.set()
-        while not monitor.next_command()["command"].startswith(f"SET {LOCK}"):
-            pass
+    eventually(lambda: redis.keys("seawall:cache:1:x:*"))  # The release has overtaken it.
+    pause.gate.set()
+    assert answered.wait(10)
+    assert not redis.exists(LOCK)
+
+
+@pytest.mark.parametrize("sent", [False, True])
+@pytest.mark.parametrize("script", [lua.BEGIN, lua.STORE, lua.RELEASE], ids=["begin", "store", "release"])
+def test_no_lock_is_left_by_an_event_loop_that_ends_during_a_script(redis, monkeypatch, script, sent):
+    run_in, reached = RedisClient.run_in, asyncio.Event()
+
+    async def never_answered(client, mode, asked, *arguments):
+        if asked is not script or reached.is_set():
+            return await run_in(client, mode, asked, *arguments)
+        if sent:
+            await run_in(client, mode, asked, *arguments)
+        reached.set()
+        await asyncio.Future()
+
+    async def load():
+        if script is lua.RELEASE:
+            current_load().skip_store()
+
+    async def main():
+        task = asyncio.create_task(data_cache.aget_or_set("k", load))
+        await reached.wait()
+        return task
+
+    monkeypatch.setattr(RedisClient, "run_in", never_answered)
+    asyncio.run(main())
     eventually(lambda: not redis.exists(LOCK), timeout=5)
 
 
-def test_a_lock_is_released_though_redis_failed_just_after_granting_it(redis, monkeypatch):
-    def fail(*_):
+def test_a_lock_is_released_though_its_grant_never_arrived(redis, monkeypatch):
+    begin = Shared.begin
+
+    async def fail(*arguments):
+        await begin(*arguments)
+        assert redis.exists(LOCK)
         raise RedisDown("Redis failed.")
 
     monkeypatch.setattr(Shared, "begin", fail)
