@@ -116,7 +116,7 @@ def run():
         statuses, threads = asyncio.run(crowd(f"{ours.url}/relay/proxy/five", token, web))
     yield from (figure(name, f"{rate:,.0f} a second") for name, rate in rates.items())
     best = max(map(rates.get, usual))
-    yield Target("a miss, against the usual view", rates[MISS] / best, at_least=1)
+    yield Target("a miss, against the usual view", rates[MISS] / best, at_least=1.3)
     yield Target("a proxied call, against the usual view", rates[PROXIED] / best, at_least=3)
     yield Target(f"failures of {CROWD:,} calls of 5 s at once", CROWD - statuses[200], at_most=0)
     yield Target("threads started for them", threads - threads_before, at_most=0)

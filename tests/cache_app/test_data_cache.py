@@ -1,3 +1,4 @@
+import asyncio
 import dataclasses
 import sys
 import threading
@@ -8,10 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cache_app import InvalidKey, RecursiveLoad, Uncacheable, current_load, data_cache
+from cache_app.data.entry import encode
+from cache_app.data.io_modes import ASYNC
 from cache_app.data.keys import from_wire, to_wire
 from cache_app.data.levels import levels
 from cache_app.data.options import rules_for
 from seawall.config.cache import CacheConfig
+from seawall.redis import redis_client
 from seawall.testing import recording
 from tests.cache_app.conftest import Loader
 from tests.support.waiting import eventually
@@ -253,3 +257,21 @@ def test_a_tag_is_live_from_when_an_entry_has_it_until_it_is_invalidated():
     data_cache.invalidate("dropped")
     assert levels().shared.live_tags(["kept", "dropped", "two\nlines", "mistyped"]) == {"kept", "two\nlines"}
     assert levels().shared.live_tags([]) == set()
+
+
+def test_an_async_miss_needs_a_thread_only_to_pickle_a_class_of_the_callers(monkeypatch):
+    async def plain():
+        return 200, {"etag": "1"}, [b"body", None, 1.5]
+
+    async def priced():
+        return [Price(1)]
+
+    data_cache.get_or_set("opens a connection and loads the scripts", int)
+    hops, io = [], ASYNC.io
+    monkeypatch.setattr(ASYNC, "io", lambda function, *rest: hops.append(function) or io(function, *rest))
+    # The counters' thread may borrow a connection at any moment.
+    redis_client()._idle.append(redis_client().client.connection_pool.get_connection())
+    for load, expected in (plain, []), (priced, [encode]):
+        value = asyncio.run(data_cache.aget_or_set(load.__name__, load, memory_ttl=0))
+        assert data_cache.get(load.__name__) == value
+        assert hops == expected

@@ -1,5 +1,6 @@
 """Redis down, frozen, wiped, full and failing over."""
 
+import asyncio
 import random
 import time
 from contextlib import suppress
@@ -158,6 +159,9 @@ def test_the_cache_follows_a_sentinel_failover(settings):
             primary.kill()
             data_cache.invalidate("t")
             assert data_cache.get_or_set("during", lambda: "served") == "served"
+            assert asyncio.run(data_cache.aget_or_set("also during", lambda: "served")) == "served"
             eventually(lambda: redis_client().up and not levels().backplane.missed, timeout=60)
             levels.reset()
             assert (data_cache.get("kept"), data_cache.get("k")) == (1, None)
+            assert asyncio.run(data_cache.aget_or_set("after", lambda: "stored")) == "stored"
+            assert successor.exists("seawall:cache:1:e:after")

@@ -78,7 +78,7 @@ def test_no_lock_is_left_by_an_event_loop_that_ends_during_a_script(redis, monke
         if sent:
             await run_in(client, mode, asked, *arguments)
         reached.set()
-        await asyncio.Future()
+        return await asyncio.Future()
 
     async def load():
         if script is lua.RELEASE:
