@@ -3,6 +3,7 @@
 import io
 import random
 import time
+from collections.abc import Awaitable
 from concurrent.futures import Future
 from typing import Annotated, Any, Literal, Self
 
@@ -81,10 +82,13 @@ def active(stored: dict[str, Any] | None, until: float) -> Fault | None:
         return None
 
 
-async def inject(call: Call, exchange: AsyncSend) -> Response:
+def inject(call: Call, exchange: AsyncSend) -> Awaitable[Response]:
     """Make the attempt, or as much of it as the upstream's fault leaves."""
-    if not (call.at_home and call.client.upstream and call.client.upstream.allow_faults):
-        return await exchange(call)
+    allowed = call.at_home and call.client.upstream and call.client.upstream.allow_faults
+    return _with_fault(call, exchange) if allowed else exchange(call)
+
+
+async def _with_fault(call: Call, exchange: AsyncSend) -> Response:
     decided = await overrides_of(call.client.name, call.io)
     fault = active(decided.fault, decided.fault_until)
     if fault is None or random.random() >= fault.rate:

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any, Unpack
 
 from requests import PreparedRequest, Response
-from requests.structures import CaseInsensitiveDict
 
 from outbound import pipeline
 from outbound.addresses import Addresses, join, map_links
@@ -14,6 +13,7 @@ from outbound.causes import describe
 from outbound.clients import Client, clients
 from outbound.policy_overrides import Overrides, overridden
 from outbound.redaction import Secrets
+from outbound.wire.headers import Headers
 from outbound.wire.response import BoundedResponse, loaded_body
 from seawall.cancellation.io_modes import IOMode
 from seawall.config.upstreams import Policy
@@ -46,9 +46,9 @@ async def forward(
 ) -> Response:
     """Send a request as it is. `target` is encoded already, and follows the upstream's base URL."""
     client = clients().get(upstream)
-    request = PreparedRequest()
-    url = join(addresses_of(upstream).base, target)
-    request.method, request.url, request.headers = method, url, CaseInsensitiveDict(headers)
+    assert client.addresses is not None
+    request, url = PreparedRequest(), join(client.addresses.base, target)
+    request.method, request.url, request.headers = method, url, Headers.of(headers)
     request.body = body or None  # type: ignore[assignment]
     if isinstance(body, bytes) and (body or method not in ("GET", "HEAD", "OPTIONS")):
         request.headers["Content-Length"] = str(len(body))

@@ -20,7 +20,8 @@ from outbound.clients import Client, clients
 from outbound.origins import origin_of
 from outbound.policy_overrides import Overridden
 from outbound.progress import Progress
-from outbound.wire.response import BoundedResponse, loaded_body, merged_headers
+from outbound.wire.headers import Headers
+from outbound.wire.response import BoundedResponse, loaded_body
 from seawall.cancellation.io_modes import ASYNC, SYNC, IOMode
 
 # The body is decoded here, where its size can be limited, so only codings that always work are offered.
@@ -141,7 +142,7 @@ def _prepared(httpx: Any, request: Any, client: Client) -> PreparedRequest:
     host = url.netloc.decode("ascii")
     prepared = PreparedRequest()
     prepared.method, prepared.url = request.method, f"{url.scheme}://{host}{url.raw_path.decode('ascii')}"
-    prepared.headers = headers = merged_headers(request.headers.raw)
+    prepared.headers = headers = Headers.merged(request.headers.raw)
     headers.pop("Transfer-Encoding", None)
     if headers.get("Host") == host:  # It must follow the address that is really called.
         del headers["Host"]

@@ -7,7 +7,7 @@ import asyncio
 import io
 import math
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -24,7 +24,8 @@ from outbound.causes import Phase
 from outbound.wire import failures, outgoing, streams
 from outbound.wire.async_pools import Sending, async_pools, sending
 from outbound.wire.failures import Kind
-from outbound.wire.response import BoundedResponse, merged_headers
+from outbound.wire.headers import Headers
+from outbound.wire.response import BoundedResponse
 from seawall import Cancelled
 from seawall.cancellation.interrupts import interruptible
 from seawall.cancellation.scopes import current
@@ -44,7 +45,7 @@ class AsyncResponse(BoundedResponse):
         self._content, self._content_consumed, self._next, self.history = False, False, None, []  # type: ignore[assignment]
         self._received_response, self._loop = received, asyncio.get_running_loop()
         self.status_code, self.reason = received.status, received.reason or ""
-        self.headers = merged_headers(received.raw_headers)
+        self.headers = Headers.merged(received.raw_headers)
         if "Set-Cookie" in self.headers:
             cookies = (value for name, value in received.raw_headers if name.lower() == b"set-cookie")
             self.set_cookies = [value.decode("latin-1") for value in cookies]
@@ -133,8 +134,8 @@ class _Upload:
             yield part
 
 
-async def exchange(call: Call) -> Response:
-    return await interruptible(_exchange(call))
+def exchange(call: Call) -> Awaitable[Response]:
+    return interruptible(_exchange(call))
 
 
 async def _exchange(call: Call) -> Response:
@@ -201,25 +202,27 @@ def _proxy(call: Call, url: str) -> str | None:
 
 
 def _body(call: Call, body: Any) -> Any:
-    if isinstance(body, AsyncIterable):
-        return _Upload(call, body)
-    return io.BytesIO(body) if isinstance(body, bytes) and len(body) > _MAX_SINGLE_WRITE else body or None
+    if body is None or isinstance(body, bytes):
+        return io.BytesIO(body) if body and len(body) > _MAX_SINGLE_WRITE else body or None
+    return _Upload(call, body) if isinstance(body, AsyncIterable) else body or None
 
 
 def _as_utf8(headers: Mapping[str, Any]) -> dict[str, str]:
     """requests' header values stand for their Latin-1 bytes, and aiohttp's for their UTF-8 bytes."""
-    converted = {}
-    for name, value in headers.items():
-        try:
-            if isinstance(value, str) and value.isascii():
-                converted[name] = value
-            else:
-                converted[name] = (value if isinstance(value, bytes) else value.encode("latin-1")).decode()
-        except UnicodeError:
-            raise InvalidHeader(f"The value of {name} must be ASCII or UTF-8 in an async call.") from None
-        if _CONTROL.search(converted[name]):
-            raise InvalidHeader(f"The value of {name} has a control character.")
-    return converted
+    return {
+        name: value if type(value) is str and value.isascii() and value.isprintable() else _text(name, value)
+        for name, value in headers.items()
+    }
+
+
+def _text(name: str, value: str | bytes) -> str:
+    try:
+        text = (value if isinstance(value, bytes) else value.encode("latin-1")).decode()
+    except UnicodeError:
+        raise InvalidHeader(f"The value of {name} must be ASCII or UTF-8 in an async call.") from None
+    if _CONTROL.search(text):
+        raise InvalidHeader(f"The value of {name} has a control character.")
+    return text
 
 
 @lru_cache(maxsize=64)

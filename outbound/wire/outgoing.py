@@ -8,11 +8,11 @@ from typing import Any
 
 from requests import PreparedRequest, Response
 from requests.exceptions import InvalidProxyURL
-from requests.structures import CaseInsensitiveDict
 from requests.utils import default_headers, select_proxy
 
 from outbound.addresses import map_links
 from outbound.call import Call
+from outbound.wire.headers import Headers
 from seawall.telemetry import traces
 
 _DEFAULT_HEADERS = default_headers()
@@ -31,10 +31,10 @@ def real_request(call: Call) -> PreparedRequest:
             own[lower] = name, value
     if call.token:
         own["authorization"] = "Authorization", f"Bearer {call.token}"
-    request = PreparedRequest()
+    request = PreparedRequest.__new__(PreparedRequest)
     headers = dict(own.values())  # requests looks a header up only when there is a body.
     vars(request).update(
-        vars(call.request), headers=headers if call.request.body is None else CaseInsensitiveDict(headers)
+        vars(call.request), headers=headers if call.request.body is None else Headers.of(headers)
     )
     if not client.addresses.are_plain:
         request.url = client.addresses.real_url(str(request.url), call.address)

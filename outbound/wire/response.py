@@ -1,7 +1,7 @@
 """A response whose body is bounded in size and time, whenever it is read."""
 
 import copy
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Self
 
 import urllib3
@@ -139,12 +139,3 @@ async def parts_of(response: Response) -> AsyncIterator[bytes]:
             yield part
     elif body:
         yield body
-
-
-def merged_headers(raw: Iterable[tuple[bytes, bytes]]) -> CaseInsensitiveDict[str]:
-    """Headers as requests keeps them: as Latin-1 text, with the values of one name joined."""
-    headers: CaseInsensitiveDict[str] = CaseInsensitiveDict()
-    for raw_name, raw_value in raw:
-        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    return headers
