@@ -23,7 +23,7 @@ def refresh(request: LoadRequest, previous: Found, mode: IOMode) -> None:
 
 
 async def load_alone(request: LoadRequest, previous: Found | None, mode: IOMode) -> Found:
-    snapshot = await mode.io(request.levels.snapshot)
+    snapshot = await request.levels.snapshot(mode)
     load = request.new_load(previous)
     found = await run_loader(request, load, mode)
     if load._stores and mode.sees_uncommitted():

@@ -79,8 +79,12 @@ class Levels:
         self.count(f"cache.{found.source}_hits" if fresh else "cache.stale_answers")
         return found
 
-    def snapshot(self) -> Snapshot:
-        return self.look_many((), 0)[0]
+    async def snapshot(self, mode: IOMode) -> Snapshot:
+        version = self.memory.version
+        try:
+            return Snapshot(version, await self.shared.stamp(mode))
+        except RedisDown:
+            return Snapshot(version, None)
 
     def store(self, loaded: Mapping[str, Found], snapshot: Snapshot, memory_ttl: float) -> bool:
         return SYNC.run(self.store_in(SYNC, loaded, snapshot, memory_ttl, False))

@@ -72,6 +72,10 @@ class Shared:
         stamp, *replies = self._run(lua.FIND_MANY, *map(to_wire, keys))
         return stamp, [_entry(asked_at, reply) for reply in replies]
 
+    async def stamp(self, mode: IOMode) -> int:
+        """The position of the change log, for a load or a write that is about to begin."""
+        return int((await self._run_in(mode, lua.FIND_MANY))[0])
+
     async def begin(self, key: str, token: bytes, interest: float, lease: float, mode: IOMode) -> LockAttempt:
         """Read the key and its lock. With a `lease`, also take the lock if it is free."""
         asked_at, times = monotonic(), (int(interest * 1000), math.ceil(lease * 1000))
@@ -88,7 +92,7 @@ class Shared:
 
     def set(self, key: str, entry: CacheEntry) -> bool:
         message = self.backplane.message([Change(DELETE, key)])
-        stamp, _ = self.find_many(())
+        stamp = SYNC.run(self.stamp(SYNC))
         arguments = (stamp, self.unique(16), self.backplane.channel, message, *_parts(key, entry))
         return bool(self._run(lua.SET, *arguments))
 

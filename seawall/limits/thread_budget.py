@@ -82,7 +82,7 @@ def because_of(kind: str, name: str) -> Iterator[None]:
         _cause.reset(token)
 
 
-def hold(kind: str, name: str, retry_when: Future[Any] | None = None) -> AbstractContextManager[None, None]:
+def hold(kind: str, name: str, retry_when: Future[Any] | None = None) -> AbstractContextManager[None]:
     """Count this request's thread against `name` for the block, or raise `OverBudget`."""
     if (thread := current.get()) is None:
         return nullcontext()
