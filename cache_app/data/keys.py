@@ -1,5 +1,6 @@
 """Validation and encoding of keys and tags, and the changes that can be made to them."""
 
+from codecs import unicode_escape_encode
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ def _checked(what: str, name: object, longest: int) -> str:
 
 def to_wire(name: str) -> bytes:
     """Any text as one line of ASCII, reversibly."""
-    return name.encode("unicode_escape")
+    return unicode_escape_encode(name)[0]  # `str.encode` would look the codec up each time.
 
 
 def from_wire(name: bytes) -> str:

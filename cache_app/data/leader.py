@@ -96,7 +96,7 @@ async def _lock_or_wait(request: LoadRequest, lock: ClusterLock, mode: IOMode) -
     holder: bytes | None = None
     awaited: bytes | None = None
     while not flight.outcome.done():
-        version, asked_at = levels.memory.version, time.monotonic()
+        version, releases, asked_at = levels.memory.version, flight.releases, time.monotonic()
         try:
             # A process that has waited only looks, or each in turn would take the lock of a stored value.
             seen = await lock.begin(mode, take=holder is None)
@@ -118,8 +118,9 @@ async def _lock_or_wait(request: LoadRequest, lock: ClusterLock, mode: IOMode) -
         if holder := seen.holder:
             # A holder in this process is a superseded load, so its outcome must not be shared.
             awaited = None if holder.startswith(levels.locks.token_prefix) else holder
-            await mode.wait(flight.released, POLL_EVERY)
-            flight.released = Future()  # Before the next look, so that no release falls between the two.
+            flight.released = Future()
+            if flight.releases == releases:  # Otherwise the release has overtaken Redis's reply.
+                await mode.wait(flight.released, POLL_EVERY)
     return None
 
 

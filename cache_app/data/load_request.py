@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 from cache_app import events
@@ -64,15 +65,16 @@ class LoadRequest(NamedTuple):
 async def run_loader(request: LoadRequest, load: Load, mode: IOMode) -> Found:
     """Raises what the loader raises. Afterwards `load` says whether the value may be stored."""
     request.levels.count("cache.loads")
-    outer = current.get()
+    outer, limit = current.get(), request.rules.hard_timeout
+    scope = None if limit is None else Scope(limit, parent=outer)
     try:
-        with Running(load), Scope(request.rules.hard_timeout, parent=outer) as scope:
+        with Running(load), scope or nullcontext():
             value = await mode.call(request.loader)
     except Cancelled:
-        if request.rules.hard_timeout is None or not scope.reason or (outer is not None and outer.reason):
+        if limit is None or not (scope and scope.reason) or (outer is not None and outer.reason):
             raise
         request.levels.count("cache.failed_loads")
-        raise request.timed_out(request.rules.hard_timeout) from None
+        raise request.timed_out(limit) from None
     except Exception:
         request.levels.count("cache.failed_loads")
         raise

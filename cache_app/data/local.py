@@ -180,9 +180,9 @@ class Memory:
                 self.forget(change.name)
 
     def changed_since(self, version: int, key: str, tags: Iterable[str]) -> bool:
+        if version == self.version:
+            return False
         with self._lock:
-            if version == self.version:
-                return False
             names = [(False, key), *((True, tag) for tag in tags)]
             latest = max(self._changed_at.get(hash(name), 0) for name in names)
             return version < max(latest, self._forgotten_up_to)

@@ -124,9 +124,16 @@ def _entry(asked_at: float, reply: bytes | None) -> CacheEntry | None:
     now, meta_size, stored, fresh, refresh, retry, keep, sliding = _HEAD.unpack_from(reply)
     value_at = _BEFORE_META + meta_size
     shift = asked_at - now / 1000
-    times = (stored / 1000 + shift, fresh / 1000 + shift, refresh / 1000 + shift, retry / 1000 + shift)
-    tags = _tags(reply[_HEAD.size : value_at])
-    return CacheEntry(reply[value_at:], tags, *times, keep / 1000 + shift, sliding / 1000)
+    return CacheEntry(
+        reply[value_at:],
+        _tags(reply[_HEAD.size : value_at]),
+        stored / 1000 + shift,
+        fresh / 1000 + shift,
+        refresh / 1000 + shift,
+        retry / 1000 + shift,
+        keep / 1000 + shift,
+        sliding / 1000,
+    )
 
 
 @lru_cache(maxsize=128)

@@ -53,7 +53,8 @@ class Flight:
         self.background = False  # A refresh goes on with nobody waiting.
         self.lock: FlightLock | None = None
         self.superseded = False
-        self.released: Future[None] = Future()  # Done when another process lets go of the key's lock.
+        self.releases = 0  # How often another process has let go of the key's lock.
+        self.released: Future[None] | None = None  # Done at the next release, while the leader waits for one.
 
     @property
     def abandoned(self) -> bool:
@@ -126,8 +127,9 @@ class Flights:
 
     def on_release(self, payload: bytes) -> None:
         if flight := self._by_key.get(from_wire(payload)):
-            with suppress(InvalidStateError):
-                flight.released.set_result(None)
+            flight.releases += 1  # First, because the leader sets `released` before it reads this.
+            if (released := flight.released) and not released.done():
+                released.set_result(None)
 
     def _remove(self, flight: Flight) -> None:
         if self._by_key.get(flight.key) is flight:
