@@ -116,7 +116,10 @@ def invalidate(tags: Sequence[str], actor: str) -> dict[str, Any]:
         live = levels().shared.live_tags(checked)
     # A tag that seems unused is invalidated too, since a load that is under way may be about to use it.
     _announce("invalidate", [Change(INVALIDATE, tag) for tag in checked], actor)
-    return {"invalidated": checked, "unmatched": sorted(name for name in meant if not meant[name] & live)}
+    return {
+        "invalidated": sorted(live),
+        "unmatched": sorted(name for name in meant if not meant[name] & live),
+    }
 
 
 def clear(actor: str) -> dict[str, Any]:

@@ -12,12 +12,16 @@ MIN_SECRET_LENGTH = 8  # A shorter value, such as "json" or "eu", is more often 
 MAX_TOKENS = 4  # Calls that are in flight may still carry an earlier token.
 
 _NOT_SECRET = re.compile(r"accept(-.*)?|content-.*|user-agent", re.IGNORECASE)
-# Upstreams repeat these in the headers of a success, and callers need them there.
-_IDENTIFIER = re.compile(
-    r"(?!.*(auth|key|token|secret|pass|sig))"
-    r".*(version|beta|account|organi[sz]ation|project|tenant|workspace|region|locale|format)",
-    re.IGNORECASE,
+# A success repeats values such as a version or a shop's name, and callers need them. So it loses only
+# credentials, which are told by their setting's name or by looking random.
+_CREDENTIAL = re.compile(
+    r"auth(?!or\b)|key|token|secret|pass|sig|credential|session|cookie|appid", re.IGNORECASE
 )
+_IDENTIFIER = re.compile(
+    r"version|beta|account|organi[sz]ation|project|tenant|workspace|[-_]id$", re.IGNORECASE
+)
+_RANDOM = re.compile(r"(?![0-9a-f]{8}-[0-9a-f]{4}-)(?=.*\d)(?=.*[a-z]).{20,}", re.IGNORECASE)
+MIN_LENGTH_IN_DATA = 16  # A shorter value may be in a success's body for another reason.
 
 
 class Secrets:
@@ -37,11 +41,15 @@ class Secrets:
             for name, value in headers.items()
             if not _NOT_SECRET.fullmatch(name)
         ]
-        for address in addresses.all:
-            if address.is_secret:
-                url = urlsplit(address.base)
-                named += [("url", it) for it in (url.netloc, str(url.hostname), url.path.removesuffix("/"))]
-        self._configured = named
+        self._values = [value for _, value in named]
+        self._credentials = [value for name, value in named if _is_credential(name, value)]
+        self._hidden_bases = {
+            it.base.removesuffix("/"): addresses.base.removesuffix("/")
+            for it in addresses.all
+            if it.is_secret
+        }
+        for url in map(urlsplit, self._hidden_bases):
+            self._values += [url.netloc, str(url.hostname), url.path]
         self._tokens: list[str] = []
         self._collect()
 
@@ -50,13 +58,16 @@ class Secrets:
         self._collect()
 
     def _collect(self) -> None:
-        named = self._configured + [("token", token) for token in self._tokens]
-        self.in_errors = _replacements([value for _, value in named])
-        self._credentials = _replacements([value for name, value in named if not _IDENTIFIER.match(name)])
+        credentials = self._credentials + self._tokens
+        paths = [urlsplit(base).path for base in self._hidden_bases]
+        self.in_errors = _replacements(self._values + self._tokens)
+        self._in_headers = self._hidden_bases | _replacements(credentials + paths)
+        in_data = self.in_links | _replacements([it for it in credentials if len(it) >= MIN_LENGTH_IN_DATA])
+        self._in_bodies = [_encoded(each) for each in (self.in_errors, in_data, self.in_links)]
 
     def redact_header(self, value: str, status: int) -> str:
-        for secret in self.in_errors if status >= 400 else self._credentials:
-            value = value.replace(secret, REDACTED)
+        for secret, shown in (self.in_errors if status >= 400 else self._in_headers).items():
+            value = value.replace(secret, shown)
         return value
 
     def redact(self, text: str) -> str:
@@ -64,15 +75,23 @@ class Secrets:
             text = text.replace(secret, REDACTED)
         return text
 
-    def in_body(self, status: int) -> dict[bytes, bytes]:
-        """What to replace in a response's body. A success may hold a configured value for good reason."""
-        found = self.in_errors if status >= 400 else self.in_links
-        return {secret.encode(): found[secret].encode() for secret in sorted(found, key=len, reverse=True)}
+    def in_body(self, status: int, *, is_data: bool = True) -> dict[bytes, bytes]:
+        """What to replace in a response's body. In a file that is no error, only links are changed."""
+        in_errors, in_data, in_files = self._in_bodies
+        return in_errors if status >= 400 else in_data if is_data else in_files
 
     def redact_body(self, body: bytes, status: int) -> bytes:
         for secret, replacement in self.in_body(status).items():
             body = body.replace(secret, replacement)
         return body
+
+
+def _is_credential(name: str, value: str) -> bool:
+    return bool(_CREDENTIAL.search(name) or (_RANDOM.match(value) and not _IDENTIFIER.search(name)))
+
+
+def _encoded(found: dict[str, str]) -> dict[bytes, bytes]:
+    return {secret.encode(): found[secret].encode() for secret in sorted(found, key=len, reverse=True)}
 
 
 def _replacements(values: list[str]) -> dict[str, str]:
@@ -82,7 +101,9 @@ def _replacements(values: list[str]) -> dict[str, str]:
 
 
 def _spellings(value: str) -> set[str]:
-    return {value, quote(value, safe=""), quote(value), quote_plus(value), value.replace("/", "\\/")}
+    quoted = {quote(value, safe=""), quote(value), quote_plus(value)}
+    in_lower_case = {re.sub("%..", lambda escape: escape[0].lower(), it) for it in quoted}
+    return {value, value.replace("/", "\\/"), *quoted, *in_lower_case}
 
 
 def hide_urls_from_urllib3_logs() -> None:

@@ -109,7 +109,9 @@ def _recognise(head: Head) -> _Known | None:
     user = identities.recognise(f"Bearer {found.token}") if found else None
     if not (found and user):
         return None
-    return _Known(Caller(user, found.token, (found.header,)), route, slash + path, mount)
+    return _Known(
+        Caller(user, found.token, credentials.carriers(head.headers, found)), route, slash + path, mount
+    )
 
 
 def _admit(head: Head, known: _Known) -> Incoming | None:

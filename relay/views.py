@@ -139,7 +139,9 @@ class RelayView(ProblemView):
         names = {name.lower() for name in found} - headers.STANDARD
         if None in read:  # An authenticator has gone through them all, so only their names can tell.
             names.update(filter(_LIKE_A_CREDENTIAL.search, self._sent))
-        return names | {self._credential.header if self._credential else "authorization"}
+        return names.union(
+            credentials.carriers(self._sent, self._credential) if self._credential else ["authorization"]
+        )
 
     def _is_skippable(self, request: HttpRequest) -> bool:
         is_undecorated = request.resolver_match is not None and request.resolver_match.func is view

@@ -9,10 +9,6 @@ class Credential(NamedTuple):
     source: str  # As `token_from` names it.
     token: str
 
-    @property
-    def header(self) -> str:
-        return self.source.removeprefix("header:") if self.source.startswith("header:") else "authorization"
-
 
 def find(sent: Mapping[str, str], sources: Iterable[str]) -> Credential | None:
     """The token in the first of `sources` that the request has."""
@@ -28,6 +24,14 @@ def find(sent: Mapping[str, str], sources: Iterable[str]) -> Credential | None:
         if token:
             return Credential(source, token)
     return None
+
+
+def carriers(sent: Mapping[str, str], found: Credential) -> tuple[str, ...]:
+    """The headers that have the token in them. A client may send it both as it is and encoded."""
+    if not found.source.startswith("header:"):
+        return ("authorization",)
+    own, encoded = found.source.removeprefix("header:"), sent.get("authorization", "").rpartition(" ")[2]
+    return (own, "authorization") if _basic_token(encoded, {}) == found.token else (own,)
 
 
 def _basic_token(encoded: str, sent: Mapping[str, str]) -> str:

@@ -82,6 +82,7 @@ def admit(
         forwarded["idempotency-key"] = _key_for_upstream(access, key)
     url, length = mount.url + upstream, _length(sent)
     forwarded = rewriting.with_upstream_urls(forwarded, route, url)
+    target = rewriting.with_upstream_query(target, route, url)
     return Incoming(
         access, route, method, target, sent, forwarded, url, mount.script_prefix, settings, kind, length
     )
@@ -113,6 +114,8 @@ def _kind(settings: PathSettings, method: str, sent: Mapping[str, str]) -> Kind:
     elif method not in READS:
         return Kind.DIRECT_READ
     if not settings.is_cached or not _UNCACHED_WITH.isdisjoint(sent):
+        return Kind.DIRECT_READ
+    if "no-store" in sent.get("cache-control", "").lower():
         return Kind.DIRECT_READ
     is_endless = settings.stream and "text/event-stream" in sent.get("accept", "")
     return Kind.DIRECT_READ if is_endless else Kind.CACHED_READ

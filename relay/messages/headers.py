@@ -31,18 +31,25 @@ _URL_OVERRIDES = ("x-original-url", "x-rewrite-url")
 # What proxies in front of the relay add about its network and its users.
 _OF_OWN_NETWORK = matcher(
     [
-        *("forwarded", "via", "cdn-loop", "proxy-*", "x-forwarded-*", "x-original-forwarded-*", "x-scheme"),
-        *("x-real-ip", "x-client-ip", "true-client-ip", "x-request-start", "x-queue-start", "x-envoy-*"),
+        *("forwarded", "via", "cdn-loop", "x-forwarded-*", "x-original-forwarded-*", "x-scheme"),
         *(
-            "cf-connecting-ip*",
-            "cf-ip*",
-            "cf-ray",
-            "cf-visitor",
-            "cf-access-jwt-*",
-            "cf-access-authenticated-*",
+            "proxy-connection",
+            "x-real-ip",
+            "x-client-ip",
+            "true-client-ip",
+            "x-request-start",
+            "x-queue-start",
         ),
-        *("cloudfront-*", "x-amz-cf-id", "x-amzn-oidc-*", "x-goog-iap-*", "x-goog-authenticated-user-*"),
-        *("x-arr-*", "x-azure-*", "x-ms-client-principal*", "x-ms-token-*", "x-auth-request-*"),
+        *("cf-connecting-ip*", "cf-ip*", "cf-ray", "cf-visitor", "cf-access-jwt-*", "cf-access-auth*"),
+        *("cloudfront-forwarded-*", "cloudfront-viewer-*", "x-amz-cf-id", "x-amzn-oidc-*", "x-envoy-*"),
+        *("x-arr-log-id", "x-arr-ssl", "x-azure-clientip", "x-azure-socketip", "x-azure-ref", "x-azure-fdid"),
+        *(
+            "x-goog-iap-*",
+            "x-goog-authenticated-*",
+            "x-ms-client-principal*",
+            "x-ms-token-*",
+            "x-auth-request-*",
+        ),
         *("fastly-client-ip", "fly-client-ip", "fly-forwarded-*", "fly-region", "fly-request-id"),
         *("access-control-*", "http2-settings"),
     ]

@@ -4,14 +4,18 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
-from outbound.forwarding import addresses_of, join, map_links, secrets_of
+from outbound.forwarding import Addresses, addresses_of, join, map_links, secrets_of
 from relay.errors import UnmappedURL
 from relay.messages.responses import UpstreamResponse
 from relay.routes import Route
 
-_JSON_OR_HTML = re.compile(r"[^;]*[/+.-](json|ndjson|jsonl|json-seq|html|xhtml\+xml)\s*(;|$)", re.IGNORECASE)
+_DATA = re.compile(
+    r"(?:text/event-stream|[^;]*[/+.-](?:(?:nd)?json(?:l|-seq|-[\d.]+)?|(?P<html>html|xhtml\+xml)))\s*(;|$)",
+    re.IGNORECASE,
+)
+_FORM = "application/x-www-form-urlencoded"
 _TEXT = re.compile(r"text/|[^;]*(json|xml|html)", re.IGNORECASE)
 _OF_EXACT_BYTES = frozenset(
     {"accept-ranges", "content-digest", "content-length", "content-md5", "digest", "repr-digest"}
@@ -20,7 +24,7 @@ _WITH_REFERENCES = ("location", "content-location", "link")  # Their URLs may be
 
 _SLASH = rb"(?:/|\\/|\\u002[Ff])"  # JSON may escape it.
 # What follows a base URL, so that /v1 is not found in /v10, nor example.com in example.com.au.
-_END = rb"""(?=[/?#"'<>\s{})\]]|\\|\Z)"""
+_END = rb"""(?=[/?#&"'<>\s{})\]]|\\|\Z)"""
 _ATTRIBUTE = rb"""(?P<attribute>\b(?i:href|src|action) {0,4}= {0,4}["']?)"""
 _MAX_SPELLING = 6  # The most bytes that one character of a URL is written with.
 
@@ -100,24 +104,31 @@ def resolve(reference: str, route: Route, target: str) -> tuple[str, str | None]
         url = urljoin(join(addresses.base, target), reference)
     except ValueError:
         return reference, None
-    return url, addresses.rest_of(url)
+    if (rest := addresses.rest_of(url)) is None and url.lower().startswith("http:"):
+        rest = addresses.rest_of(
+            f"https:{url[5:]}"
+        )  # A server behind a TLS proxy may not know its own scheme.
+    return url, rest
 
 
 def url_replacer(route: Route, status: int, headers: Mapping[str, str], mount: str) -> Replacer | None:
-    kind = _JSON_OR_HTML.match(headers.get("content-type", "")) if route.relay.rewrite_urls else None
-    if not (kind and _is_plain(status, headers)):
-        return None
-    return _to_relay(route, mount, is_html="html" in kind[1].lower())
+    kind = _DATA.match(headers.get("content-type", "")) if route.relay.rewrite_urls else None
+    return _to_relay(route, mount, bool(kind["html"])) if kind and _is_plain(status, headers) else None
+
+
+def is_range_of_rewritten(route: Route, status: int, headers: Mapping[str, str]) -> bool:
+    """Such a range has the upstream's offsets, which do not fit the whole body as the caller gets it."""
+    is_rewritten = route.relay.rewrite_urls and _DATA.match(headers.get("content-type", ""))
+    return bool(is_rewritten) and _is_byte_range(status, headers)
 
 
 def secret_replacer(route: Route, status: int, headers: Mapping[str, str]) -> Replacer | None:
-    secrets = secrets_of(route.name).in_body(status)
-    if not (secrets and _is_plain(status, headers)):
+    kind = headers.get("content-type", "")
+    is_data = status >= 300 or bool(route.relay.rewrite_urls and _DATA.match(kind))
+    secrets = secrets_of(route.name).in_body(status, is_data=is_data)
+    if not (secrets and _is_plain(status, headers) and (is_data or _TEXT.match(kind))):
         return None
-    if status < 400 and not _TEXT.match(headers.get("content-type", "")):
-        return None
-    search = _Search(re.compile(b"|".join(map(re.escape, secrets))), max(map(len, secrets)))
-    return Replacer(search, lambda found: secrets[found[0]])
+    return Replacer(_literals(tuple(secrets)), lambda found: secrets[found[0]])
 
 
 def of_changed_body(headers: dict[str, str]) -> dict[str, str]:
@@ -127,7 +138,7 @@ def of_changed_body(headers: dict[str, str]) -> dict[str, str]:
 
 def _to_relay(route: Route, mount: str, is_html: bool) -> Replacer:
     own = mount.encode()
-    search = _base_urls(tuple(address.base for address in addresses_of(route.name).all), is_html)
+    search = _base_urls(addresses_of(route.name), is_html)
     return Replacer(search, lambda found: (found.groupdict().get("attribute") or b"") + own)
 
 
@@ -142,18 +153,26 @@ def with_upstream_urls(headers: dict[str, str], route: Route, mount: str) -> dic
     return headers | {name: _in_header(_to_upstream(route, mount), headers[name]) for name in names}
 
 
+def with_upstream_query(target: str, route: Route, mount: str) -> str:
+    path, mark, query = target.partition("?")
+    if "http" not in query or not route.relay.rewrite_urls:
+        return target
+    return path + mark + _in_header(_to_upstream(route, mount), query)
+
+
 def upload_replacer(
     route: Route, headers: Mapping[str, str], mount: str, *, fixed_length: bool = False
 ) -> Replacer | None:
     """With `fixed_length`, the upstream has been told the body's length, so nothing may be replaced."""
-    kind = _JSON_OR_HTML.match(headers.get("content-type", "")) if route.relay.rewrite_urls else None
-    if not kind or "html" in kind[1].lower() or headers.keys() & {"content-encoding", "content-range"}:
+    kind = headers.get("content-type", "")
+    if not (route.relay.rewrite_urls and (_DATA.match(kind) or kind.lower().startswith(_FORM))):
         return None
-    return _to_upstream(route, mount, fixed_length)
+    is_plain = headers.keys().isdisjoint(("content-encoding", "content-range"))
+    return _to_upstream(route, mount, fixed_length) if is_plain else None
 
 
 def _to_upstream(route: Route, mount: str, fixed_length: bool = False) -> Replacer:
-    def replacement(_: re.Match[bytes]) -> bytes:
+    def replacement(found: re.Match[bytes]) -> bytes:
         address = addresses_of(route.name).all[0]
         if address.is_secret:  # The upstream could show it to the caller, as a chat's webhook would.
             raise UnmappedURL(
@@ -165,9 +184,10 @@ def _to_upstream(route: Route, mount: str, fixed_length: bool = False) -> Replac
                 "The body has a URL of the relay in it, which cannot be changed back in a body over "
                 "`delivery.max_body_size`. Raise that limit, or send the body chunked."
             )
-        return address.base.removesuffix("/").encode()
+        base = address.base.removesuffix("/")
+        return (quote(base, safe="") if found["quoted"] else base).encode()
 
-    return Replacer(_base_urls((mount,), False), replacement)
+    return Replacer(_own_urls(mount), replacement)
 
 
 def _in_header(replacer: Replacer, value: str) -> str:
@@ -176,25 +196,51 @@ def _in_header(replacer: Replacer, value: str) -> str:
 
 def _is_plain(status: int, headers: Mapping[str, str]) -> bool:
     """A byte range and a compressed body would be ruined by any change."""
-    return status != 206 and "content-encoding" not in headers
+    return not _is_byte_range(status, headers) and "content-encoding" not in headers
+
+
+def _is_byte_range(status: int, headers: Mapping[str, str]) -> bool:
+    """Some APIs answer 206 with a page of items."""
+    return status == 206 and headers.get("content-range", "bytes").lower().startswith("bytes")
 
 
 @lru_cache(maxsize=1024)
-def _base_urls(bases: tuple[str, ...], is_html: bool) -> _Search:
-    absolute, relative, hints = [], [], []
-    for base in bases:
-        url = urlsplit(base.removesuffix("/"))
-        hints.append(url.netloc.lower().encode())
-        host = re.escape(url.netloc.encode())
-        if url.port is None:
-            host += rb"(?::443)?" if url.scheme == "https" else rb"(?::80)?"
-        path = _SLASH.join(re.escape(segment.encode()) for segment in url.path.split("/"))
-        absolute.append(rb"(?i:%b:)%b%b(?i:%b)%b%b" % (url.scheme.encode(), _SLASH, _SLASH, host, path, _END))
-        # A link with no host is to the upstream's origin. If the base has no path, it starts with one slash.
-        relative += [rb"//(?i:%b)%b%b" % (host, path, _END), path + _END if path else rb"(?=/[^/]|/\Z)"]
+def _literals(texts: tuple[bytes, ...]) -> _Search:
+    return _Search(
+        re.compile(b"|".join(map(re.escape, texts))), max(map(len, texts)), [it.lower() for it in texts]
+    )
+
+
+@lru_cache(maxsize=1024)
+def _base_urls(addresses: Addresses, is_html: bool) -> _Search:
+    bases = dict.fromkeys(it.removesuffix("/") for it in (addresses.base, *(it.base for it in addresses.all)))
+    patterns = [_absolute(base) for base in bases]
     longest = _MAX_SPELLING * max(map(len, bases)) + 32
-    if is_html:
-        return _Search(
-            re.compile(b"|".join([*absolute, _ATTRIBUTE + b"(?:%b)" % b"|".join(relative)])), longest
-        )
-    return _Search(re.compile(b"|".join(absolute)), longest, hints)
+    if not is_html:
+        return _Search(re.compile(b"|".join(patterns)), longest, [_hint(base) for base in bases])
+    relative = []
+    for url in map(urlsplit, bases):
+        # A link with no host is to the upstream's origin. If the base has no path, it starts with one slash.
+        host, path = re.escape(url.netloc.encode()), re.escape(url.path.encode())
+        relative += [rb"//(?i:%b)%b%b" % (host, path, _END), path + _END if path else rb"(?=/[^/]|/\Z)"]
+    return _Search(re.compile(b"|".join([*patterns, _ATTRIBUTE + b"(?:%b)" % b"|".join(relative)])), longest)
+
+
+@lru_cache(maxsize=1024)
+def _own_urls(mount: str) -> _Search:
+    """Forms and queries have them percent-encoded."""
+    quoted = rb"(?P<quoted>(?i:%b(?=%%2F|%%3F|%%23|%%22|&|\Z)))" % re.escape(quote(mount, safe="").encode())
+    pattern = re.compile(_absolute(mount) + b"|" + quoted)
+    return _Search(pattern, _MAX_SPELLING * len(mount) + 32, [_hint(mount)])
+
+
+def _absolute(base: str) -> bytes:
+    """It takes either scheme, since a server behind a TLS proxy may not know its own."""
+    url = urlsplit(base)
+    host = re.escape(url.netloc.encode()) + (rb"(?::443|:80)?" if url.port is None else b"")
+    path = _SLASH.join(re.escape(segment.encode()) for segment in url.path.split("/"))
+    return rb"(?i:https?:)%b%b(?i:%b)%b%b" % (_SLASH, _SLASH, host, path, _END)
+
+
+def _hint(base: str) -> bytes:
+    return str(urlsplit(base).hostname).rpartition(":")[2].encode()

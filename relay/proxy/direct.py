@@ -1,6 +1,7 @@
 """Sends a request to the upstream now, and gives the caller the real response."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from requests import Response
 
@@ -42,6 +43,11 @@ async def send(request: Incoming, body: bytes | Parts, io: IOMode) -> Relayed:
         events.proxied(upstream=route.name, result=result)
         if changed and not request.is_read and route.has_cached_reads:
             await _invalidate_reads(request, received, io)
+    may_repeat = request.is_read and "range" in sent and isinstance(body, bytes)
+    if may_repeat and rewriting.is_range_of_rewritten(route, response.status_code, response.headers):
+        response.close()
+        whole = {name: value for name, value in sent.items() if name not in ("range", "if-range")}
+        return await send(replace(request, forwarded=whole), body, io)
     return _relayed(request, response)
 
 

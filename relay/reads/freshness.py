@@ -82,7 +82,7 @@ def oldest_accepted(sent: Mapping[str, str]) -> float | None:
     if "cache-control" not in sent and "pragma" not in sent:
         return None
     said = _cache_control(sent)
-    return 0 if "no-cache" in said or "no-store" in said else _seconds(said.get("max-age"))
+    return 0 if "no-cache" in said else _seconds(said.get("max-age"))
 
 
 def age_of(headers: Mapping[str, str]) -> int:

@@ -41,6 +41,7 @@ class UpstreamFailed(SeawallError):
         self.status = response.status
         self.retry_after = response.headers.get("retry-after")
         described = {name: it for name, it in response.headers.items() if name.startswith("content-")}
+        self.headers = None if private else json.dumps(response.headers)
         self.shared = None if private else json.dumps([described, response.body.decode("latin-1")])
 
     def response(self, fetched: UpstreamResponse | None = None) -> UpstreamResponse:
@@ -51,7 +52,9 @@ class UpstreamFailed(SeawallError):
         own = {"retry-after": self.retry_after} if self.retry_after else {}
         if self.shared is not None and is_final:
             received, text = json.loads(self.shared)
-            return UpstreamResponse(self.status, received | own, text.encode("latin-1"))
+            return UpstreamResponse(
+                self.status, json.loads(self.headers or "{}") | received | own, text.encode("latin-1")
+            )
         status = self.status if is_final and self.status in list(HTTPStatus) else 502
         body = problems.document(status, "upstream_failed", str(self))
         return UpstreamResponse(status, {"content-type": problems.CONTENT_TYPE} | own, body)

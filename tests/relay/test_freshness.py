@@ -1,6 +1,7 @@
 """The cache follows RFC 9111, RFC 5861 and RFC 9211."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.utils.http import http_date
@@ -187,3 +188,23 @@ def test_a_read_ttl_of_zero_sends_every_read_on_and_keeps_nothing(read, configur
     upstream.script("*", says("max-age=60", "1"), Reply(503, "down"))
 
     assert [read(), read()] == [("1", "fwd=bypass"), ("down", "fwd=bypass")]
+
+
+def test_the_answer_to_a_callers_no_store_is_not_kept(read, upstream):
+    upstream.script("*", Reply(200, "first"), Reply(200, "second"))
+
+    assert [read(Cache_Control="no-store")[0], read()[0]] == ["first", "second"]
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("status", [200, 403])
+def test_a_slow_read_does_not_overwrite_what_a_later_no_cache_has_fetched(read, upstream, status):
+    release = threading.Event()
+    upstream.script("*", lambda _: release.wait(20) and Reply(200, "old"), Reply(status, "new"))
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(read)
+        eventually(upstream.calls)
+        assert read(Cache_Control="no-cache")[0] == "new"
+        release.set()
+
+    assert (slow.result()[0], read()[0]) == ("old", "new")

@@ -1,6 +1,8 @@
 """Every end-to-end header passes, both ways, or the request is refused."""
 
+import base64
 import json
+from urllib.parse import urlencode
 
 import pytest
 from django.contrib.auth.models import User
@@ -179,3 +181,68 @@ def test_a_secret_url_is_never_written_into_what_a_caller_sends(ana, configure, 
     configure(url={"env": "HOOK"})
 
     assert ana.send(body='{"text": "See http://testserver/relay/shop"}').json()["code"] == "unmapped_url"
+
+
+@MODES
+@pytest.mark.parametrize("status", [200, 302])
+def test_the_key_is_taken_out_of_any_data_but_a_shops_name_is_left(ana, configure, upstream, mode, status):
+    key = "sk/live+0123456789="
+    configure({"mode": mode}, headers={"X-Api-Key": key, "X-Shop": "acme-store"})
+    received = {"ETag": '"acme-store-7"', "Link": "<https://cdn.test/?k=sk%2flive%2b0123456789%3d>"}
+    upstream.script("*", Reply(status, json=[key, "acme-store"], headers=received))
+
+    response = ana.get("/relay/shop/a")
+
+    assert json.loads(response.getvalue()) == ["REDACTED", "acme-store"]
+    assert (response["ETag"], response["Link"]) == ('"acme-store-7"', "<https://cdn.test/?k=REDACTED>")
+
+
+def test_a_link_under_a_secret_url_still_leads_to_the_relay(ana, configure, upstream, monkeypatch):
+    monkeypatch.setenv("SHOP", f"{upstream.url}/version/1")
+    configure(url={"env": "SHOP"})
+    link = f"{upstream.url}/version/1/a?page=2"
+    upstream.script("*", Reply(json=[link], headers={"X-Next": link}))
+
+    response = ana.get("/relay/shop/a")
+
+    assert [response["X-Next"], *response.json()] == ["http://testserver/relay/shop/a?page=2"] * 2
+
+
+@pytest.mark.parametrize("kind", ["application/x-amz-json-1.1", "application/hal+json", "text/event-stream"])
+def test_a_link_is_rewritten_whichever_scheme_it_has(ana, upstream, kind):
+    link = f"{upstream.url}/v1/a".replace("http:", "https:")
+    upstream.script("*", Reply(200, f'"{link}"', {"Content-Type": kind}))
+
+    assert ana.get("/relay/shop/a").text == '"http://testserver/relay/shop/a"'
+
+
+def test_the_relays_urls_are_changed_back_in_a_form_and_a_query(ana, upstream):
+    own, theirs = (
+        urlencode({"u": f"{base}/a"}) for base in ("http://testserver/relay/shop", f"{upstream.url}/v1")
+    )
+
+    ana.generic("POST", f"/relay/shop/b?{own}", own, "application/x-www-form-urlencoded")
+    drain()
+
+    assert [(it.target, it.body.decode()) for it in upstream.calls()] == [(f"/v1/b?{theirs}", theirs)]
+
+
+@pytest.mark.parametrize(("unit", "status"), [("bytes", 200), ("items", 206)])
+def test_a_byte_range_of_a_body_that_is_rewritten_is_answered_with_all_of_it(ana, upstream, unit, status):
+    part = {"Content-Range": f"{unit} 0-1/9"}
+    upstream.script(
+        "*", lambda it: Reply(206 if it.headers["Range"] else 200, json=[f"{upstream.url}/v1"], headers=part)
+    )
+
+    response = ana.get("/relay/shop/a", headers={"Range": f"{unit}=0-1"})
+
+    assert (response.status_code, response.json()) == (status, ["http://testserver/relay/shop"])
+
+
+def test_a_token_that_is_also_sent_as_basic_credentials_stays_behind(client, ana, configure, upstream):
+    configure({"token_from": ["header:x-api-key", "basic"]})
+    basic = base64.b64encode(f"{ana.token}:".encode()).decode()
+
+    client.get("/relay/shop/a", headers={"X-Api-Key": ana.token, "Authorization": f"Basic {basic}"})
+
+    assert seen(upstream).keys().isdisjoint({"authorization", "x-api-key"})
