@@ -22,12 +22,16 @@ def refresh(request: LoadRequest, previous: Found, mode: IOMode) -> None:
         flights.end(flight, None)
 
 
-async def load_alone(request: LoadRequest, previous: Found | None, mode: IOMode) -> Found:
+async def load_alone(
+    request: LoadRequest, previous: Found | None, mode: IOMode, replaces: bool = False
+) -> Found:
     snapshot = await request.levels.snapshot(mode)
     load = request.new_load(previous)
     found = await run_loader(request, load, mode)
     if load._stores and mode.sees_uncommitted():
         store_at_commit(request.levels, request.key, found, snapshot, request.rules.memory_ttl)
+    elif replaces:
+        await mode.io(request.levels.replace, request.key, found if load._stores else None, snapshot)
     elif load._stores:
         await request.store(found, snapshot, mode)
     return found

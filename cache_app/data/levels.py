@@ -120,6 +120,15 @@ class Levels:
         self.memory.replace(change, found, version, memory_ttl if stored else 0)
         self.flights.apply(change)
 
+    def replace(self, key: str, found: Found | None, snapshot: Snapshot) -> None:
+        """End the key's value and its loads in every process, and store `found` if it is still current."""
+        change = Change(DELETE, key)
+        with suppress(RedisDown):
+            if found and snapshot.stamp is not None and self.shared.set(key, found.entry, snapshot.stamp):
+                self._apply(change)
+                return
+        self.backplane.announce([change])
+
     def _apply(self, change: Change) -> None:
         self.memory.apply(change)
         self.flights.apply(change)

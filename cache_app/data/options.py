@@ -31,7 +31,8 @@ class Reuse(NamedTuple):
 
     stale_if_error: float = 0
     stale_while_revalidate: float = 0
-    reload: bool = False  # The call runs its own loader, even if the entry is fresh or is being loaded.
+    alone: bool = False  # The call runs its own loader, even if the entry is fresh or is being loaded.
+    replaces: bool = False  # With `alone`: no process keeps an older value, or stores one later.
 
 
 class Lifetime(NamedTuple):

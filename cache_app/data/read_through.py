@@ -18,7 +18,7 @@ async def read(request: LoadRequest, mode: IOMode, overlaid: bool = False) -> Fo
     if overlaid:
         found = with_uncommitted(request.key, found)
     reuse, now = request.reuse_of(found), time.monotonic()
-    usable = None if reuse.reload else found
+    usable = None if reuse.alone else found
     if usable is not None and now < usable.entry.refresh_at:
         return levels.served(usable)
     refuse_recursion(request.key)
@@ -34,7 +34,9 @@ async def read(request: LoadRequest, mode: IOMode, overlaid: bool = False) -> Fo
     cancellation.check()
     levels.count("cache.misses")
     try:
-        return await (load_alone if private or reuse.reload else load_shared)(request, found, mode)
+        if private or reuse.alone:
+            return await load_alone(request, found, mode, reuse.replaces)
+        return await load_shared(request, found, mode)
     except Exception:
         if found is not None and (stale := await request.find_stale(mode)):
             return stale

@@ -90,9 +90,10 @@ class Shared:
         arguments = (stamp, self.unique(16), token, self.backplane.channel, int(contested), *parts)
         return [bool(current) for current in await self._run_in(mode, lua.STORE, *arguments)]
 
-    def set(self, key: str, entry: CacheEntry) -> bool:
+    def set(self, key: str, entry: CacheEntry, stamp: int | None = None) -> bool:
+        """Store it unless its key or a tag has changed since `stamp`, and tell the other processes."""
         message = self.backplane.message([Change(DELETE, key)])
-        stamp = SYNC.run(self.stamp(SYNC))
+        stamp = SYNC.run(self.stamp(SYNC)) if stamp is None else stamp
         arguments = (stamp, self.unique(16), self.backplane.channel, message, *_parts(key, entry))
         return bool(self._run(lua.SET, *arguments))
 

@@ -17,6 +17,7 @@ from seawall.config.relay import READS
 from seawall.errors import Unavailable
 from seawall.limits import thread_budget
 
+_RELOAD = Reuse(alone=True, replaces=True)
 _CACHE_STATUS = {  # As RFC 9211 writes it.
     "hit": "hit",
     "renewing": "hit; detail=stale-while-revalidate",
@@ -63,7 +64,7 @@ class Lookup:
         """The read if it is fresh in this process's memory. This never blocks."""
         while (found := data_cache.peek(self._key, shared=True)) and found.value[0] == VARIES:
             self._vary_by(freshness.varies_by(found.value[1]))
-        if found is None or found.value[0] == STREAM or self._reuse(found).reload:
+        if found is None or found.value[0] == STREAM or self._reuse(found).alone:
             return None
         read = Read(UpstreamResponse(*found.value[:3]), "hit", found.age, self._key)
         return read if self._answers_conditions(read) else None
@@ -105,15 +106,15 @@ class Lookup:
 
     def _reuse(self, found: Result[Stored] | None) -> Reuse:
         if found is None:
-            return Reuse(reload=self._oldest == 0)
+            return _RELOAD if self._oldest == 0 else Reuse()
         status, received, _, (ttl, if_error, while_revalidating) = found.value
         if status in (STREAM, VARIES):
             return Reuse()
         if self._oldest is not None and freshness.age_of(received) + found.age >= self._oldest:
-            return Reuse(reload=True)
+            return _RELOAD
         # The upstream wants to be asked for each read, so this one must not wait for another's answer.
         is_single_use = not (ttl or while_revalidating) and self._request.settings.read_ttl is None
-        return Reuse(if_error, while_revalidating, reload=is_single_use)
+        return Reuse(if_error, while_revalidating, alone=is_single_use)
 
     def _answers_conditions(self, read: Read) -> bool:
         """Some APIs take If-Modified-Since as a filter, and give no date to compare it with."""
