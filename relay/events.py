@@ -36,4 +36,10 @@ undelivered = Event(
     labels=("upstream", "state"),
 )
 sender_failed = Event("relay.sender_failed", "The sender met {error}, and carries on", logging.ERROR)
+unreadable = Event(
+    "relay.delivery_unreadable",
+    "Delivery {id} to {upstream} cannot be loaded or saved ({error}), so the sender goes on without it",
+    logging.ERROR,
+    labels=("upstream",),
+)
 pruned = Event("relay.deliveries_pruned", "Pruned {count} finished deliveries")

@@ -1,6 +1,5 @@
 from django.conf import settings
 from django.db import models
-from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from relay.deliveries.states import Outcome, State, TurnState
@@ -12,18 +11,12 @@ from seawall.telemetry import traces
 PYTHON_CALLER = "(relay.deliver)"  # No user can have this name.
 
 # The conditions of partial indexes. A query that is to use one must repeat its condition.
-QUEUED = models.Q(state=State.PENDING, run_at__isnull=False, job_id__isnull=True)
-OWNED_BY_JOB = models.Q(state=State.PENDING, job_id__isnull=False)
+QUEUED = models.Q(state=State.PENDING, run_at__isnull=False)
 RELEASING_KEYS = models.Q(in_line=True, finished_at__isnull=False) & ~models.Q(state=State.UNKNOWN)
-RELEASE_ORDER = Coalesce("lease_until", "finished_at")
 
 
 class Delivery(models.Model):
-    """A caller's write, kept until the upstream has it. This table is the senders' queue.
-
-    Processes that know only format 1 may share it during an upgrade. So each later column is nullable or
-    has a default in the database, and no column of theirs is dropped.
-    """
+    """A caller's write, kept until the upstream has it. This table is the senders' queue."""
 
     BULKY = ("body", "response_body")
     ACTS_KEPT = 50
@@ -48,14 +41,17 @@ class Delivery(models.Model):
     queue = models.CharField(max_length=64, default="default", db_default="default")
     retries = models.PositiveIntegerField(default=0, db_default=0)
     retry_delay = models.FloatField(default=0, db_default=0)
-    failures = models.PositiveIntegerField(default=0, db_default=0)  # A replay resets it to 0.
-    # When it may be claimed, on the database's clock. Null unless it is pending and holds its order keys.
+    # Failed attempts that count towards `retries`. A replay resets this and the next two.
+    failures = models.PositiveIntegerField(default=0, db_default=0)
+    failed_at = models.DateTimeField(null=True)  # When its latest attempt failed.
+    # That failure seemed to be the upstream's outage, so its pause ends when the upstream is back.
+    awaits_recovery = models.BooleanField(default=False, db_default=False)
+    # When it may be claimed, on the database's clock. A pending one has none while it waits for an order key.
     run_at = models.DateTimeField(null=True)
     in_line = models.BooleanField(default=False, db_default=False)  # It has yet to release its order keys.
     # The name of the sender that made the latest attempt.
     sender = models.CharField(max_length=255, blank=True, default="", db_default="")
-    # When the sender's lease expires. After the delivery ends, it is when to retry releasing locked keys.
-    lease_until = models.DateTimeField(null=True)
+    lease_until = models.DateTimeField(null=True)  # Null unless it is running.
 
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     # True if some attempt may have been processed and none is known to have been.
@@ -73,11 +69,6 @@ class Delivery(models.Model):
     response_headers = models.JSONField(default=dict)
     response_body = models.BinaryField(null=True)  # Null if it was too large or broke off.
     bodies_expired = models.BooleanField(default=False)
-
-    # These three are for format 1: see `relay.deliveries.legacy`. Jobs are pruned on their own schedule.
-    job_id = models.UUIDField(null=True)  # While this is set, that job alone may send it.
-    former_job_id = models.UUIDField(null=True)
-    held = models.BooleanField(default=False)  # Its job is delayed only because the upstream was paused.
 
     class Meta:
         verbose_name_plural = "deliveries"
@@ -99,8 +90,7 @@ class Delivery(models.Model):
             models.Index(
                 fields=["upstream", "queue", "run_at"], condition=QUEUED, name="seawall_delivery_queued"
             ),
-            models.Index(fields=["state", "job_id"], condition=OWNED_BY_JOB, name="seawall_delivery_job"),
-            models.Index(RELEASE_ORDER, condition=RELEASING_KEYS, name="seawall_delivery_releasing"),
+            models.Index(fields=["finished_at"], condition=RELEASING_KEYS, name="seawall_delivery_releasing"),
             models.Index(fields=["caller", "id"], name="seawall_delivery_list_caller"),
             models.Index(fields=["upstream", "id"], name="seawall_delivery_list_upstream"),
             models.Index(fields=["state", "id"], name="seawall_delivery_list_state"),
@@ -166,11 +156,9 @@ class Attempt(models.Model):
 
 
 class OrderKey(models.Model):
-    """An order key that has unfinished deliveries. Locking this row serialises their inserts."""
+    """A row to lock, so that writes with one chosen order key are stored one transaction after another."""
 
     digest = models.CharField(max_length=64, primary_key=True)
-    # A second delivery has used the key since this row was created.
-    shared = models.BooleanField(default=False)
 
     class Meta:
         default_permissions = []
@@ -180,18 +168,19 @@ class OrderKey(models.Model):
 
 
 class Turn(models.Model):
-    """A delivery's place in the queue of one order key. Within a key, ids follow the order of commits."""
+    """A delivery's place in the line of one order key, which goes by `place` and then by id."""
 
     delivery = models.ForeignKey(Delivery, on_delete=models.CASCADE, related_name="turns")
     digest = models.CharField(max_length=64)  # A hash of the key, its upstream and its caller, if it has one.
     key = models.CharField(max_length=255)
     state = models.CharField(max_length=16, choices=TurnState)
+    place = models.DateTimeField(default=timezone.now)  # When it joined the line, on the database's clock.
     overtaken = models.BooleanField(default=False)  # By a delivery that has since been pruned.
 
     class Meta:
         default_permissions = []
         indexes = [
-            models.Index(fields=["digest", "state", "id"], name="seawall_turn_line"),
+            models.Index(fields=["digest", "state", "place", "id"], name="seawall_turn_line"),
             models.Index(fields=["key"], name="seawall_turn_key"),
         ]
 
@@ -206,7 +195,14 @@ class Limiter(models.Model):
     starts = models.JSONField(default=list)  # The rate's sliding window: [[expiry, attempts], ...].
     # When each sender last had work for this upstream. The recent ones share its concurrency.
     senders = models.JSONField(default=dict)
-    silent = models.BooleanField(default=False)  # The latest attempt timed out, so calls go one at a time.
+
+    # These are explained in `relay.deliveries.outages`.
+    failed_rounds = models.PositiveIntegerField(default=0)  # Since the upstream last gave a clear answer.
+    unknown_rounds = models.PositiveIntegerField(default=0)  # Those that left a write `unknown`.
+    failing_since = models.DateTimeField(null=True)
+    succeeded_at = models.DateTimeField(null=True)
+    probe_at = models.DateTimeField(null=True)  # No attempt starts before it.
+    risk_at = models.DateTimeField(null=True)  # No attempt that could end as `unknown` starts before it.
 
     class Meta:
         default_permissions = []

@@ -3,9 +3,8 @@ from django.utils import timezone
 from jobs import job
 from relay.deliveries import retention
 from relay.deliveries.from_python import send
-from relay.deliveries.legacy import deliver, no_longer_needed
 
-__all__ = ["deliver", "no_longer_needed", "prune_finished_deliveries", "send"]
+__all__ = ["prune_finished_deliveries", "send"]
 
 
 @job(name="relay.prune", cron="*/10 * * * *", retries=0)

@@ -10,7 +10,6 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.template.defaultfilters import truncatechars
 from django.urls import URLPattern, path
 
-from jobs.models import Job
 from relay.admin import filters
 from relay.deliveries import operations, ordering, timeline
 from relay.deliveries.selection import DeliverySelection
@@ -85,14 +84,11 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
         return timeline.link(row)
 
     def timeline_context(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
-        job_id = row.job_id or row.former_job_id  # Only a delivery of format 1 has a job.
-        job = Job.objects.filter(id=job_id).first() if job_id else None
         bodies = {"request": row.body, "response": row.response_body}
         return {
             "entries": timeline.of(row),
-            "job": job,
             "bodies": {side: len(it) for side, it in bodies.items() if it},
-            "request_id": (job or row).request_id,
+            "request_id": row.request_id,
         }
 
     def warning(self, action: Action[Delivery], targets: Sequence[Delivery]) -> str:

@@ -1,161 +1,251 @@
 """Claims the deliveries that a sender may start now. Paused, limited and future rows are never read."""
 
 import math
+import random
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
 
 from django.db import connection
-from django.db.models import Count
 
 from jobs.models import PausedQueue
 from outbound import operations as upstreams
-from relay.deliveries import transitions
+from relay import events
+from relay.deliveries import limiters, ordering, outages, retry_safety, transitions
+from relay.deliveries.outages import Candidate
 from relay.deliveries.sending import Claim
-from relay.deliveries.states import State
-from relay.models import QUEUED, Delivery, Limiter, Pause
+from relay.models import Attempt, Delivery, Limiter, Pause
 from relay.routes import Route
 from seawall.config import config
 from seawall.limits.rates import Rate
-from seawall.sql import batches
+from seawall.sql import batches, rows
 
 # The calls that one sender has in flight, over all upstreams. An upstream that has none may start one even
 # beyond this, so that no number of slow upstreams shuts a healthy one out.
 MAX_CALLS = 512
-# A sender keeps its share of an upstream's concurrency for this many seconds after it last had work.
-SHARES_FOR = 2.0
+PROBE_CHOICE = 100  # A probe is chosen among so many of the oldest due deliveries, and as many of the newest.
+PARKED_AT_ONCE = 500
+SMALL_BODY_SIZE = 256 * 1024
+SET_ASIDE_FOR = timedelta(minutes=5)
 
+_TABLE = Delivery._meta.db_table
+_QUEUED = f"{_TABLE} WHERE state = 'pending' AND run_at IS NOT NULL"
+_IS_UNPAUSED = (
+    f"{{}} NOT IN (SELECT upstream FROM {Pause._meta.db_table}) "
+    f"AND {{}} NOT IN (SELECT name FROM {PausedQueue._meta.db_table})"
+)
+# It hops through the index from one upstream that has queued deliveries to the next, so others cost nothing.
 _DUE = f"""
-    SELECT wanted.column1, wanted.column2 FROM (VALUES {{}}) AS wanted
+    WITH RECURSIVE busy(name) AS (
+        SELECT (SELECT upstream FROM {_QUEUED} ORDER BY upstream, queue, run_at LIMIT 1)
+        UNION ALL
+        SELECT (
+            SELECT upstream FROM {_QUEUED} AND upstream > busy.name ORDER BY upstream, queue, run_at LIMIT 1
+        )
+        FROM busy WHERE name IS NOT NULL
+    )
+    SELECT name, served.column1 FROM busy, (VALUES {{queues}}) AS served
     WHERE (
-        SELECT run_at FROM {Delivery._meta.db_table}
-        WHERE state = 'pending' AND run_at IS NOT NULL AND job_id IS NULL
-            AND upstream = wanted.column1 AND queue = wanted.column2
+        SELECT run_at FROM {_QUEUED} AND upstream = busy.name AND queue = served.column1
         ORDER BY run_at LIMIT 1
-    ) <= {{}}
-    AND wanted.column1 NOT IN (SELECT upstream FROM {Pause._meta.db_table})
-    AND wanted.column2 NOT IN (SELECT name FROM {PausedQueue._meta.db_table})
+    ) <= {{by}} AND {_IS_UNPAUSED.format("name", "served.column1")}
 """
+_CANDIDATES = f"""
+    SELECT * FROM (
+        SELECT id, upstream, queue, method, in_line, in_doubt, resend_allowed, failed_at IS NULL, run_at
+        FROM {_QUEUED} AND upstream = %s AND queue = %s AND run_at <= %s ORDER BY run_at {{}} LIMIT {{}}
+    ) AS due
+"""
+_LOADED = "id, upstream, method, target, headers, trace, queue, sender, attempt_count, in_doubt, in_line"
 
 
 @dataclass(eq=False)
 class Destination:
-    """One sender's state for one upstream."""
+    """One sender's state for an upstream that has work."""
 
     route: Route
-    in_flight: int = 0
-    not_before: float = 0  # A monotonic time, set when the rate is used up or a call was refused.
-    # The latest attempt timed out, so calls go one at a time. Each such POST ends `unknown`, and there are
-    # too few of them to open the circuit.
-    timing_out: bool = False
-    needs_sync: bool = False  # An attempt has ended since `timing_out` was last copied to the limiter.
+    due_in: set[str] = field(default_factory=set)  # The queues in which it may have due deliveries.
+    claimed: int = 0  # Those whose results are not yet recorded count too.
+    not_before: float = 0  # A monotonic time, set when the rate is used up or calls have to wait.
+    tried_at: float = 0  # When a step last tried it, so that equals take turns.
     # The times at which withdrawn attempts were counted against the rate.
     refunds: list[float] = field(default_factory=list)
 
     @property
     def concurrency(self) -> float:
-        return 1 if self.timing_out else self.route.relay.delivery.concurrency or math.inf
+        return self.route.relay.delivery.concurrency or math.inf
+
+    def wait(self, seconds: float) -> None:
+        """The wait is cut short, so that an operator's change does not go unnoticed."""
+        self.not_before = time.monotonic() + min(seconds, config().jobs.sweep_every)
 
 
-def due(
-    destinations: Iterable[Destination], queues: Collection[str], by: datetime | None = None
-) -> dict[Destination, list[str]]:
-    """The upstreams that this sender could call now, with the queues in which they have due deliveries."""
-    now = time.monotonic()
-    free = {
-        it.route.name: it for it in destinations if it.in_flight < it.concurrency and it.not_before <= now
-    }
-    if not (pairs := [name for upstream in free for queue in queues for name in (upstream, queue)]):
-        return {}
-    moment = "%s" if by else batches.NOW[connection.vendor]
-    found: dict[Destination, list[str]] = {}
-    with connection.cursor() as cursor:
-        cursor.execute(
-            _DUE.format(", ".join(["(%s, %s)"] * (len(pairs) // 2)), moment),
-            [*pairs, *([connection.ops.adapt_datetimefield_value(by)] if by else [])],
-        )
-        for upstream, queue in cursor.fetchall():
-            found.setdefault(free[upstream], []).append(queue)
-    return {it: names for it, names in found.items() if it.in_flight < upstreams.capacity(it.route.name)}
-
-
-def create_limiters(names: Collection[str]) -> None:
-    missing = set(names) - set(Limiter.objects.values_list("upstream", flat=True))
-    Limiter.objects.bulk_create([Limiter(upstream=name) for name in missing], ignore_conflicts=True)
-
-
-def lock_limiters(names: Collection[str]) -> dict[str, Limiter]:
-    """Lock the limiters that are free. Waiting for a locked one would hold up every other upstream."""
-    return Limiter.objects.select_for_update(skip_locked=True).in_bulk(list(names))
-
-
-def claim(
-    wanted: Mapping[Destination, Sequence[str]], sender: str, free_slots: int, now: datetime, by: datetime
-) -> tuple[list[Claim], bool]:
-    """Mark as many deliveries as the limits allow, of those due `by`. Call it in a transaction.
-
-    It also returns whether another sender had an upstream's limiter, so that it should be tried again soon.
-    """
-    limiters = lock_limiters([destination.route.name for destination in wanted])
-    running = Delivery.objects.filter(state=State.RUNNING, upstream__in=limiters).order_by()
-    in_flight = dict(running.values_list("upstream").annotate(Count("upstream")))
-    claims: list[Claim] = []
-    # Upstreams with the fewest calls go first, and each takes at most an equal share of the free slots.
-    ours = sorted((it for it in wanted if it.route.name in limiters), key=lambda it: it.in_flight)
-    for place, destination in enumerate(ours):
-        route, limiter = destination.route, limiters[destination.route.name]
-        before = limiter.starts, limiter.senders, limiter.silent
-        if destination.needs_sync:
-            limiter.silent = destination.timing_out
-        destination.timing_out, destination.needs_sync = limiter.silent, False
-        slots = math.ceil((free_slots - len(claims)) / (len(ours) - place))
-        room = min(
-            max(slots, not destination.in_flight),
-            destination.concurrency - in_flight.get(route.name, 0),
-            _share(destination, limiter, sender, now.timestamp()) - destination.in_flight,
-            upstreams.capacity(route.name) - destination.in_flight,
-            _within_rate(destination, limiter, now.timestamp()),
-        )
-        attempts = transitions.begin(_oldest(route, wanted[destination], int(room), by), sender, now)
-        claims += [Claim(route, attempt.delivery, attempt, now.timestamp()) for attempt in attempts]
-        if attempts and (rate := route.relay.delivery.rate):
-            limiter.starts = Rate.read(rate).added(limiter.starts, now.timestamp(), len(attempts))
-        if (limiter.starts, limiter.senders, limiter.silent) != before:
-            limiter.save(update_fields=["starts", "senders", "silent"])
-    return claims, len(ours) < len(wanted)
-
-
-def _oldest(route: Route, queues: Sequence[str], count: int, by: datetime) -> list[Delivery]:
-    if count <= 0:
+def due(queues: Collection[str], by: datetime | None = None) -> list[tuple[str, str]]:
+    """Each upstream and queue that has due deliveries, and is not paused."""
+    if not queues:
         return []
-    rows = Delivery.objects.filter(QUEUED, upstream=route.name, run_at__lte=by).order_by("run_at")
-    rows = rows.select_for_update(skip_locked=True, no_key=True)
-    rows = rows.defer("response_body", "response_headers", "acts")
-    found = [delivery for queue in queues for delivery in rows.filter(queue=queue)[:count]]
-    return sorted(found, key=lambda delivery: delivery.run_at or by)[:count]
+    sql = _DUE.format(
+        queues=", ".join(["(%s)"] * len(queues)), by="%s" if by else batches.NOW[connection.vendor]
+    )
+    return rows.fetch(sql, [*queues, *([_moment(by)] if by else [])])
 
 
-def _share(destination: Destination, limiter: Limiter, sender: str, now: float) -> float:
-    """This sender's share of the concurrency. Without shares, one sender could keep every slot."""
-    if destination.concurrency == math.inf:
-        return math.inf
-    active = {name: at for name, at in limiter.senders.items() if at > now - SHARES_FOR}
-    if active.get(sender, 0) < now - SHARES_FOR / 2:
-        limiter.senders = active = active | {sender: now}
-    return math.ceil(destination.concurrency / len(active))
+@dataclass
+class Claiming:
+    """One step's claims, in a transaction that has locked the upstreams' limiters."""
+
+    sender: str
+    locked: Mapping[str, Limiter]
+    now: datetime
+    by: datetime  # What is due by then counts as due.
+    is_careful: bool  # Each row is loaded alone, because the last step failed.
+    claims: list[Claim] = field(default_factory=list)
+    has_more: bool = False  # Another step could claim more at once.
+
+    def claim(self, wanted: Sequence[Destination], free_slots: int, most: int) -> None:
+        """Mark as many deliveries as the limits allow, and about `most` at most."""
+        elsewhere = limiters.running_elsewhere([it.route.name for it in wanted], self.sender, self.now)
+        rooms: dict[Destination, int] = {}
+        # Upstreams with the fewest calls go first, and each takes at most an equal share of the free slots.
+        for place, destination in enumerate(sorted(wanted, key=lambda it: it.claimed)):
+            slots = math.ceil((free_slots - sum(rooms.values())) / (len(wanted) - place))
+            room = min(max(slots, not destination.claimed), self._room(destination, elsewhere))
+            if room > (share := math.ceil(most / len(wanted))):
+                room, self.has_more = share, True
+            if room > 0:
+                rooms[destination] = int(room)
+        chosen = self._choose(rooms)
+        if self.is_careful:
+            rows.isolating(self._begin, chosen, self._set_aside)
+        elif chosen:
+            self._begin(chosen)
+
+    def _room(self, destination: Destination, elsewhere: Mapping[str, int]) -> float:
+        route, now = destination.route, self.now.timestamp()
+        limiter, concurrency = self.locked[route.name], destination.concurrency
+        refunds, destination.refunds = destination.refunds, []
+        within_rate, wait = limiters.within_rate(limiter, route.relay.delivery.rate, refunds, now)
+        if limiter.probe_at:
+            wait = max(wait, (limiter.probe_at - self.now).total_seconds())
+        if wait > 0:
+            destination.wait(wait)
+            return 0
+        in_all = (1 if outages.is_down(limiter) else concurrency) - elsewhere.get(route.name, 0)
+        own = min(
+            in_all, limiters.share(limiter, concurrency, self.sender, now), upstreams.capacity(route.name)
+        )
+        return min(own - destination.claimed, within_rate)
+
+    def _choose(self, rooms: Mapping[Destination, int]) -> list[Candidate]:
+        probing = {it for it in rooms if outages.is_down(self.locked[it.route.name])}
+        asked = [(it, "ASC", PROBE_CHOICE if it in probing else room) for it, room in rooms.items()]
+        found = _candidates(asked + [(it, "DESC", PROBE_CHOICE) for it in probing], self.by)
+        parked = ordering.park_blocked([it.id for each in found.values() for it in each if it.in_line])
+        chosen: list[Candidate] = []
+        for destination, room in rooms.items():
+            due = found.get(destination.route.name, [])
+            free = [each for each in due if each.id not in parked]
+            if len(free) < min(room, len(due)):
+                self._park_more(destination)
+            elif len(due) < room:
+                destination.due_in.clear()
+            chosen += self._probe(destination, free) if destination in probing else free[:room]
+        return chosen
+
+    def _park_more(self, destination: Destination) -> None:
+        """A long line may be in the way, which would take many steps to park a few at a time."""
+        due = _candidates([(destination, "ASC", PARKED_AT_ONCE)], self.by).get(destination.route.name, [])
+        ordering.park_blocked([each.id for each in due if each.in_line])
+        self.has_more = True
+
+    def _probe(self, destination: Destination, due: list[Candidate]) -> list[Candidate]:
+        route, limiter = destination.route, self.locked[destination.route.name]
+        if due and limiter.risk_at and limiter.risk_at > self.by:
+            due = [each for each in due if retry_safety.is_repeatable(each.method, route.allows_resends)]
+            if not due:
+                destination.wait((limiter.risk_at - self.by).total_seconds())
+        return [outages.probe(due, limiter, _random)] if due else []
+
+    def _begin(self, chosen: Sequence[Candidate]) -> None:
+        """Mark deliveries as being sent, and load them."""
+        # They were repeatable when last tried, or an operator has replayed them.
+        unsafe = [
+            it.id for it in chosen if it.in_doubt and not (it.resend_allowed or transitions.is_repeatable(it))
+        ]
+        if unsafe:
+            ordering.hold(unsafe)
+            transitions.leave_unknown(unsafe)
+            self.has_more = True
+        lease = config().jobs.lease
+        deliveries = _mark(
+            [it.id for it in chosen if it.id not in unsafe], self.sender, self.now + timedelta(seconds=lease)
+        )
+        if not deliveries:
+            return
+        ordering.hold([delivery.id for delivery in deliveries if delivery.in_line])
+        attempts = [Attempt(delivery_id=it.id, number=it.attempt_count) for it in deliveries]
+        batches.insert(attempts)
+        for delivery in deliveries:
+            route, limiter = transitions.route_of(delivery), self.locked[delivery.upstream]
+            self.claims.append(
+                Claim(route, delivery, self.now.timestamp(), limiter.failed_rounds, limiter.unknown_rounds)
+            )
+            if rate := route.relay.delivery.rate:
+                limiter.starts = Rate.read(rate).added(limiter.starts, self.now.timestamp(), 1)
+
+    def _set_aside(self, candidate: Candidate, error: Exception) -> None:
+        """It stays pending, since the cause may be the code or the schema, and may pass."""
+        name = type(error).__name__
+        events.unreadable(error, id=str(candidate.id), upstream=candidate.upstream, error=name)
+        detail = f"Its row cannot be loaded ({name}). The worker's log has the cause."
+        Delivery.objects.filter(id=candidate.id).update(run_at=self.by + SET_ASIDE_FOR, detail=detail)
+        self.has_more = True
 
 
-def _within_rate(destination: Destination, limiter: Limiter, now: float) -> float:
-    refunds, destination.refunds = destination.refunds, []
-    if not destination.route.relay.delivery.rate:
-        return math.inf
-    rate = Rate.read(destination.route.relay.delivery.rate)
-    for counted_at in refunds:
-        limiter.starts = rate.removed(limiter.starts, counted_at)
-    # The configured period may have been longer when these starts were counted.
-    limiter.starts = rate.adopted(limiter.starts, now)
-    if (room := rate.room(limiter.starts, now)) <= 0:
-        wait = min(rate.opens_at(limiter.starts, now) - now, config().jobs.sweep_every)
-        destination.not_before = time.monotonic() + wait
-    return room
+_random = random.Random()
+
+
+def _candidates(asked: Sequence[tuple[Destination, str, int]], by: datetime) -> dict[str, list[Candidate]]:
+    """The due deliveries at one end of each destination's queues, by upstream and oldest first."""
+    parts, parameters = [], []
+    for destination, end, count in asked:
+        for queue in destination.due_in:
+            parts.append(_CANDIDATES.format(end, count))
+            parameters += [destination.route.name, queue, _moment(by)]
+    if not parts:
+        return {}
+    sql = f"SELECT * FROM ({' UNION '.join(parts)}) AS due WHERE {_IS_UNPAUSED.format('upstream', 'queue')}"
+    found: dict[str, list[Candidate]] = {}
+    for id, *facts, _ in rows.fetch(f"{sql} ORDER BY run_at, id", parameters):
+        found.setdefault(facts[0], []).append(Candidate(rows.as_uuid(id), *facts))
+    return found
+
+
+def _mark(ids: Sequence[UUID], sender: str, lease_until: datetime) -> list[Delivery]:
+    """One that an operator is changing just now is left out."""
+    if not ids:
+        return []
+    sql = f"""
+        UPDATE {_TABLE} SET state = 'running', sender = %s, lease_until = %s,
+            attempt_count = attempt_count + 1
+        WHERE id IN (
+            SELECT id FROM {_TABLE} WHERE id IN ({rows.marks(ids)}) AND finished_at IS NULL
+            {rows.locking("FOR NO KEY UPDATE SKIP LOCKED")}
+        )
+        RETURNING {_LOADED}, CASE WHEN length(body) <= {SMALL_BODY_SIZE} THEN body END AS body
+    """
+    marked = {
+        it.id: it for it in Delivery.objects.raw(sql, [sender, _moment(lease_until), *(id.hex for id in ids)])
+    }
+    for delivery in marked.values():
+        if not all(isinstance(value, str) for value in delivery.headers.values()):
+            raise TypeError("A header's value is not text.")
+        delivery.body = rows.read_binary(delivery, "body") if delivery.body is None else bytes(delivery.body)
+    return [marked[id] for id in ids if id in marked]
+
+
+def _moment(moment: datetime) -> Any:
+    return connection.ops.adapt_datetimefield_value(moment)

@@ -1,25 +1,28 @@
 """Storing a write as a delivery, once for each idempotency key."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models.functions import Now
 
 from relay import events
 from relay.deliveries import backlog, ordering, wakeups
 from relay.deliveries.fingerprints import Write, fingerprint, is_same
 from relay.errors import BacklogFull, KeyReused
-from relay.models import Delivery, Turn
+from relay.models import Delivery
 from relay.routes import Route
 from seawall.identities import Identity
 from seawall.processes.state import per_process
-from seawall.sql import batches
+from seawall.sql import batches, rows
 from seawall.sql.group_commit import GroupCommit
 from seawall.telemetry import traces
 
 Accepted = tuple[Delivery, bool]  # The write's delivery, and whether this call stored it.
+
+GROUP_LOCK_TIMEOUT = 50  # Milliseconds.
 
 _NOW: Any = Now()
 
@@ -28,7 +31,7 @@ class Submission(NamedTuple):
     route: Route
     write: Write
     delivery: Delivery
-    order_keys: Mapping[str, str]
+    order_keys: ordering.Keys
 
 
 def prepare(
@@ -49,9 +52,8 @@ def prepare(
     )
     delivery.take_retries_from(route.relay.delivery)
     delivery.due_at = write.when.counted_from(delivery.created_at)
-    return Submission(
-        route, write, delivery, ordering.keys_of(route, write.target, write.order_key, caller.user_id)
-    )
+    keys = ordering.keys_of(route, write, caller.user_id, is_delayed=delivery.due_at > delivery.created_at)
+    return Submission(route, write, delivery, keys)
 
 
 def accept(submission: Submission) -> Accepted:
@@ -64,32 +66,33 @@ def accept(submission: Submission) -> Accepted:
 
 async def accept_in_group(submission: Submission) -> Accepted:
     """Store a write from the event loop. It returns after the commit."""
-    return await _group_commit().submit(submission)
+    return await _group_commits()[bool(submission.order_keys.chosen)].submit(submission)
 
 
 def store(submissions: Sequence[Submission]) -> set[object]:
-    """Return the ids of those that are stored. The others' idempotency keys are taken."""
+    """Return the ids of those that are stored, all in one commit. The others' idempotency keys are taken."""
+    if not submissions:
+        return set()
     deliveries = [each.delivery for each in submissions]
-    for delivery in deliveries:
-        delivery.run_at = _NOW if delivery.due_at <= delivery.created_at else delivery.due_at
-    plain = [each.delivery for each in submissions if not each.order_keys]
-    stored = batches.insert(plain) if plain else set()
     for each in submissions:
-        if each.order_keys:
-            with transaction.atomic():
-                turns = ordering.enqueue(each.delivery, each.order_keys)
-                if batches.insert([each.delivery]):
-                    Turn.objects.bulk_create(turns)
-                    stored.add(each.delivery.id)
-                else:
-                    transaction.set_rollback(True)
-    new = [delivery for delivery in deliveries if delivery.id in stored]
-    transaction.on_commit(partial(_announce, new, any(delivery.run_at is _NOW for delivery in new)))
+        each.delivery.in_line = any(each.order_keys)
+        each.delivery.run_at = (
+            _NOW if each.delivery.due_at <= each.delivery.created_at else each.delivery.due_at
+        )
+    chosen = {digest for each in submissions for digest in each.order_keys.chosen}
+    with transaction.atomic() if any(it.in_line for it in deliveries) else nullcontext():
+        if chosen and len(submissions) > 1 and connection.vendor == "postgresql":
+            # A key may be locked for long. The group then fails, and each of its writes waits alone.
+            rows.fetch(f"SET LOCAL lock_timeout = {GROUP_LOCK_TIMEOUT}")
+        ordering.lock(chosen)
+        stored = batches.insert(deliveries)
+        new = [each for each in submissions if each.delivery.id in stored]
+        ordering.enqueue((each.delivery, each.order_keys) for each in new)
+    is_due = any(each.delivery.run_at is _NOW for each in new)
+    transaction.on_commit(partial(_announce, [each.delivery for each in new], is_due))
     for delivery in deliveries:
         del delivery.run_at  # It may be an expression. Django reads it from the row if anyone asks.
-    # If a commit was in doubt and is being repeated, the row in the way is the delivery's own.
-    kept_out = [delivery for delivery in deliveries if delivery.id not in stored]
-    return stored | batches.present(kept_out) if kept_out else stored
+    return stored
 
 
 def _accept_all(submissions: Sequence[Submission]) -> list[Accepted | Exception]:
@@ -100,6 +103,9 @@ def _accept_all(submissions: Sequence[Submission]) -> list[Accepted | Exception]
         except BacklogFull as error:
             refused[each.delivery.id] = error
     stored = store([each for each in submissions if each.delivery.id not in refused])
+    # This may be a repeat after a commit that was in doubt, and then a row may be there already.
+    if left_out := [each.delivery for each in submissions if each.delivery.id not in stored]:
+        stored |= batches.present(left_out)
 
     def result(submission: Submission) -> Accepted | Exception:
         if submission.delivery.id in stored:
@@ -133,4 +139,5 @@ def _earlier(new: Delivery) -> Delivery | None:
     return next(iter(keyed.defer(*Delivery.BULKY).order_by()), None)
 
 
-_group_commit = per_process(lambda: GroupCommit(_accept_all))
+# Writes with a chosen order key may wait for a lock, so they have writers of their own.
+_group_commits = per_process(lambda: [GroupCommit(_accept_all), GroupCommit(_accept_all)])

@@ -2,7 +2,7 @@
 
 import json
 
-from relay.deliveries import intake
+from relay.deliveries import intake, ordering
 from relay.deliveries.fingerprints import Write
 from relay.models import Delivery
 from relay.routes import find_route
@@ -37,4 +37,4 @@ def announce(ended: Delivery) -> None:
     body = json.dumps(event).encode()
     write = Write("POST", notify.path, {"content-type": "application/json"}, body)
     # Bypass `max_backlog` and order keys, so that neither can keep the outcome from being recorded.
-    intake.store([intake.prepare(receiver, _CALLER, write)._replace(order_keys={})])
+    intake.store([intake.prepare(receiver, _CALLER, write)._replace(order_keys=ordering.Keys())])

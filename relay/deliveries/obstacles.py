@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from jobs.models import PausedQueue
 from outbound import operations as upstreams
-from relay.deliveries import overview
+from relay.deliveries import outages, overview
 from relay.deliveries.states import State
 from relay.models import Limiter
 from relay.routes import Route
@@ -36,7 +36,7 @@ def of(route: Route, queue: str) -> Obstacle | None:
     if policy.rate and Rate.read(policy.rate).room(limiter.starts, timezone.now().timestamp()) <= 0:
         return Obstacle(f"the upstream's rate of {policy.rate}", f"Raise `rate` under {table}.")
     running = overview.count(name, State.RUNNING, policy.concurrency or 1)
-    if limiter.silent and running:
+    if outages.is_down(limiter):
         return Obstacle("the upstream to answer", "Its calls time out, so they are made one at a time.")
     if running == policy.concurrency:
         advice = f"Raise `concurrency` under {table}, if the upstream can take more.{failure}"

@@ -6,8 +6,7 @@ from functools import partial
 
 from django.db import transaction
 
-from jobs import control
-from relay.deliveries import overview, transitions, wakeups
+from relay.deliveries import limiters, overview, transitions, wakeups
 from relay.deliveries.states import CANCELLABLE, REPLAYABLE, SETTLEABLE, State
 from relay.models import Delivery, Pause
 from seawall import cancellation
@@ -29,15 +28,9 @@ class DeliveryAction(Action[Delivery]):
 
     def change(self, row: Delivery, actor: str, *, recorded: bool) -> bool:
         cancellation.check()
-        former_job = row.job_id or row.former_job_id
-        with cancellation.shield():
-            with transaction.atomic():
-                if (changed := self.transition(row, actor)) and recorded:
-                    self.record(actor, str(row.id))
-            # A delivery of format 1 no longer needs its job. Cancel that outside the transaction to avoid a
-            # deadlock, because an ending job locks its own row before the delivery's.
-            if changed and former_job:
-                control.cancel(former_job)
+        with cancellation.shield(), transaction.atomic():
+            if (changed := self.transition(row, actor)) and recorded:
+                self.record(actor, str(row.id))
         return changed
 
 
@@ -92,6 +85,7 @@ def set_paused(upstream: str, paused: bool, actor: str) -> tuple[overview.Backlo
         if paused:
             pause, changed = Pause.objects.get_or_create(upstream=name)
         elif changed := bool(Pause.objects.filter(upstream=name).delete()[0]):
+            limiters.end_outages([name])  # The time of the pause does not count towards `give_up_after`.
             transaction.on_commit(wakeups.send)
         if changed:
             operators.record(actor, "deliveries.pause" if paused else "deliveries.resume", name)

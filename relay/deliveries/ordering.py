@@ -1,41 +1,56 @@
 """Order keys: deliveries with the same key go one at a time, in the order in which they were accepted.
 
-Each key has a queue of `Turn` rows, one for each delivery, and one of them holds the key. A delivery gets a
-`run_at` once it holds all its keys. Until then no sender can claim it.
+A delivery has a `Turn` in the line of each of its keys. Storing it only adds those. A sender lets it start
+when no other turn holds one of its keys or waits ahead of it, and its turns then hold the keys until it ends.
+Otherwise the sender parks it, by clearing its `run_at`, until the turn ahead is released. Both
+happen under the lock of the upstream's `Limiter`, so no release can miss a parked delivery.
 
-Two row locks keep the order exact. Adding a turn locks the `OrderKey` until the commit, so turn ids follow
-the order of commits. Releasing a key locks the upstream's `Limiter`. A sender never waits for an `OrderKey`
-lock, because a caller's own transaction may hold it for a long time.
+All lines are ordered by one clock, the database's, so two deliveries never wait for each other.
 """
 
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import timedelta
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 from uuid import UUID
 
 from django.db import connection
-from django.db.models import Case, Exists, OuterRef, Q, QuerySet, Subquery, When
-from django.db.models.functions import Greatest, Now
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import Now
 
+from relay.deliveries.fingerprints import Write
 from relay.deliveries.states import State, TurnState
 from relay.errors import BadOrderKey
-from relay.models import RELEASE_ORDER, RELEASING_KEYS, Delivery, Limiter, OrderKey, Turn
+from relay.messages import headers, targets
+from relay.models import Delivery, Limiter, OrderKey, Turn
 from relay.routes import Route
-from seawall.config import config
-from seawall.config.path_patterns import filled, pattern, segments
+from seawall.config.path_patterns import filled
 from seawall.interfaces.formatting import one_line
-from seawall.sql import batches, clock
+from seawall.sql import batches, rows
 
 MAX_KEY_LENGTH = 255
 BATCH = 500
 
-_TAKE = (
-    f"INSERT INTO {OrderKey._meta.db_table} (digest, shared) VALUES (%s, FALSE) "
-    "ON CONFLICT (digest) DO UPDATE SET shared = TRUE RETURNING shared"
-)
+_ORDERED_BY_PATH = ("PUT", "PATCH", "DELETE")
+_PATH = "(path)"  # It owns the keys that are paths, so that they differ from any that someone has chosen.
+_NOW: Any = Now()
+_DELIVERIES, _TURNS = Delivery._meta.db_table, Turn._meta.db_table
 _MAY_BE_PROCESSED = Q(delivery__in_doubt=True) | Q(delivery__state__in=[State.RUNNING, State.DELIVERED])
+_BEHIND = Q(place__gt=OuterRef("place")) | Q(place=OuterRef("place"), id__gt=OuterRef("id"))
+# The turn that goes next with a key: its holder, or else the first that waits. The states sort as done,
+# holding and waiting, so this reads one entry of the index.
+_HEAD = f"""
+    SELECT head.delivery_id FROM {_TURNS} AS head WHERE head.digest = turn.digest AND head.state > 'done'
+    ORDER BY head.state, head.place, head.id LIMIT 1
+"""
+
+
+class Keys(NamedTuple):
+    """A write's order keys, by their digests."""
+
+    chosen: Mapping[str, str] = {}  # By its caller or by a rule.
+    by_path: Mapping[str, str] = {}
 
 
 def checked(key: str) -> str:
@@ -44,101 +59,149 @@ def checked(key: str) -> str:
     return key.strip()
 
 
-def keys_of(route: Route, target: str, given: str, caller_id: object) -> dict[str, str]:
-    """Map digests to a write's order keys: the one given with it, and that of the first matching rule.
+def keys_of(route: Route, write: Write, caller_id: object, *, is_delayed: bool) -> Keys:
+    """A key that comes with a write is its caller's. A rule's, or one without a caller, is shared."""
 
-    A given key is scoped to its caller. A rule's key, or one given without a caller, is shared by all.
-    """
-    scoped = [(caller_id, given)] if given else []
-    for text, rule in route.relay.paths.items():
-        if rule.order_key and (values := pattern(text).match(segments(target.partition("?")[0]))) is not None:
-            scoped.append((None, filled(rule.order_key, {name: unquote(it) for name, it in values.items()})))
-            break
-    return {
-        hashlib.sha256(json.dumps([route.name, owner, key], default=str).encode()).hexdigest(): key
-        for owner, key in scoped
-    }
+    def digested(*keys: tuple[object, str]) -> dict[str, str]:
+        texts = {json.dumps([route.name, owner, key], default=str): key for owner, key in keys}
+        return {hashlib.sha256(text.encode()).hexdigest(): key for text, key in texts.items()}
+
+    chosen = [(caller_id, write.order_key)] if write.order_key else []
+    for rule, values in route.settings_for(write.target).matches:
+        if rule.order_key:
+            chosen.append((None, filled(rule.order_key, {name: unquote(it) for name, it in values.items()})))
+        if rule.order_key is not None:
+            return Keys(digested(*chosen))
+    # A delayed write has its place at once in a chosen key's line, but only when it is due in its path's.
+    # With both, it could wait in one line for a write that waits for it in the other.
+    if headers.meant_method(write.method, write.headers) not in _ORDERED_BY_PATH or (chosen and is_delayed):
+        return Keys(digested(*chosen))
+    return Keys(digested(*chosen), digested((_PATH, targets.resource(write.target))))
 
 
-def enqueue(delivery: Delivery, keys: Mapping[str, str]) -> list[Turn]:
-    """Queue a delivery on each key. Save the returned turns after it, in the same transaction."""
-    is_free = _lock_keys(keys)
-    delivery.in_line = True
-    if not all(is_free.values()):
-        delivery.run_at = None
-    return [
+def lock(digests: Collection[str]) -> None:
+    """Make other writes with these chosen keys wait for this transaction, so that they follow its commit."""
+    if digests and connection.vendor == "postgresql":
+        values = ", ".join(["(%s)"] * len(digests))
+        sql = f"INSERT INTO {OrderKey._meta.db_table} (digest) VALUES {values}"
+        # In sorted order, which prevents deadlocks.
+        rows.fetch(f"{sql} ON CONFLICT (digest) DO UPDATE SET digest = excluded.digest", sorted(digests))
+
+
+def forget_locks() -> None:
+    """An `OrderKey` row means nothing once its transaction has ended."""
+    unlocked = OrderKey.objects.select_for_update(skip_locked=True)
+    OrderKey.objects.filter(digest__in=unlocked.values("digest")).delete()
+
+
+def enqueue(stored: Iterable[tuple[Delivery, Keys]]) -> None:
+    """Put deliveries in line, in the transaction that has inserted them."""
+    turns = [
         Turn(
-            delivery=delivery,
+            delivery_id=delivery.id,
             digest=digest,
             key=one_line(key)[:MAX_KEY_LENGTH],
-            state=TurnState.HOLDING if is_free[digest] else TurnState.WAITING,
+            state=TurnState.WAITING,
+            place=delivery.due_at
+            if digest in keys.by_path and delivery.due_at > delivery.created_at
+            else _NOW,
         )
-        for digest, key in keys.items()
+        for delivery, keys in stored
+        for digest, key in (*keys.chosen.items(), *keys.by_path.items())
     ]
+    if turns:
+        batches.insert(turns)
 
 
-def ended_with_keys() -> QuerySet[Delivery]:
-    """The deliveries that have ended but have not yet released their order keys."""
-    is_due = Q(lease_until__isnull=True) | Q(lease_until__lte=Now())
-    return Delivery.objects.filter(RELEASING_KEYS, is_due).order_by(RELEASE_ORDER)
+# What senders do. The caller must have locked the limiters of the deliveries' upstreams.
 
 
-def release_keys(upstreams: Collection[str]) -> None:
-    """Pass the keys of ended deliveries to their successors. The caller must have locked the limiters."""
-    # Written so that PostgreSQL can use no index on `upstream`, and expects most rows to pass. With a plain
-    # filter it may scan all the upstream's deliveries.
-    is_ours = Case(When(upstream__in=upstreams, then=1), default=0)
-    ours = ended_with_keys().alias(is_ours=is_ours).exclude(is_ours=0)
-    if not (ended := {delivery.id: delivery for delivery in ours.only("finished_at")[:BATCH]}):
-        return
-    turns = Turn.objects.filter(delivery__in=ended)
-    owners = list(turns.values_list("digest", "delivery"))
-    turns.exclude(state=TurnState.DONE).update(state=TurnState.DONE)
-    unheld = _grant({digest for digest, _ in owners})
-    # These keys seem to have no waiters, but an uncommitted turn is invisible. Locking them rules that out.
-    locked = OrderKey.objects.filter(digest__in=unheld).select_for_update(skip_locked=True)
-    if idle := set(locked.values_list("digest", flat=True)):
-        OrderKey.objects.filter(digest__in=_grant(idle)).delete()
-    again = {delivery for digest, delivery in owners if digest in unheld - idle}
-    Delivery.objects.filter(id__in=set(ended) - again).update(in_line=False)
-    _retry_release_later([ended[id] for id in again])
+def park_blocked(ids: Collection[UUID]) -> set[UUID]:
+    """Park those of these pending deliveries whose turn has not come, and return them."""
+    if not ids:
+        return set()
+    blocked = f"""
+        SELECT turn.delivery_id FROM {_TURNS} AS turn
+        WHERE turn.delivery_id IN ({rows.marks(ids)}) AND turn.delivery_id <> ({_HEAD})
+    """
+    if found := {rows.as_uuid(id) for (id,) in rows.fetch(blocked, [*ids])}:
+        rows.fetch(f"UPDATE {_DELIVERIES} SET run_at = NULL WHERE id IN ({rows.marks(found)})", [*found])
+    return found
 
 
-def _retry_release_later(ended: Sequence[Delivery]) -> None:
-    """Retry with backoff, so that a long transaction that locks many keys does not stall all the others."""
-    if not ended:
-        return
-    now, longest = clock.now(), timedelta(seconds=config().jobs.sweep_every)
-    for delivery in ended:
-        delivery.lease_until = now + min((now - (delivery.finished_at or now)) / 2, longest)
-    batches.update(ended, ["lease_until"])
+def hold(ids: Collection[UUID]) -> None:
+    """Give their keys to deliveries that are about to be sent."""
+    if ids:
+        sql = f"UPDATE {_TURNS} SET state = 'holding' WHERE delivery_id IN ({rows.marks(ids)})"
+        rows.fetch(f"{sql} AND state <> 'holding'", [*ids])
+
+
+def ended_with_keys() -> list[tuple[UUID, str]]:
+    """The ids and upstreams of some deliveries that have ended but have not yet released their order keys."""
+    found = rows.fetch(f"""
+        SELECT id, upstream FROM {_DELIVERIES}
+        WHERE finished_at IS NOT NULL AND in_line AND NOT (state = 'unknown')
+        ORDER BY finished_at LIMIT {BATCH}
+    """)
+    return [(rows.as_uuid(id), upstream) for id, upstream in found]
+
+
+def release_keys(ids: Collection[UUID]) -> list[tuple[str, str]]:
+    """Pass on the keys of those that have ended. Return the upstream and queue of each that may go now."""
+    if not ids:
+        return []
+    # One may have been replayed since the caller looked.
+    sql = f"UPDATE {_DELIVERIES} SET in_line = FALSE WHERE id IN ({rows.marks(ids)})"
+    ended = [
+        id
+        for (id,) in rows.fetch(
+            f"{sql} AND finished_at IS NOT NULL AND state <> 'unknown' RETURNING id", [*ids]
+        )
+    ]
+    if ended:
+        rows.fetch(f"UPDATE {_TURNS} SET state = 'done' WHERE delivery_id IN ({rows.marks(ended)})", ended)
+    return _unpark_heads(ended)
+
+
+def _unpark_heads(ids: Sequence[UUID]) -> list[tuple[str, str]]:
+    """Let the next delivery go in each line that these are in. One that waits in another is parked again."""
+    if not ids:
+        return []
+    now = batches.NOW[connection.vendor]
+    sql = f"""
+        UPDATE {_DELIVERIES} SET run_at = CASE WHEN due_at > {now} THEN due_at ELSE {now} END
+        WHERE id IN (SELECT ({_HEAD}) FROM {_TURNS} AS turn WHERE turn.delivery_id IN ({rows.marks(ids)}))
+            AND run_at IS NULL AND finished_at IS NULL AND lease_until IS NULL
+        RETURNING upstream, queue
+    """
+    return rows.fetch(sql, ids)
+
+
+# What operators do and see.
 
 
 def lock_for_requeue(delivery: Delivery) -> None:
-    """Take the locks that `requeue` needs. Call this before locking the delivery itself."""
-    if digests := list(delivery.turns.values_list("digest", flat=True)):
-        _lock_keys(digests)
+    """Take the lock that `requeue` needs. Call this before locking the delivery itself."""
+    if delivery.turns.exists():
         Limiter.objects.select_for_update().get_or_create(upstream=delivery.upstream)
-        # This makes a sender revisit the `OrderKey` rows, and delete them if the replay does not happen.
-        Delivery.objects.filter(id=delivery.id).update(in_line=True)
 
 
 def requeue(delivery: Delivery) -> None:
     """Give a replayed delivery its former place, ahead of the later ones that are still pending."""
-    if not (turns := list(delivery.turns.all())):
+    if not delivery.turns.update(state=TurnState.WAITING):
         return
-    for turn in turns:
-        later = Turn.objects.filter(digest=turn.digest, state=TurnState.HOLDING, id__gt=turn.id)
-        if Delivery.objects.filter(id__in=later.values("delivery"), state=State.PENDING).update(run_at=None):
-            later.update(state=TurnState.WAITING)
-    delivery.turns.update(state=TurnState.WAITING)
-    Delivery.objects.filter(id=delivery.id).update(run_at=None)
-    _grant({turn.digest for turn in turns})
+    Delivery.objects.filter(id=delivery.id).update(in_line=True)
+    holding = Turn.objects.filter(_BEHIND, digest=OuterRef("digest"), state=TurnState.HOLDING)
+    holding = holding.filter(delivery__state=State.PENDING)
+    found = delivery.turns.annotate(holder=holding.values("delivery")[:1]).exclude(holder=None)
+    demoted = list(found.values_list("holder", flat=True))
+    Turn.objects.filter(delivery__in=demoted).update(state=TurnState.WAITING)
+    _unpark_heads([delivery.id, *demoted])
 
 
 def overtaken(deliveries: Iterable[UUID]) -> set[UUID]:
     """Return the deliveries that, if sent now, would arrive after a later write with the same key."""
-    later = Turn.objects.filter(_MAY_BE_PROCESSED, digest=OuterRef("digest"), id__gt=OuterRef("id"))
+    later = Turn.objects.filter(_MAY_BE_PROCESSED, _BEHIND, digest=OuterRef("digest"))
     sent = [Exists(later.filter(state=state)) for state in (TurnState.HOLDING, TurnState.DONE)]
     turns = Turn.objects.filter(Q(overtaken=True) | sent[0] | sent[1], delivery__in=list(deliveries))
     return set(turns.values_list("delivery", flat=True))
@@ -146,52 +209,24 @@ def overtaken(deliveries: Iterable[UUID]) -> set[UUID]:
 
 def remember_overtaking(pruned: Collection[UUID]) -> None:
     """Flag the turns that these deliveries overtook. Call this before deleting them loses the evidence."""
-    latest = dict(
-        Turn.objects.filter(_MAY_BE_PROCESSED, delivery__in=pruned).order_by("id").values_list("digest", "id")
-    )
-    for digest, turn in latest.items():
-        earlier = Turn.objects.filter(digest=digest, state=TurnState.DONE, id__lt=turn, overtaken=False)
-        earlier.exclude(delivery__state=State.DELIVERED).update(overtaken=True)
+    theirs = Turn.objects.filter(_MAY_BE_PROCESSED, delivery__in=pruned)
+    earlier = Turn.objects.filter(digest__in=theirs.values("digest"), state=TurnState.DONE, overtaken=False)
+    earlier = earlier.filter(Exists(theirs.filter(_BEHIND, digest=OuterRef("digest"))))
+    earlier.exclude(delivery__state=State.DELIVERED).update(overtaken=True)
 
 
 def holders(delivery: Delivery) -> list[Turn]:
-    """The turns of other deliveries that hold the keys which this one waits for."""
-    wanted = delivery.turns.filter(state=TurnState.WAITING).values("digest")
-    held = Turn.objects.filter(digest__in=wanted, state=TurnState.HOLDING).select_related("delivery")
-    return list(held.defer(*(f"delivery__{name}" for name in Delivery.BULKY)))
+    """The turns of other deliveries that go next with the keys which this one waits for."""
+    heads = [_line(turn).first() for turn in delivery.turns.filter(state=TurnState.WAITING)]
+    return [head for head in heads if head and head.delivery_id != delivery.id]
 
 
 def successors(delivery: Delivery) -> list[Turn]:
-    """For each key that this delivery holds, the first turn that waits for it."""
-    waiting = Turn.objects.filter(state=TurnState.WAITING).select_related("delivery").order_by("id")
-    waiting = waiting.defer(*(f"delivery__{name}" for name in Delivery.BULKY))
-    held = delivery.turns.filter(state=TurnState.HOLDING)
-    return [follower for turn in held for follower in waiting.filter(digest=turn.digest)[:1]]
+    """For each key with which this delivery goes next, the first turn that waits for it."""
+    lines = [list(_line(turn)[:2]) for turn in delivery.turns.exclude(state=TurnState.DONE)]
+    return [line[1] for line in lines if len(line) == 2 and line[0].delivery_id == delivery.id]
 
 
-def _lock_keys(digests: Iterable[str]) -> dict[str, bool]:
-    """Lock the keys in sorted order, which prevents deadlocks, and return whether each was free."""
-    with connection.cursor() as cursor:
-        return {digest: not cursor.execute(_TAKE, [digest]).fetchall()[0][0] for digest in sorted(digests)}
-
-
-def _grant(digests: Collection[str]) -> set[str]:
-    """Give each free key to its first waiting turn. Return the free keys that have no waiter."""
-
-    def first(state: TurnState) -> Subquery:
-        # With `state=state` the order would be by id alone, and PostgreSQL may walk the primary key for it.
-        turns = Turn.objects.filter(digest=OuterRef("digest"), state__range=(state, state))
-        return Subquery(turns.order_by("state", "id").values("id")[:1])
-
-    keys = OrderKey.objects.filter(digest__in=digests).annotate(
-        holder=first(TurnState.HOLDING), following=first(TurnState.WAITING)
-    )
-    rows = keys.values_list("digest", "holder", "following")
-    unheld = {digest: turn for digest, holder, turn in rows if not holder}
-    if granted := [turn for turn in unheld.values() if turn]:
-        turns = Turn.objects.filter(id__in=granted)
-        turns.update(state=TurnState.HOLDING)
-        waits = Exists(Turn.objects.filter(delivery=OuterRef("id"), state=TurnState.WAITING))
-        ready = Delivery.objects.filter(~waits, id__in=list(turns.values_list("delivery", flat=True)))
-        ready.filter(state=State.PENDING).update(run_at=Greatest("due_at", Now()))
-    return {digest for digest, turn in unheld.items() if not turn}
+def _line(turn: Turn) -> QuerySet[Turn]:
+    line = Turn.objects.filter(digest=turn.digest, state__gt=TurnState.DONE).order_by("state", "place", "id")
+    return line.select_related("delivery").defer(*(f"delivery__{name}" for name in Delivery.BULKY))

@@ -1,4 +1,4 @@
-"""Expiring bodies, and deleting finished deliveries. An `unknown` one stays until a person settles it."""
+"""Expiring bodies, and deleting finished deliveries. A failed or unknown one stays until a person acts."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -7,8 +7,6 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import QuerySet
 
-from jobs import control
-from jobs.models import Job
 from relay import events
 from relay.deliveries import ordering
 from relay.deliveries.overview import upstreams_with
@@ -22,14 +20,16 @@ _BATCH = 500
 
 def prune(now: datetime) -> int:
     count = 0
-    for state in (State.DELIVERED, State.FAILED, State.CANCELLED):
+    for state in (State.DELIVERED, State.CANCELLED):
         for upstream in upstreams_with(state):
             policy = delivery_policy(upstream)
             finished = Delivery.objects.filter(state=state, upstream=upstream).order_by()
             old = finished.filter(finished_at__lt=now - timedelta(seconds=policy.keep))
             count += _delete(old.filter(in_line=False))  # The others have yet to release their order keys.
-            if state == State.DELIVERED:  # The others keep their bodies, because they can be replayed.
+            if state == State.DELIVERED:  # A cancelled one keeps its body, because it can be replayed.
                 _expire_bodies(finished.filter(finished_at__lt=now - timedelta(seconds=policy.keep_bodies)))
+    with transaction.atomic():
+        ordering.forget_locks()
     if count:
         events.pruned(count=count)
     return count
@@ -38,10 +38,6 @@ def prune(now: datetime) -> int:
 def _delete(old: QuerySet[Delivery]) -> int:
     count = 0
     for batch in _batches(old):
-        # A delivery of format 1 may have a failed job, which would otherwise never be pruned.
-        theirs = old.filter(id__in=batch).values("job_id")
-        for job_id in list(Job.objects.filter(id__in=theirs, state="failed").values_list("id", flat=True)):
-            control.cancel(job_id)
         with transaction.atomic():
             # Django deletes by id alone, so without the lock it could take one that has just been replayed.
             still_old = list(old.filter(id__in=batch).select_for_update().values_list("id", flat=True))

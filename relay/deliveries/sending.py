@@ -1,8 +1,10 @@
 """Makes the HTTP call for one attempt at a delivery. No SQL runs here."""
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass, field
+from typing import cast
 
 from requests import RequestException, Response, Timeout
 
@@ -12,12 +14,13 @@ from relay import events
 from relay.deliveries import retry_safety, timing
 from relay.deliveries.signing import signature_headers
 from relay.deliveries.states import Outcome
-from relay.models import Attempt, Delivery
+from relay.models import Delivery
 from relay.proxy import calls
 from relay.routes import Route
 from seawall import Cancelled
 from seawall.cancellation.io_modes import SYNC, IOMode
 from seawall.cancellation.scopes import Scope
+from seawall.errors import SeawallError
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class AttemptResult:
     body: bytes | None = None
     error: str = ""
     retry_after: float | None = None
-    timed_out: bool = False
+    unreachable: bool = False  # No connection could be made, which is never the fault of one write.
     withdrawn: bool = False  # The call was refused inside this process, so it does not count as an attempt.
     steps_aside: bool = False  # Only this delivery was refused, so the ones behind it must not wait for it.
 
@@ -41,12 +44,28 @@ class AttemptResult:
 
 @dataclass(eq=False)
 class Claim:
-    """A delivery that a sender has marked as running, with the `Attempt` row stored for this call."""
+    """A delivery that a sender has marked as running, for one call."""
 
     route: Route
     delivery: Delivery
-    attempt: Attempt
     counted_at: float  # When it was counted against the upstream's rate.
+    # These two are the limiter's, as they were when it was claimed.
+    failed_rounds: int = 0
+    unknown_rounds: int = 0
+    lease_ends: float = math.inf  # On the monotonic clock.
+
+    @property
+    def number(self) -> int:
+        """The number of this attempt."""
+        return self.delivery.attempt_count
+
+    def check_lease(self) -> None:
+        if time.monotonic() >= self.lease_ends:
+            raise LeaseLost
+
+
+class LeaseLost(SeawallError):
+    """This process was frozen, and another may have sent the delivery and its successors since."""
 
 
 _REFUSALS = (outbound.CircuitOpen, outbound.Overloaded, outbound.TokenUnavailable)
@@ -54,20 +73,24 @@ WITHDRAWN = AttemptResult(Outcome.NOT_PROCESSED, withdrawn=True)
 LOST = AttemptResult(Outcome.UNCERTAIN, error="The worker stopped during the call")
 
 
-async def send(route: Route, delivery: Delivery, io: IOMode) -> AttemptResult:
-    policy, key, body = route.relay.delivery, str(delivery.id), bytes(delivery.body)
+async def send(claim: Claim, io: IOMode) -> AttemptResult:
+    route, delivery = claim.route, claim.delivery
+    policy, key, body = route.relay.delivery, str(delivery.id), cast(bytes, delivery.body)
     signature = signature_headers(policy.signing_secrets, key, time.time(), body)
     sent = delivery.headers | signature | {"Idempotency-Key": key}
     if io is not SYNC and not calls.is_utf8(sent):  # The caller's bytes must arrive unchanged.
-        return await asyncio.to_thread(SYNC.run, send(route, delivery, SYNC))
+        return await asyncio.to_thread(SYNC.run, send(claim, SYNC))
     started = time.monotonic()
     try:
         with Scope() as reading:  # This scope also governs the later read of the response body.
+            claim.check_lease()
             response = await calls.deliver(
                 route, delivery.method, delivery.target, sent, body, io, delivery.in_doubt
             )
     except (Exception, Cancelled) as error:
         reached = outbound.may_have_reached(error)
+        if isinstance(error, LeaseLost):
+            return LOST if getattr(error, "may_have_reached", False) else WITHDRAWN
         if isinstance(error, _REFUSALS) and not reached:
             events.postponed(id=key, upstream=route.name, why=error.code)
             # It may not move to a fallback, but other deliveries may.
@@ -84,7 +107,7 @@ async def send(route: Route, delivery: Delivery, io: IOMode) -> AttemptResult:
             retry_safety.outcome_of_error(reached),
             _since(started),
             error=_summary(error),
-            timed_out=isinstance(error, Timeout),
+            unreachable=not reached and isinstance(error, outbound.ConnectionFailed | Timeout),
         )
     # Set the deadline only now. During the call, the breaker would take its expiry for a cancellation by the
     # caller, and would not count the failure.
@@ -104,7 +127,6 @@ async def send(route: Route, delivery: Delivery, io: IOMode) -> AttemptResult:
         body=content,
         error=_summary(body_error) if body_error else "",
         retry_after=outbound.retry_after(response),
-        timed_out=isinstance(body_error, Timeout),
     )
 
 

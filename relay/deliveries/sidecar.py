@@ -14,17 +14,19 @@ from jobs.sidecars import Sidecar, Worker
 from relay import events
 from relay.deliveries import wakeups
 from relay.deliveries.sender import Sender, attempt
-from relay.deliveries.sending import WITHDRAWN, AttemptResult, Claim
+from relay.deliveries.sending import AttemptResult, Claim
 from relay.deliveries.states import Outcome, State
-from relay.models import Delivery, Limiter
+from relay.models import Delivery, Limiter, Turn
 from relay.routes import route_names
 from seawall.cancellation.io_modes import ASYNC, SYNC, start_task
 from seawall.config import config
 from seawall.limits import rates
 from seawall.processes.state import start_thread
+from seawall.sql.reconnecting import disconnecting_after
 from seawall.telemetry import sentry
 
 RETRY_AFTER = 0.25  # Seconds to wait after a step has failed.
+MIN_STEP_TIMEOUT = 3.0
 LAST_WRITE = 0.5  # A sender stops waiting for its calls this many seconds before it is killed.
 
 
@@ -40,16 +42,18 @@ class SenderSidecar(Sidecar):
     def drain(self, ahead: timedelta) -> int:
         sender, attempts = Sender("test"), 0
         queues = set(Delivery.objects.filter(state=State.PENDING).values_list("queue", flat=True))
-        while claimed := sender.step(queues, ahead):
+        while (claimed := sender.step(queues, ahead)) or sender.has_more:
             for claim in claimed:
                 sender.finished(claim, result := SYNC.run(attempt(claim, SYNC)))
                 attempts += not result.withdrawn
         return attempts
 
     def advance(self, step: timedelta) -> None:
-        Delivery.objects.filter(state=State.PENDING).update(
-            run_at=F("run_at") - step, due_at=F("due_at") - step
-        )
+        pending = Delivery.objects.filter(state=State.PENDING)
+        Turn.objects.update(place=F("place") - step)
+        pending.update(**{name: F(name) - step for name in ("run_at", "due_at", "failed_at")})
+        times = ("failing_since", "succeeded_at", "probe_at", "risk_at")
+        Limiter.objects.update(**{name: F(name) - step for name in times})
         for limiter in Limiter.objects.all():
             limiter.starts = rates.aged(limiter.starts, step.total_seconds())
             limiter.save(update_fields=["starts"])
@@ -62,7 +66,7 @@ class _Loop:
         self._calls = asyncio.new_event_loop()
         self._inbox: SimpleQueue[tuple[Claim, AttemptResult] | None] = SimpleQueue()  # None is a wake-up.
         self._recheck_at = math.inf
-        self._failing = False
+        self._failing = self._is_woken = False
 
     def run(self) -> None:
         worker, sender = self._worker, self._sender
@@ -76,10 +80,11 @@ class _Loop:
             self._wait()
 
     def _step(self) -> None:
-        lease_ends = time.monotonic() + config().jobs.lease
+        queues, look = () if self._worker.stopping else self._worker.queues, self._is_woken
+        self._is_woken = False
         try:
-            with sentry.untraced():
-                claimed = self._sender.step(() if self._worker.stopping else self._worker.queues)
+            with sentry.untraced(), disconnecting_after(max(config().jobs.lease / 2, MIN_STEP_TIMEOUT)):
+                claimed = self._sender.step(queues, look=look)
         except Exception as error:
             if not self._failing:  # Once for each outage.
                 events.sender_failed(None if isinstance(error, Error) else error, error=type(error).__name__)
@@ -90,7 +95,7 @@ class _Loop:
             return
         self._failing = False
         if claimed:
-            self._calls.call_soon_threadsafe(self._start, claimed, lease_ends)
+            self._calls.call_soon_threadsafe(self._start, claimed)
 
     def _wait(self) -> None:
         """Wait until a call ends, a delivery is stored or a poll is due. Then drain the inbox."""
@@ -100,20 +105,17 @@ class _Loop:
                 if finished := self._inbox.get(timeout=timeout):
                     self._sender.finished(*finished)
                 else:
-                    self._recheck_at = time.monotonic() + wakeups.MIN_INTERVAL
+                    self._is_woken, self._recheck_at = True, time.monotonic() + wakeups.MIN_INTERVAL
                 timeout = 0
         if time.monotonic() >= self._recheck_at:
-            self._recheck_at = math.inf
+            self._is_woken, self._recheck_at = True, math.inf
 
-    def _start(self, claimed: list[Claim], lease_ends: float) -> None:
+    def _start(self, claimed: list[Claim]) -> None:
         for claim in claimed:
-            start_task(self._send(claim, lease_ends))
+            start_task(self._send(claim))
 
-    async def _send(self, claim: Claim, lease_ends: float) -> None:
-        if time.monotonic() >= lease_ends:  # This process was frozen, and another may have the delivery now.
-            self._inbox.put((claim, WITHDRAWN))
-            return
-        monitor, number = self._worker.task_events, claim.attempt.number
+    async def _send(self, claim: Claim) -> None:
+        monitor, number = self._worker.task_events, claim.number
         task_id = f"{claim.delivery.id}.{number}"
         monitor.started("relay.deliver", task_id, number, upstream=claim.route.name)
         try:

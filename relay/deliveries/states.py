@@ -23,7 +23,7 @@ class Outcome(models.TextChoices):
 
 
 class TurnState(models.TextChoices):
-    """The state of a delivery in the queue of one order key."""
+    """The state of a delivery in the line of one order key. Queries rely on how these words sort."""
 
     WAITING = "waiting"
     HOLDING = "holding"

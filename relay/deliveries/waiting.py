@@ -9,7 +9,7 @@ from contextlib import nullcontext, suppress
 from django.db import Error, connection, connections
 from django.utils import timezone
 
-from relay.deliveries.states import OPEN, State
+from relay.deliveries.states import OPEN, Outcome, State
 from relay.errors import BadHeader
 from relay.messages.headers import preferred_wait
 from relay.messages.responses import UpstreamResponse
@@ -114,8 +114,10 @@ def _final_response(delivery: Delivery) -> UpstreamResponse | None:
         return None
     ended = Delivery.objects.defer("body").get(id=delivery.id)
     # If the last attempt got no response, the stored one is from an earlier attempt.
-    answered = ended.attempts.filter(number=ended.attempt_count, status__range=(200, 599)).exists()
-    return ended.latest_response if answered else None
+    last = ended.attempts.filter(number=ended.attempt_count, status__range=(200, 599))
+    if ended.state == State.DELIVERED:  # A person may have settled it so, whatever its last response said.
+        last = last.filter(outcome=Outcome.ACCEPTED)
+    return ended.latest_response if last.exists() else None
 
 
 _poller = per_process(_Poller)

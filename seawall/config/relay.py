@@ -7,6 +7,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PlainValidator,
     SecretStr,
     StrictBool,
     field_validator,
@@ -101,11 +102,13 @@ def _pattern_or_tag(text: str) -> str:
     return _pattern(text) if text.strip().startswith("/") else _tag(text)
 
 
-def _order_key(text: str) -> str:
-    bare = PLACEHOLDER.sub("x", text.strip())
+def _order_key(text: Any) -> str | bool:
+    if text is False:
+        return False
+    bare = PLACEHOLDER.sub("x", text.strip()) if isinstance(text, str) else ""
     if not (0 < len(bare) <= 200 and bare.isprintable()) or re.search("[{}]", bare):
-        raise ValueError('write a key of up to 200 characters, such as "orders" or "customer:{id}"')
-    return text.strip()
+        raise ValueError('write a key of up to 200 characters, such as "customer:{id}", or false for none')
+    return str(text.strip())
 
 
 def _plain_target(text: str) -> str:
@@ -171,7 +174,7 @@ class PathRule(Section):
     invalidates: Annotated[
         tuple[Annotated[str, AfterValidator(_pattern_or_tag)], ...], Field(max_length=20)
     ] = ()
-    order_key: Annotated[str, AfterValidator(_order_key)] | None = None
+    order_key: Annotated[str | Literal[False], PlainValidator(_order_key)] | None = None
     writes: Writes | None = None
     stream: StrictBool | None = None
 
@@ -191,6 +194,7 @@ class NotifyConfig(Section):
 class DeliveryConfig(Section):
     retries: Annotated[Count, Field(le=1000)] = 10
     delay: Duration = 5
+    give_up_after: Timeout = 3 * 86400
     retry_statuses: frozenset[Status] = frozenset({408, 429})
     concurrency: Annotated[PositiveCount | None, _off] = 4
     rate: Annotated[Rate | None, _off] = None

@@ -54,20 +54,22 @@ def present(rows: Sequence[Model]) -> set[object]:
     return set(found.order_by().values_list("pk", flat=True))
 
 
-def update(rows: Sequence[Model], names: Iterable[str]) -> None:
-    """Like `bulk_update`, which builds a CASE expression for each value and so takes ten times as long."""
+def update(rows: Sequence[Model], names: Iterable[str], by: Sequence[str] = ()) -> None:
+    """Like `bulk_update`, which builds a CASE expression for each value and so takes ten times as long.
+
+    The rows are found by their primary keys, or else by the unique fields `by`.
+    """
     if not rows:
         return
     options = rows[0]._meta
-    fields: list[Any] = [options.pk, *map(options.get_field, names)]
-    changes = ", ".join(f'"{field.column}" = new.column{n}' for n, field in enumerate(fields[1:], 2))
-    table, key = options.db_table, fields[0].column
+    keys: list[Any] = [*map(options.get_field, by)] or [options.pk]
+    fields: list[Any] = [*keys, *map(options.get_field, names)]
+    pairs = [f'"{field.column}" = new.column{n}' for n, field in enumerate(fields, 1)]
+    table, changes = options.db_table, ", ".join(pairs[len(keys) :])
+    condition = " AND ".join(f"{table}.{pair}" for pair in pairs[: len(keys)])
     with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
         for new, parameters in _tables(fields, [[getattr(row, it.attname) for it in fields] for row in rows]):
-            cursor.execute(
-                f'UPDATE {table} SET {changes} FROM ({new}) AS new WHERE {table}."{key}" = new.column1',
-                parameters,
-            )
+            cursor.execute(f"UPDATE {table} SET {changes} FROM ({new}) AS new WHERE {condition}", parameters)
 
 
 def _tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[tuple[str, list[Any]]]:

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from django.db import connection, connections
 
@@ -26,94 +26,97 @@ IDLE_TIMEOUT = 2.0  # A thread with nothing to write for this long ends, and giv
 GRACE = 5.0  # How long a cancelled request still waits to learn whether its item was written.
 
 
+class _Entry(NamedTuple, Generic[ItemT, ResultT]):
+    item: ItemT
+    written: Future[ResultT]
+
+
 class GroupCommit(Generic[ItemT, ResultT]):
-    """`write` returns a result or an error for each item. It must be safe to repeat, because after it has
-    raised, each item is written again alone, and the first commit may have gone through.
+    """`write` returns a result or an error for each item.
+
+    It must be safe to repeat: after it has raised, each item is written again alone, and the first commit
+    may have gone through. On an error from `submit`, `may_have_reached` says whether the item may be written.
     """
 
     def __init__(self, write: Callable[[Sequence[ItemT]], Sequence[ResultT | Exception]]) -> None:
         self._write = write
-        self._queue: deque[tuple[ItemT, Future[ResultT]]] = deque()
+        self._queue: deque[_Entry[ItemT, ResultT]] = deque()
+        self._retries: deque[_Entry[ItemT, ResultT]] = deque()
         self._changed = threading.Condition(threading.Lock())
         self._writers = self._idle = 0
         self._taken_at = 0.0
 
     async def submit(self, item: ItemT) -> ResultT:
-        """If it is cancelled, the error's `may_have_reached` says whether the item may be written."""
         cancellation.check()
         written: Future[ResultT] = Future()
-        with self._changed:
-            self._queue.append((item, written))
-            self._find_writer()
         try:
-            while not await waiting.await_(written, None if written.running() else MAX_WAIT):
+            with self._changed:
+                self._queue.append(_Entry(item, written))
+                self._find_writer()
+            while not await waiting.await_(written, MAX_WAIT):
                 with self._changed:
                     self._find_writer()
-        except Cancelled as error:
+        except (Cancelled, RuntimeError) as error:  # The second means that no thread could be started.
             if written.cancel():
                 raise
             with cancellation.shield():
                 if not await waiting.await_(written, GRACE):
-                    error.may_have_reached = True  # type: ignore[attr-defined]
+                    error.may_have_reached = True  # type: ignore[union-attr]
                     raise
         return written.result()
 
     def _find_writer(self) -> None:
         now = time.monotonic()
+        is_blocked = not self._writers or now - self._taken_at >= MAX_WAIT
         if self._idle:
             self._changed.notify()
-        elif (
-            self._queue
-            and self._writers < MAX_WRITERS
-            and (not self._writers or now - self._taken_at >= MAX_WAIT)
-        ):
+        elif (self._queue or self._retries) and is_blocked and self._writers < MAX_WRITERS:
             start_thread("group-commit", self._run)
             self._writers, self._taken_at = self._writers + 1, now
 
     def _run(self) -> None:
         try:
-            while (group := self._take()) is not None:
-                if group:
-                    self._commit(group)
+            while (taken := self._take()) is not None:
+                if taken[0]:
+                    self._commit(*taken)
         finally:
             connections.close_all()
 
-    def _take(self) -> list[tuple[ItemT, Future[ResultT]]] | None:
-        """None tells the thread to end. While one thread is idle, no other needs to be."""
+    def _take(self) -> tuple[list[_Entry[ItemT, ResultT]], bool] | None:
+        """A group, and whether it is a retry. None ends the thread, since one idle thread is enough."""
         with self._changed:
-            if not self._queue and not self._idle:
+            if not (self._queue or self._retries or self._idle):
                 self._idle += 1
-                self._changed.wait_for(lambda: self._queue, IDLE_TIMEOUT)
+                self._changed.wait_for(lambda: self._queue or self._retries, IDLE_TIMEOUT)
                 self._idle -= 1
-            if not self._queue:
+            if not (self._queue or self._retries):
                 self._writers -= 1
                 return None
             self._taken_at = time.monotonic()
+            if self._retries:
+                return [self._retries.popleft()], True
             taken = [self._queue.popleft() for _ in range(min(len(self._queue), MAX_GROUP_SIZE))]
-        return [each for each in taken if each[1].set_running_or_notify_cancel()]
+        return [each for each in taken if each.written.set_running_or_notify_cancel()], False
 
-    def _commit(self, group: list[tuple[ItemT, Future[ResultT]]], is_retry: bool = False) -> None:
+    def _commit(self, group: list[_Entry[ItemT, ResultT]], is_retry: bool) -> None:
         results: Sequence[ResultT | Exception]
+        is_connected = False
         try:
-            results = self._write([item for item, _ in group])
+            connection.ensure_connection()
+            is_connected = True
+            results = self._write([each.item for each in group])
         except Exception as error:
-            results = [error] * len(group)
+            if connection.connection and not connection.is_usable():
+                connection.close()
             # The cause may be one item, or a connection that the server has closed since its last use.
-            if not is_retry and _reconnect():
-                for each in group:
-                    self._commit([each], is_retry=True)
+            if is_connected and not is_retry:
+                with self._changed:
+                    self._retries.extend(group)
                 return
+            error.may_have_reached = is_retry  # type: ignore[attr-defined]
+            results = [error] * len(group)
         for (_, written), result in zip(group, results, strict=True):
             if isinstance(result, Exception):
                 written.set_exception(result)
             else:
                 written.set_result(result)
-
-
-def _reconnect() -> bool:
-    try:
-        connection.close()
-        connection.ensure_connection()
-    except Exception:
-        return False
-    return True

@@ -142,7 +142,7 @@ def test_what_has_waited_too_long_or_waits_for_a_person_is_trouble(redis, upstre
         Schedule.objects.create(name=name, every=60, timezone="UTC", next_run_at=long_ago, error=error)
     for state in ("pending", "failed", "unknown"):
         Delivery.objects.create(
-            upstream="api", method="POST", state=state, due_at=long_ago, body=b"", job_id=uuid4()
+            upstream="api", method="POST", state=state, due_at=long_ago, body=b""
         )
     assert troubles() == {
         "deliveries unknown api": "critical",

@@ -8,7 +8,7 @@ import pytest
 from django.db import OperationalError, transaction
 
 import relay
-from relay.deliveries import legacy, sender
+from relay.deliveries import sender
 from relay.deliveries.sender import Sender
 from relay.deliveries.sending import AttemptResult
 from relay.deliveries.states import Outcome

@@ -27,6 +27,9 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Any:
     if isinstance(error, OperationalError | InterfaceError):
         views.set_rollback()
         database_failed(error=" ".join(str(error).split())[:500])
+        if getattr(error, "may_have_reached", False):
+            advice = "The database failed, and may have stored this. Repeat it only with its Idempotency-Key."
+            return problems.problem(503, "database_unavailable", advice, retry_after=1, may_have_reached=True)
         advice = "The database failed. Try again shortly."
         return problems.problem(503, "database_unavailable", advice, retry_after=1)
     handled: Response | None = views.exception_handler(error, context)

@@ -1,0 +1,86 @@
+"""Tells an upstream's outage from one write's own failure, and paces calls during it. No I/O happens here.
+
+The state is on the upstream's `Limiter`. Attempts that were in flight together count as one round, so that
+a brief failure of many calls at once does not look like a long one.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from random import Random
+from typing import NamedTuple
+from uuid import UUID
+
+from relay.deliveries.sending import AttemptResult, Claim
+from relay.deliveries.states import Outcome
+from relay.models import Delivery, Limiter
+from seawall.limits.backoff import backoff
+
+FIELDS = ("failed_rounds", "unknown_rounds", "failing_since", "succeeded_at", "probe_at", "risk_at")
+
+DOWN_AFTER = 2  # Failed rounds in a row.
+# So many probes go without a pause. They may have met a few bad writes, and not a bad upstream.
+QUICK_PROBES = 12
+MAX_PROBE_PAUSE = 5
+# Before a write that cannot be repeated is risked again. An hour of failures then costs about 25 of them.
+MAX_RISK_PAUSE = 300
+MAX_RETRY_PAUSE = 60  # Of one write during an outage, so that the end of the outage is noticed.
+
+
+class Candidate(NamedTuple):
+    """A delivery that is due."""
+
+    id: UUID
+    upstream: str
+    queue: str
+    method: str
+    in_line: bool
+    in_doubt: bool
+    resend_allowed: bool
+    is_untried: bool
+
+
+def is_down(limiter: Limiter) -> bool:
+    """While it is, calls are probes, which go one at a time."""
+    return limiter.failed_rounds >= DOWN_AFTER or limiter.unknown_rounds > 0
+
+
+def is_own_failure(limiter: Limiter, delivery: Delivery, result: AttemptResult) -> bool:
+    """Whether other writes succeed while this one fails. Ask before `note` has been told of the failure."""
+    if result.unreachable or limiter.succeeded_at is None:
+        return False
+    if delivery.failed_at is None:
+        return not limiter.failed_rounds and limiter.succeeded_at >= delivery.due_at
+    return limiter.succeeded_at >= delivery.failed_at
+
+
+def note(limiter: Limiter, claim: Claim, outcome: Outcome, *, is_unknown: bool, now: datetime) -> None:
+    """Take in the outcome of an attempt. `is_unknown` says that it has left its write for a person."""
+    if outcome in (Outcome.ACCEPTED, Outcome.REJECTED):
+        end(limiter)
+        if outcome == Outcome.ACCEPTED:
+            limiter.succeeded_at = now
+        return
+    limiter.failing_since = limiter.failing_since or now
+    limiter.failed_rounds += claim.failed_rounds >= limiter.failed_rounds
+    if (slow := limiter.failed_rounds - QUICK_PROBES) > 0:
+        limiter.probe_at = now + timedelta(seconds=backoff(slow, 0.1, MAX_PROBE_PAUSE, 0))
+    if is_unknown:
+        limiter.unknown_rounds += claim.unknown_rounds >= limiter.unknown_rounds
+        if limiter.unknown_rounds > 1:
+            limiter.risk_at = now + timedelta(
+                seconds=backoff(limiter.unknown_rounds - 1, 1, MAX_RISK_PAUSE, 0)
+            )
+
+
+def end(limiter: Limiter) -> None:
+    limiter.failed_rounds = limiter.unknown_rounds = 0
+    limiter.failing_since = limiter.probe_at = limiter.risk_at = None
+
+
+def probe(candidates: Sequence[Candidate], limiter: Limiter, random: Random) -> Candidate:
+    """The delivery with which to try an upstream that is down. `candidates` are in the order of the queue.
+
+    The oldest may be the very writes that fail, so it takes the newest and a random one in turn.
+    """
+    fresh = [each for each in candidates if each.is_untried] or candidates
+    return random.choice(fresh) if limiter.failed_rounds % 2 else fresh[-1]
