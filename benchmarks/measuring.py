@@ -93,8 +93,11 @@ class LoadReport:
         return self
 
 
-def load(url, seconds=3, connections=32, headers=None, body=None, unique=False):
-    """Run wrk. With a `body`, of plain ASCII, it sends POSTs. With `unique`, each has a new query."""
+def load(url, seconds=3, connections=32, headers=None, body=None, unique=False, puts=0):
+    """Run wrk. With a `body`, of plain ASCII, it sends POSTs, or else PUTs to `puts` paths in turn.
+
+    With `unique`, each request has a new query.
+    """
     if shutil.which("wrk") is None:
         raise SystemExit("This benchmark needs wrk: apt-get install wrk, or brew install wrk.")
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", f"--timeout={seconds}s"]
@@ -105,6 +108,9 @@ def load(url, seconds=3, connections=32, headers=None, body=None, unique=False):
         if unique:
             target = f'wrk.path .. "?{time.time_ns()}-" .. n'
             print(f"n = 0; request = function() n = n + 1; return wrk.format(nil, {target}) end", file=script)
+        if puts:
+            request = f'wrk.format("PUT", wrk.path .. "/" .. n % {puts})'
+            print(f"n = 0; request = function() n = n + 1; return {request} end", file=script)
         script.flush()
         options.append(f"--script={script.name}")
         return LoadReport(subprocess.check_output(["wrk", *options, url], text=True, timeout=seconds + 30))

@@ -26,9 +26,9 @@ class SlowUpstream:
         self.url = process.wait_for_log(r"(http://\S+)\n")[1]
 
     def arrivals(self, path):
-        """When each request for `path` came, in Unix seconds."""
+        """When each request for `path` or a path beneath it came, in Unix seconds."""
         lines = (line.split() for line in self._file.read_text().split("\n")[:-1])
-        return [float(at) for target, at in lines if target == path]
+        return [float(at) for target, at in lines if f"{target}/".startswith(f"{path}/")]
 
 
 class _Connection(asyncio.Protocol):

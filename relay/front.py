@@ -3,6 +3,7 @@
 Every other request, including any that is refused, goes on to the view.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -16,7 +17,7 @@ from relay.admission.throttle import throttle
 from relay.errors import Refusal
 from relay.messages import headers, responses, targets
 from relay.reads import freshness
-from relay.reads.cache import Lookup, Read
+from relay.reads.cache import Lookup
 from relay.routes import Route, find_route
 from seawall import identities
 from seawall.config.relay import READS
@@ -31,8 +32,9 @@ MAX_HITS, MAX_HITS_SIZE = 2000, 16 * 1024**2
 
 
 class _Hit(NamedTuple):
-    """All that an earlier, identical request worked out. Only the entry, its age and the rate can change."""
+    """All that an earlier, identical request worked out. The token, entry, age and rate can change."""
 
+    authorization: str
     access: Access
     key: str
     stored_headers: object  # Identifies the cache entry that `response` was made from.
@@ -40,35 +42,55 @@ class _Hit(NamedTuple):
     response: FrontResponse  # Without its age and request id.
 
 
-class _Hits(dict[tuple[Any, ...], _Hit]):
-    size = 0
+class _Hits:
+    """The latest hits, by everything in their requests that could change the answer."""
+
+    def __init__(self) -> None:
+        self._hits: dict[tuple[Any, ...], _Hit] = {}
+        self._is_ignored: dict[str, Callable[[str], bool]] = {}  # By path. It tells which headers cannot.
+        self._size = 0
+
+    def find(self, head: Head) -> _Hit | None:
+        is_ignored = self._is_ignored.get(head.raw_path)
+        return self._hits.get(_key(head, is_ignored)) if is_ignored else None
+
+    def add(self, head: Head, hit: _Hit) -> None:
+        key = _key(head, is_ignored := hit.access.route.headers.is_ignored_by_hits)
+        size = len(repr(key)) + len(repr(hit.response.headers)) + len(hit.response.body)
+        if len(self._hits) >= MAX_HITS or self._size + size > MAX_HITS_SIZE:
+            self._hits, self._is_ignored, self._size = {}, {}, 0
+        self._hits[key], self._is_ignored[head.raw_path] = hit, is_ignored
+        self._size += size
 
 
 _hits = per_process(_Hits)
 
 
+def _key(head: Head, is_ignored: Callable[[str], bool]) -> tuple[Any, ...]:
+    sent = [each for each in head.headers.items() if not is_ignored(each[0])]
+    return head.scheme, head.path, head.raw_path, head.query, head.hidden_headers, *sent
+
+
 def respond(head: Head) -> FrontResponse | None:
     """Answer a read whose entry is in this process's memory."""
-    if head.method not in READS or not (known := _recognise(head)):
+    if head.method not in READS:
         return None
-    key = None
-    if known.route.has_cached_reads:
-        is_ignored = known.route.headers.is_ignored_by_hits
-        sent = [each for each in head.headers.items() if not is_ignored(each[0])]
-        key = (known.caller.user, known.mount.url, head.raw_path, head.query, head.hidden_headers, *sent)
-        if (hit := _hits().get(key)) and (answer := _repeat(hit, head)):
-            return answer
-    request = _admit(head, known)
+    if (hit := _hits().find(head)) and (answer := _repeat(hit, head)):
+        return answer
+    known = _recognise(head)
+    request = _admit(head, known) if known else None
     lookup = Lookup(request) if request and request.kind is Kind.CACHED_READ and request.length == 0 else None
     head.note = request, lookup
-    if not (key and request and lookup and (read := lookup.from_memory())):
+    if not (known and request and lookup and (read := lookup.from_memory())):
         return None
     if len(read.response.body) > SMALL_BODY_SIZE or not throttle().try_acquire(request.access):
         return None
     response = responses.to_front(read.for_caller(request))
     assert isinstance(response, FrontResponse)
     if lookup.is_repeatable:
-        _remember(key, request, read, response)
+        stored, kept = read.response.headers, [each for each in response.headers if each[0] != b"Age"]
+        timeless, bearer = FrontResponse(response.status, kept, response.body), f"Bearer {known.caller.token}"
+        _hits().add(head, _Hit(bearer, request.access, read.key, stored, freshness.age_of(stored), timeless))
     response.headers.append(_request_id(head))
     return response
 
@@ -123,20 +145,10 @@ def _admit(head: Head, known: _Known) -> Incoming | None:
     return None
 
 
-def _remember(key: tuple[Any, ...], request: Incoming, read: Read, response: FrontResponse) -> None:
-    hits, size = _hits(), len(repr(key)) + len(repr(response.headers)) + len(read.response.body)
-    if len(hits) >= MAX_HITS or hits.size + size > MAX_HITS_SIZE:
-        hits.clear()
-        hits.size = 0
-    timeless = FrontResponse(
-        response.status, [it for it in response.headers if it[0] != b"Age"], response.body
-    )
-    stored = read.response.headers
-    hits[key] = _Hit(request.access, read.key, stored, freshness.age_of(stored), timeless)
-    hits.size += size
-
-
 def _repeat(hit: _Hit, head: Head) -> FrontResponse | None:
+    user = identities.recognise(hit.authorization)
+    if user is not hit.access.user and user != hit.access.user:
+        return None
     found = data_cache.peek(hit.key, shared=True)
     if found is None or found.value[1] is not hit.stored_headers or not throttle().try_acquire(hit.access):
         return None

@@ -201,7 +201,7 @@ class Limiter(models.Model):
     unknown_rounds = models.PositiveIntegerField(default=0)  # Those that left a write `unknown`.
     failing_since = models.DateTimeField(null=True)
     succeeded_at = models.DateTimeField(null=True)
-    probe_at = models.DateTimeField(null=True)  # No attempt starts before it.
+    probe_at = models.DateTimeField(null=True)  # No delivery that has failed is tried again before it.
     risk_at = models.DateTimeField(null=True)  # No attempt that could end as `unknown` starts before it.
 
     class Meta:

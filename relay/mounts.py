@@ -70,7 +70,12 @@ def url_prefix() -> str:
     return "/" + url.removeprefix(get_script_prefix()).removesuffix("-")
 
 
-def _origin(scheme: str, sent: Mapping[str, str]) -> tuple[str | None, ...]:
+def origin_headers() -> tuple[str, ...]:
+    """The headers from which Django works out a request's scheme and host."""
     secure = settings.SECURE_PROXY_SSL_HEADER
-    proxied = sent.get(secure[0].removeprefix("HTTP_").replace("_", "-").lower()) if secure else None
-    return scheme, proxied, sent.get("host"), sent.get("x-forwarded-host")
+    proxied = [secure[0].removeprefix("HTTP_").replace("_", "-").lower()] if secure else []
+    return "host", "x-forwarded-host", *proxied
+
+
+def _origin(scheme: str, sent: Mapping[str, str]) -> tuple[str | None, ...]:
+    return scheme, *map(sent.get, origin_headers())

@@ -3,6 +3,7 @@
 import importlib
 import statistics
 import time
+from functools import partial
 
 from benchmarks import backlogs, servers
 from benchmarks.measuring import Target, cpu_seconds, figure, medians
@@ -10,7 +11,7 @@ from benchmarks.upstream import LATENCY, SlowUpstream
 from tests.support.servers import PostgresServer
 from tests.support.waiting import eventually
 
-BACKLOG = 2000
+BACKLOG = 3400  # Three rounds make over 10,000 paths.
 THREADS = 128
 EDGE = 2 * THREADS  # Arrivals that are left out at each end, while the threads start and run dry.
 CONFIGURATION = """
@@ -35,6 +36,7 @@ PEER = f"""
 """
 # With the default of 4, Celery's thread pool often waits for messages. 0 lifts the limit.
 PREFETCH = {"Celery, default prefetch": 4, "Celery, unlimited prefetch": 0}
+POSTS, PUTS = "Seawall", "Seawall, PUTs to a path each"
 QUIET = {"SEAWALL_LOG_LEVEL": "warning"}  # The peers log no line for a call either.
 
 
@@ -83,13 +85,14 @@ def contenders(site, postgres, upstream):
 
         return Contender(worker, store, lambda: upstream.arrivals(f"/{queue}"), shared)
 
-    ours = Contender(
-        site.worker("--loglevel=WARNING", "--without-gossip", wait=False, env=QUIET),
-        lambda count: backlogs.fill("shop", count),
-        lambda: upstream.arrivals("/orders"),
-        shared,
-    )
-    return {"Seawall": ours} | {name: celery(prefetch) for name, prefetch in PREFETCH.items()}
+    worker = site.worker("--loglevel=WARNING", "--without-gossip", wait=False, env=QUIET)
+
+    def ours(path, **options):
+        store = partial(backlogs.fill, "shop", path=path, **options)
+        return Contender(worker, store, lambda: upstream.arrivals(path), shared)
+
+    seawall = {POSTS: ours("/orders"), PUTS: ours("/items", each_path=True)}
+    return seawall | {name: celery(prefetch) for name, prefetch in PREFETCH.items()}
 
 
 def run():
@@ -106,5 +109,7 @@ def run():
     for name, each in racing.items():
         worker, shared = statistics.median(each.worker_costs), statistics.median(each.server_costs)
         costs = f"{worker:.2f} ms in the worker, {shared:.2f} ms in Redis and PostgreSQL"
-        yield figure(name, f"{rates[name]:,.0f} a second; CPU for each {costs}")
-    yield Target("against the faster Celery", rates["Seawall"] / max(map(rates.get, PREFETCH)), at_least=1.5)
+        busy = rates[name] * LATENCY / THREADS
+        yield figure(name, f"{rates[name]:,.0f} a second; slots busy {busy:.0%}; CPU for each {costs}")
+    yield Target("PUTs against POSTs", rates[PUTS] / rates[POSTS], at_least=0.7)
+    yield Target("against the faster Celery", rates[POSTS] / max(map(rates.get, PREFETCH)), at_least=1.5)

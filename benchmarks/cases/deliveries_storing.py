@@ -34,7 +34,7 @@ CONFIGURATION = """
     url = "http://127.0.0.1:9"  # No worker runs, so nothing is sent.
     relay = { callers = ["storefront"] }
 """
-OURS = "Seawall, uvicorn"
+OURS, PUTS = "Seawall, uvicorn", "Seawall, PUTs to 10,000 paths"
 
 
 def run():
@@ -44,10 +44,10 @@ def run():
         servers.site_with({"urls.py": URLS}, postgres.create_database()) as site,
     ):
 
-        def contender(name, url, headers=None):
+        def contender(name, url, headers=None, puts=0):
             def measure(seconds=2):
                 before = cpu_seconds(*site.processes, postgres.process, site.redis.process)
-                report = load(url, seconds, headers=headers, body=BODY).checked()
+                report = load(url, seconds, headers=headers, body=BODY, puts=puts).checked()
                 spent = cpu_seconds(*site.processes, postgres.process, site.redis.process) - before
                 costs[name].append(1000 * spent / max(report.answered, 1))
                 answered[name] += report.answered
@@ -63,12 +63,14 @@ def run():
             f".delay(), {name}": f"{url}/bench/stock" for name, url in servers.stock_servers(site).items()
         }
         measures = {name: contender(name, url) for name, url in stock.items()}
-        measures[OURS] = contender(OURS, f"{servers.uvicorn(site)}/relay/shop/orders", bearer)
+        url = f"{servers.uvicorn(site)}/relay/shop/orders"
+        measures[OURS], measures[PUTS] = contender(OURS, url, bearer), contender(PUTS, url, bearer, 10_000)
         rates = medians(measures, rounds=5)
         with psycopg.connect(site.database_url) as database:
             [stored] = database.execute("SELECT count(*) FROM seawall_relay_delivery").fetchone()
     for name, rate in rates.items():
         cost = statistics.median(costs[name])
         yield figure(name, f"{rate:,.0f} a second; CPU for each {cost:.2f} ms, with Redis and PostgreSQL")
-    yield Target("answered but not stored", max(0, answered[OURS] - stored), at_most=0)
+    yield Target("answered but not stored", max(0, answered[OURS] + answered[PUTS] - stored), at_most=0)
+    yield Target("PUTs against POSTs", rates[PUTS] / rates[OURS], at_least=0.7)
     yield Target("against the best stock server", rates[OURS] / max(map(rates.get, stock)), at_least=1.5)

@@ -27,6 +27,7 @@ from seawall.sql import batches, rows
 # beyond this, so that no number of slow upstreams shuts a healthy one out.
 MAX_CALLS = 512
 PROBE_CHOICE = 100  # A probe is chosen among so many of the oldest due deliveries, and as many of the newest.
+LOOK_FOR_PROBE_EVERY = 1.0  # While none of those may go yet, since a write that may could arrive.
 PARKED_AT_ONCE = 500
 SMALL_BODY_SIZE = 256 * 1024
 SET_ASIDE_FOR = timedelta(minutes=5)
@@ -128,8 +129,6 @@ class Claiming:
         limiter, concurrency = self.locked[route.name], destination.concurrency
         refunds, destination.refunds = destination.refunds, []
         within_rate, wait = limiters.within_rate(limiter, route.relay.delivery.rate, refunds, now)
-        if limiter.probe_at:
-            wait = max(wait, (limiter.probe_at - self.now).total_seconds())
         if wait > 0:
             destination.wait(wait)
             return 0
@@ -163,11 +162,14 @@ class Claiming:
 
     def _probe(self, destination: Destination, due: list[Candidate]) -> list[Candidate]:
         route, limiter = destination.route, self.locked[destination.route.name]
-        if due and limiter.risk_at and limiter.risk_at > self.by:
-            due = [each for each in due if retry_safety.is_repeatable(each.method, route.allows_resends)]
-            if not due:
-                destination.wait((limiter.risk_at - self.by).total_seconds())
-        return [outages.probe(due, limiter, _random)] if due else []
+        allowed = due
+        if limiter.probe_at and limiter.probe_at > self.now:
+            allowed = [each for each in allowed if each.is_untried]
+        if limiter.risk_at and limiter.risk_at > self.by:
+            allowed = [it for it in allowed if retry_safety.is_repeatable(it.method, route.allows_resends)]
+        if due and not allowed:
+            destination.wait(LOOK_FOR_PROBE_EVERY)
+        return [outages.probe(allowed, limiter, _random)] if allowed else []
 
     def _begin(self, chosen: Sequence[Candidate]) -> None:
         """Mark deliveries as being sent, and load them."""

@@ -18,7 +18,8 @@ from seawall.limits.backoff import backoff
 FIELDS = ("failed_rounds", "unknown_rounds", "failing_since", "succeeded_at", "probe_at", "risk_at")
 
 DOWN_AFTER = 2  # Failed rounds in a row.
-# So many probes go without a pause. They may have met a few bad writes, and not a bad upstream.
+# After so many rounds, writes that have failed before are tried more rarely. An untried one need not wait,
+# since the rounds may have met bad writes, and not a bad upstream.
 QUICK_PROBES = 12
 MAX_PROBE_PAUSE = 5
 # Before a write that cannot be repeated is risked again. An hour of failures then costs about 25 of them.

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from outbound.forwarding import secrets_of
-from relay import events
+from relay import events, mounts
 from relay.errors import BadHeader, BadKey
 from seawall.config.header_patterns import COOKIES, NEVER_RELAYED, matcher
 from seawall.config.relay import RelayConfig
@@ -101,6 +101,8 @@ class HeaderRules:
         self._upstream, self._relay = upstream, relay
         self._refused, self._unkeyed = matcher(relay.refused_headers), matcher(relay.unkeyed_headers)
         self._configured = {name.lower().replace("_", "-") for name in configured}
+        self._read_to_admit = {"authorization", "origin", "sec-fetch-site", *mounts.origin_headers()}
+        self._read_to_admit.update(source.removeprefix("header:") for source in relay.token_from)
         self._logged: set[tuple[str, str]] = set()
         self._is_per_request = lru_cache(MAX_NAMES)(self._find_if_per_request)
         self.is_ignored_by_hits = lru_cache(MAX_NAMES)(self._find_if_ignored_by_hits)
@@ -200,6 +202,8 @@ class HeaderRules:
 
     def _find_if_ignored_by_hits(self, name: str) -> bool:
         """Whether a cached read gets the same answer whatever this header says."""
+        if name in self._read_to_admit:
+            return False
         rule = self.request_rule(name)
         return rule is Rule.WITHHOLD or (
             rule is Rule.PASS and name not in _OF_CACHING and self.is_unkeyed(name)

@@ -5,7 +5,6 @@ from html import unescape
 from io import StringIO
 from logging import DEBUG
 from unittest import mock
-from uuid import uuid4
 
 import pytest
 from django.contrib.auth.models import Permission, User
@@ -141,9 +140,7 @@ def test_what_has_waited_too_long_or_waits_for_a_person_is_trouble(redis, upstre
     for name, error in (("late", ""), ("broken", "no such job")):
         Schedule.objects.create(name=name, every=60, timezone="UTC", next_run_at=long_ago, error=error)
     for state in ("pending", "failed", "unknown"):
-        Delivery.objects.create(
-            upstream="api", method="POST", state=state, due_at=long_ago, body=b""
-        )
+        Delivery.objects.create(upstream="api", method="POST", state=state, due_at=long_ago, body=b"")
     assert troubles() == {
         "deliveries unknown api": "critical",
         "deliveries failed api": "warning",

@@ -26,7 +26,10 @@ class Caller(Client):
 def claim_due(name="another"):
     """A sender that has marked what is due as being sent, and its claims. Nothing is sent."""
     sender = Sender(name)
-    return sender, sender.step(["default"])
+    claims = sender.step(["default"])
+    while sender.has_more:
+        claims += sender.step(["default"])
+    return sender, claims
 
 
 def states():

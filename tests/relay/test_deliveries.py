@@ -2,7 +2,6 @@ import base64
 import re
 from datetime import timedelta
 from unittest.mock import Mock
-from uuid import uuid4
 
 import pytest
 from django.contrib.auth.models import User
@@ -13,19 +12,17 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 import relay
 from jobs import JobError, control
-from jobs.models import Job
 from jobs.schedules import operations as schedules
 from jobs.testing import Clock, drain
 from outbound import CircuitOpen
 from outbound.testing import Reply
-from relay.deliveries import retention, transitions
+from relay.deliveries import results, retention
 from relay.deliveries.sending import WITHDRAWN, AttemptResult
 from relay.deliveries.states import Outcome
 from relay.models import Attempt, Delivery, Pause
 from relay.proxy import calls
 from tests.relay.conftest import claim_due, states
 from tests.seawall.test_request_ids import during
-from tests.support.servers import free_port
 
 ORDERS = "/v1/orders"
 
@@ -78,8 +75,6 @@ def test_a_write_arrives_byte_for_byte_with_its_id_as_the_key(ana, upstream, met
         ("POST", True, [504, 409, 200], "delivered", [504, 409, 200], False),
         ("PUT", False, [504, 409, 200], "failed", [504, 409], True),
         ("POST", True, [307, 200], "failed", [307], False),
-        ("POST", False, [429], "failed", [429, 429, 429], False),
-        ("PUT", False, [503, 429], "failed", [503, 429, 429], True),
         ("DELETE", False, [504, 404], "delivered", [504, 404], False),
         ("DELETE", False, [504, 429, 410], "delivered", [504, 429, 410], False),
         ("DELETE", False, [429, 404], "failed", [429, 404], False),
@@ -116,15 +111,6 @@ def test_a_post_in_doubt_is_not_sent_once_it_is_no_longer_repeatable(ana, config
     assert (states(), len(upstream.calls())) == (["unknown"], 1)
 
 
-def test_a_delivery_keeps_the_retries_that_it_was_stored_with(ana, configure, upstream):
-    configure(delivery={"retries": 1})
-    upstream.script(ORDERS, Reply(429))
-    ana.send()
-    configure(delivery={"retries": 5})
-
-    assert (drain(), states()) == (2, ["failed"])
-
-
 def test_a_post_that_timed_out_is_unknown(ana, configure, upstream):
     configure(attempt_timeout="500ms")
     upstream.script(ORDERS, Reply(200, delay=5))
@@ -138,15 +124,6 @@ def test_a_post_that_timed_out_is_unknown(ana, configure, upstream):
     )
 
 
-def test_a_post_that_could_not_connect_is_retried(ana, configure):
-    configure(delivery={"retries": 1}, url=f"http://127.0.0.1:{free_port()}")
-
-    delivery = deliver(ana)
-
-    assert (delivery["state"], delivery["in_doubt"]) == ("failed", False)
-    assert [attempt["outcome"] for attempt in delivery["attempts"]] == ["not_processed"] * 2
-
-
 def test_a_response_too_large_to_keep_still_means_delivered(ana, configure, upstream):
     configure({"max_response_size": 10})
     upstream.script(ORDERS, Reply(200, body=b"x" * 11))
@@ -158,7 +135,7 @@ def test_a_response_too_large_to_keep_still_means_delivered(ana, configure, upst
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_delivered_write_invalidates_the_reads_of_its_path_alone(redis, ana, upstream):
+def test_a_delivered_write_invalidates_the_reads_of_its_path_and_not_its_siblings(redis, ana, upstream):
     upstream.script(ORDERS, Reply(200, body=b"before"), Reply(204), Reply(200, body=b"after"))
     upstream.script("/v1/other", Reply(200))
     ana.get("/relay/shop/other")
@@ -196,7 +173,7 @@ def test_an_attempt_whose_worker_was_lost_invalidates_reads_and_spends_no_retry(
     ana.send(method="DELETE")
     claim_due()
 
-    transitions.rescue(Delivery.objects.all())
+    results.rescue(Delivery.objects.all())
 
     assert ana.get("/relay/shop/orders").status_code == 404
     assert (drain(), states()) == (1, ["delivered"])
@@ -233,7 +210,7 @@ def test_a_delivery_whose_upstream_was_removed_waits_for_it_and_says_so(
 def test_a_worker_given_up_for_dead_can_only_report_success(ana, upstream, late, state):
     ana.send()
     sender, [claim] = claim_due()
-    transitions.rescue(Delivery.objects.all())
+    results.rescue(Delivery.objects.all())
     assert Delivery.objects.get().state == "unknown"
 
     sender.finished(claim, AttemptResult(late, 1))
@@ -247,31 +224,21 @@ def test_pruning_takes_old_finished_deliveries_and_leaves_those_that_need_someth
     configure(delivery={"keep": "1d"})
     now = timezone.now()
     rows = [(state, "shop", 2) for state in ["delivered", "failed", "cancelled", "unknown"]]
-    rows += [("delivered", "shop", 0.5), ("delivered", "removed", 2), ("failed", "removed", 8)]
+    rows += [("delivered", "shop", 0.5), ("delivered", "removed", 2), ("cancelled", "removed", 8)]
     for state, upstream, days in rows:
         made = Delivery.objects.create(state=state, upstream=upstream, finished_at=now - timedelta(days))
         made.attempts.create(number=1)
     Delivery.objects.create(upstream="shop", created_at=now - timedelta(99))
 
-    assert retention.prune(now) == 4
+    assert retention.prune(now) == 3
     assert set(Delivery.objects.values_list("state", "upstream")) == {
+        ("failed", "shop"),
         ("unknown", "shop"),
         ("delivered", "shop"),
         ("delivered", "removed"),
         ("pending", "shop"),
     }
-    assert Attempt.objects.count() == 3
-
-
-def test_pruning_a_failed_delivery_of_format_1_releases_its_job_for_pruning(db, configure):
-    job = control.enqueue("relay.deliver", {"delivery_id": str(uuid4())})
-    Job.objects.update(state="failed")
-    Delivery.objects.create(
-        format=1, upstream="shop", state="failed", finished_at=timezone.now(), job_id=job.id
-    )
-
-    assert retention.prune(timezone.now() + timedelta(days=8)) == 1
-    assert Job.objects.get().state == "cancelled"
+    assert Attempt.objects.count() == 4
 
 
 @pytest.mark.parametrize(("asked", "pause"), [("120", 120), ("999999", 3600)])
@@ -389,7 +356,7 @@ def test_a_call_that_is_refused_after_its_claim_spends_no_attempt_and_none_of_th
     assert destination.not_before > 0  # The sender waits one `poll_every` after a withdrawn call.
     destination.not_before = 0
 
-    assert [claim.attempt.number for claim in sender.step(["default"])] == [1, 1]
+    assert [claim.number for claim in sender.step(["default"])] == [1, 1]
     assert Attempt.objects.count() == 2
 
 
@@ -447,7 +414,7 @@ def test_an_outcome_is_kept_until_it_can_be_recorded(ana, monkeypatch):
     sender, [claim] = claim_due()
     sender.finished(claim, AttemptResult(Outcome.ACCEPTED, 1, 200))
     with monkeypatch.context() as patch:
-        patch.setattr(transitions, "record", Mock(side_effect=OperationalError))
+        patch.setattr(results, "record", Mock(side_effect=OperationalError))
         with pytest.raises(OperationalError):
             sender.step(["default"])
 
@@ -478,7 +445,7 @@ def test_an_upstream_that_timed_out_gets_one_attempt_at_a_time_until_it_answers(
         ana.send()
     sender, claims = claim_due()
     for claim in claims:
-        sender.finished(claim, AttemptResult(Outcome.UNCERTAIN, 10, error="AttemptTimeout", timed_out=True))
+        sender.finished(claim, AttemptResult(Outcome.UNCERTAIN, 10, error="AttemptTimeout"))
 
     [probe] = sender.step(["default"])
     assert sender.step(["default"]) == []

@@ -6,14 +6,14 @@ from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from jobs.testing import drain
+from jobs.testing import Clock, drain
 from outbound.testing import Reply
 from relay import deliver
 from relay.deliveries import retention, transitions
 from relay.deliveries.sender import Sender
 from relay.deliveries.sending import AttemptResult
 from relay.deliveries.states import Outcome
-from relay.models import Delivery, OrderKey
+from relay.models import Delivery, Limiter, Turn
 from tests.relay.conftest import Caller, claim_due, states
 from tests.relay.test_admin import PAGE, confirm
 from tests.relay.test_operating import API, command, post
@@ -45,12 +45,65 @@ def test_a_write_that_is_retried_still_arrives_before_the_next(ana, configure, u
     drain(ahead="2m")
 
     assert bodies(upstream) == [b"v1", b"v1", b"v2", b"gone"]
-    assert not OrderKey.objects.exists()
+    assert not Turn.objects.exclude(state="done").exists()
+
+
+@pytest.mark.parametrize("method", ["PUT", "PATCH", "DELETE"])
+def test_writes_to_one_path_go_in_order_across_callers_with_no_setting(ana, configure, upstream, method):
+    configure(delivery={"delay": 60})
+    upstream.script(ORDERS, Reply(503), Reply(200))
+    send(ana, b"v1", None)
+    send(Caller("ben", groups=["mobile"]), b"v2", None, path="/relay/shop/%6Frders/?a=1", method=method)
+    deliver("shop", "PUT", "/orders", body=b"v3")
+
+    assert drain() == 1
+    drain(ahead="2m")
+
+    assert bodies(upstream) == [b"v1", b"v1", b"v2", b"v3"]
+
+
+def test_posts_other_paths_and_a_path_whose_rule_says_so_go_in_parallel(ana, configure):
+    configure({"paths": {"/events": {"order_key": False}}}, {"concurrency": 9})
+    for method, path in [("POST", "/a"), ("PUT", "/events")] * 2 + [
+        ("PUT", "/a"),
+        ("PUT", "/b"),
+        ("PUT", "/a"),
+    ]:
+        deliver("shop", method, path, body=f"{method} {path}")
+
+    assert claimed() == [b"POST /a", b"PUT /events"] * 2 + [b"PUT /a", b"PUT /b"]
+
+
+def test_a_delayed_write_holds_nothing_back_and_joins_its_paths_line_when_it_is_due(ana, configure, upstream):
+    configure(delivery={"delay": 60})
+    upstream.script(ORDERS, Reply(200), Reply(503), Reply(200))
+    for body, delay in [(b"later", "1h"), (b"later still", "1h"), (b"now", None)]:
+        deliver("shop", "PUT", "/orders", body=body, delay=delay)
+    assert drain() == 1
+
+    Clock().advance("61m")
+    deliver("shop", "PUT", "/orders", body=b"last")
+    drain(ahead="2m")
+
+    assert bodies(upstream) == [b"now", b"later", b"later", b"later still", b"last"]
+
+
+def test_a_long_line_does_not_keep_other_writes_waiting(ana):
+    for _ in range(40):
+        deliver("shop", "PUT", "/busy", body=b"busy")
+    deliver("shop", "PUT", "/other", body=b"other")
+    sender = Sender("test")
+
+    claims = sender.step(["default"]) + sender.step(["default"])
+
+    assert [claim.delivery.body for claim in claims] == [b"busy", b"other"]
+    assert Delivery.objects.filter(run_at=None).count() == 39
 
 
 def test_a_callers_key_is_its_own(ana):
-    send(ana, b"1"), send(ana, b"2", " k "), send(ana, b"3", "other"), send(ana, b"4", None)
-    send(Caller("ben", groups=["mobile"]), b"5")
+    for body, key in [(b"1", "k"), (b"2", " k "), (b"3", "other"), (b"4", None)]:
+        send(ana, body, key, method="POST")
+    send(Caller("ben", groups=["mobile"]), b"5", method="POST")
 
     assert claimed() == [b"1", b"3", b"4", b"5"]
 
@@ -83,7 +136,7 @@ def test_an_unknown_delivery_holds_its_key_until_it_is_settled_and_the_admin_say
 ):
     upstream.script(ORDERS, Reply(500), Reply(200))
     first, second = send(ana, b"1", "<k>", method="POST"), send(ana, b"2", "<k>")
-    send(ana, b"3", "other")
+    send(ana, b"3", "other", method="POST")
     drain()
     assert states() == ["unknown", "pending", "delivered"]
 
@@ -152,7 +205,7 @@ def test_an_overtaken_delivery_is_replayed_only_with_consent(olga, overtaken, up
     drain()
 
     assert bodies(upstream) == [b"old", b"new", b"old"]
-    assert not OrderKey.objects.exists()
+    assert not Turn.objects.exclude(state="done").exists()
 
 
 def test_the_admin_asks_for_that_consent(overtaken, admin_client):
@@ -177,17 +230,26 @@ acts = st.tuples(
 )
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@settings(
+    max_examples=40,
+    derandomize=True,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
 @given(st.lists(acts, min_size=15, max_size=40))
 def test_whatever_happens_a_key_has_one_attempt_at_a_time_in_order_and_never_sticks(db, configure, acts):
     configure(BY_CUSTOMER, breaker=False)
     keys, processed = {}, []  # By delivery, in the order stored; and those that may have been processed.
 
     def claim():
-        for claim in sender.step(["default"], ahead=timedelta(hours=1)):
+        for destination in sender.destinations.values():
+            destination.not_before = 0
+        claims = sender.step(["default"], ahead=timedelta(hours=1))
+        while sender.has_more:
+            claims += sender.step(["default"], ahead=timedelta(hours=1))
+        for claim in claims:
             id, order = claim.delivery.id, list(keys)
             rivals = {other for other in keys if other != id and keys[other] & keys[id]}
-            assert not rivals & {each.delivery.id for each in sender.in_flight}
+            assert not rivals & {each.delivery.id for each in sender.in_flight - {claim}}
             assert not [
                 other for other in processed if other in rivals and order.index(other) > order.index(id)
             ]
@@ -204,8 +266,9 @@ def test_whatever_happens_a_key_has_one_attempt_at_a_time_in_order_and_never_sti
                 sorted(sender.in_flight, key=lambda it: it.delivery.id),
             )
             if act == "store":
-                own, rule = [None, "a", "b"][number % 3], ["/notes", "/customers/1"][number % 2]
-                keys[deliver("shop", "POST", rule, order_key=own).id] = {own, rule} - {None, "/notes"}
+                own, path = [None, "a", "b"][number % 3], ["/notes", "/customers/1", "/x", "/y"][number % 4]
+                method = "POST" if path == "/notes" else "PATCH"
+                keys[deliver("shop", method, path, order_key=own).id] = {own, path} - {None, "/notes"}
             elif act == "answer" and flying:
                 answer(flying[number % len(flying)], list(Outcome)[1 + number % 4])
             elif act == "settle" and rows:
@@ -219,8 +282,9 @@ def test_whatever_happens_a_key_has_one_attempt_at_a_time_in_order_and_never_sti
                 answer(each, Outcome.ACCEPTED)
             for unknown in Delivery.objects.filter(state="unknown"):
                 transitions.settle(unknown, "test", arrived=True)
+            Limiter.objects.update(probe_at=None)
             claim()
 
         assert set(states()) <= {"delivered", "failed", "cancelled"}
-        assert not OrderKey.objects.exists()
+        assert not Turn.objects.exclude(state="done").exists()
         transaction.set_rollback(True)

@@ -69,7 +69,7 @@ def test_writes_with_a_key_arrive_one_at_a_time_in_the_order_accepted(site, data
     assert len(upstream.calls()) > 160
     for key, arrived in arrivals.items():
         accepted = shell(
-            f"list(Turn.objects.filter(key={key!r}).order_by('id').values_list('delivery', flat=True))"
+            f"[it.delivery_id for it in Turn.objects.filter(key={key!r}).order_by('place', 'id')]"
         )
         assert set(arrived) == set(accepted)
         assert arrived == sorted(arrived, key=accepted.index)
@@ -78,7 +78,14 @@ def test_writes_with_a_key_arrive_one_at_a_time_in_the_order_accepted(site, data
         for key in write["keys"]:
             numbers[write["writer"], key].append(write["number"])
     assert all(each == sorted(each) for each in numbers.values())
-    eventually(lambda: shell("OrderKey.objects.count() + Delivery.objects.filter(in_line=True).count()") == 0)
+    eventually(
+        lambda: (
+            shell(
+                "Turn.objects.exclude(state='done').count() + Delivery.objects.filter(in_line=True).count()"
+            )
+            == 0
+        )
+    )
     assert not any("The sender met" in worker.log for worker in workers)
 
 

@@ -1,7 +1,7 @@
 """Races that are too rare to test with real processes, reproduced here one step at a time."""
 
+import math
 import time
-import uuid
 from contextlib import contextmanager
 
 import pytest
@@ -12,7 +12,7 @@ from relay.deliveries import sender
 from relay.deliveries.sender import Sender
 from relay.deliveries.sending import AttemptResult
 from relay.deliveries.states import Outcome
-from relay.models import Attempt, Delivery
+from relay.models import Attempt
 
 pytestmark = pytest.mark.django_db
 
@@ -42,7 +42,7 @@ def test_two_commits_in_doubt_leave_no_mark_behind(configure, monkeypatch):
 
     [claim] = one.step(QUEUES)
 
-    assert (claim.delivery, claim.attempt.number, Attempt.objects.count()) == (delivery, 1, 1)
+    assert (claim.delivery, claim.number, Attempt.objects.count()) == (delivery, 1, 1)
 
 
 def test_after_a_timeout_all_senders_make_one_call_until_any_gets_an_answer(configure):
@@ -50,7 +50,7 @@ def test_after_a_timeout_all_senders_make_one_call_until_any_gets_an_answer(conf
     store()
     [claim] = one.step(QUEUES)
     store(10)
-    one.finished(claim, AttemptResult(Outcome.UNCERTAIN, timed_out=True))
+    one.finished(claim, AttemptResult(Outcome.UNCERTAIN))
     [probe] = one.step(QUEUES)
     assert two.step(QUEUES) == []
 
@@ -65,18 +65,7 @@ def test_a_sender_looks_again_when_the_rate_allows_and_not_only_at_its_next_poll
     one = Sender("one")
     store(2)
     one.finished(*one.step(QUEUES), ACCEPTED)
+    one._renew_at = math.inf
 
     assert one.step(QUEUES) == []
     assert 30 < one.next_step_at - time.monotonic() < 90
-
-
-def test_a_delivery_that_an_older_worker_has_just_begun_is_not_taken_from_it(configure, monkeypatch):
-    store()
-    Delivery.objects.update(job_id=(job_id := uuid.uuid4()))
-    take_over = legacy._take_over
-    monkeypatch.setattr(
-        legacy, "_take_over", lambda chosen: Delivery.objects.update(state="running") and take_over(chosen)
-    )
-
-    assert legacy.take_over_a_batch() == 0
-    assert Delivery.objects.get().job_id == job_id

@@ -1,5 +1,6 @@
 """What becomes of deliveries when a sender, its worker or the database goes away."""
 
+import os
 import signal
 
 from outbound.testing import Reply
@@ -105,3 +106,35 @@ def test_outcomes_that_are_known_outlast_a_database_restart(tmp_path, upstream):
 
         calls.sent_once([calls.post, calls.put, *calls.waiting])
         assert "died" not in worker.log
+
+
+def test_a_killed_workers_calls_do_not_fill_the_concurrency_until_their_leases_end(site, upstream):
+    configure(site, upstream, lease=300)
+    first, shell = start_worker(site), Shell(site)
+    calls = Interruption(shell, upstream, "/killed")
+
+    first.kill()
+    start_worker(site)
+
+    calls.sent_once(calls.waiting)
+    assert shell.history(calls.post) == ["running", "sending"]
+    calls.gate.set()
+
+
+def test_a_sender_leaves_a_database_session_that_has_frozen(site, postgres_url, upstream):
+    configure(site, upstream, lease=2)
+    worker, shell = start_worker(site), Shell(site)
+    shell.ending(*shell.deliver("bank", "POST"))
+    ports = [it.laddr.port for it in sender_of(worker).net_connections()]
+    [pid] = shell(f"""
+        cursor = connection.cursor()
+        cursor.execute("SELECT pid FROM pg_stat_activity WHERE client_port = ANY(%s)", [{ports}])
+        [pid for pid, in cursor.fetchall()]
+    """)
+
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        assert shell.ending(*shell.deliver("bank", "POST")) == ["delivered", "accepted"]
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert "The sender met OperationalError" in worker.log

@@ -1,12 +1,15 @@
 """`Prefer: wait=N`."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
 import requests
 
+from jobs.testing import drain
 from outbound.testing import Reply
+from relay.deliveries import transitions
 from relay.deliveries.waiting import requested_wait
 from relay.models import Delivery
 
@@ -77,3 +80,36 @@ def test_a_caller_who_waits_gets_the_upstreams_response_or_else_202(site, postgr
     numbers = list(map(str, range(20)))
     with ThreadPoolExecutor(20) as callers:
         assert [each.text for each in callers.map(lambda body: post("/many", body=body), numbers)] == numbers
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_repeat_does_not_get_the_old_error_of_a_write_that_is_settled_as_delivered(ana, upstream):
+    upstream.script("*", Reply(500))
+    ana.send(key="k")
+    drain()
+    assert ana.send(key="k", headers={"Prefer": "wait=20"}).status_code == 500
+
+    transitions.settle(Delivery.objects.get(), "test", arrived=True)
+
+    repeat = ana.send(key="k", headers={"Prefer": "wait=20"})
+    assert (repeat.status_code, repeat.json()["state"]) == (202, "delivered")
+
+
+def test_a_wait_as_long_as_the_deadline_still_gets_its_202(site, upstream):
+    site.configure(f"""
+        server.deadline = 1
+        upstreams.shop = {{ url = "{upstream.url}", relay.callers = ["ana"] }}
+    """)
+    sent = {
+        "Authorization": f"Bearer {site.run('token', 'create', 'ana').stdout.strip()}",
+        "Prefer": "wait=1",
+    }
+    url = f"{site.web().url}/relay/shop/orders"
+
+    with ThreadPoolExecutor(30) as pool:
+        responses = list(pool.map(lambda _: requests.post(url, headers=sent, timeout=30), range(30)))
+
+    stored = [each for each in responses if each.status_code == 202]
+    # One that the deadline met before it was stored is refused, and leaves no row.
+    assert len({each.json()["id"] for each in stored}) == len(stored) > 0
+    assert len(json.loads(site.run("deliveries", "list", "--json").stdout)) == len(stored)
