@@ -234,7 +234,8 @@ def _mark(ids: Sequence[UUID], sender: str, lease_until: datetime) -> list[Deliv
         UPDATE {_TABLE} SET state = 'running', sender = %s, lease_until = %s,
             attempt_count = attempt_count + 1
         WHERE id IN (
-            SELECT id FROM {_TABLE} WHERE id IN ({rows.marks(ids)}) AND finished_at IS NULL
+            SELECT id FROM {_TABLE} WHERE id IN ({rows.marks(ids)})
+                AND COALESCE(finished_at, lease_until) IS NULL
             {rows.locking("FOR NO KEY UPDATE SKIP LOCKED")}
         )
         RETURNING {_LOADED}, CASE WHEN length(body) <= {SMALL_BODY_SIZE} THEN body END AS body

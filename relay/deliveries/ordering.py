@@ -10,7 +10,7 @@ All lines are ordered by one clock, the database's, so two deliveries never wait
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 from uuid import UUID
@@ -20,7 +20,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 
 from relay.deliveries.fingerprints import Write
-from relay.deliveries.states import State, TurnState
+from relay.deliveries.states import CLOSED, State, TurnState
 from relay.errors import BadOrderKey
 from relay.messages import headers, targets
 from relay.models import Delivery, Limiter, OrderKey, Turn
@@ -147,34 +147,35 @@ def ended_with_keys() -> list[tuple[UUID, str]]:
 
 
 def release_keys(ids: Collection[UUID]) -> list[tuple[str, str]]:
-    """Pass on the keys of those that have ended. Return the upstream and queue of each that may go now."""
+    """`pass_on` the keys of those that are still ended, since one may have been replayed."""
     if not ids:
         return []
-    # One may have been replayed since the caller looked.
-    sql = f"UPDATE {_DELIVERIES} SET in_line = FALSE WHERE id IN ({rows.marks(ids)})"
-    ended = [
-        id
-        for (id,) in rows.fetch(
-            f"{sql} AND finished_at IS NOT NULL AND state <> 'unknown' RETURNING id", [*ids]
-        )
-    ]
-    if ended:
-        rows.fetch(f"UPDATE {_TURNS} SET state = 'done' WHERE delivery_id IN ({rows.marks(ended)})", ended)
-    return _unpark_heads(ended)
+    ended = Delivery.objects.filter(id__in=ids).select_for_update(no_key=True).values_list("id", "state")
+    ids = [id for id, state in ended if state in CLOSED]
+    Delivery.objects.filter(id__in=ids).update(in_line=False)
+    return pass_on(ids)
 
 
-def _unpark_heads(ids: Sequence[UUID]) -> list[tuple[str, str]]:
+def pass_on(ids: Collection[UUID]) -> list[tuple[str, str]]:
+    """End the turns of these deliveries. Return the upstream and queue of each that may go now."""
+    if ids:
+        rows.fetch(f"UPDATE {_TURNS} SET state = 'done' WHERE delivery_id IN ({rows.marks(ids)})", [*ids])
+    return _unpark_heads(ids)
+
+
+def _unpark_heads(ids: Collection[UUID]) -> list[tuple[str, str]]:
     """Let the next delivery go in each line that these are in. One that waits in another is parked again."""
-    if not ids:
+    select = f"SELECT ({_HEAD}) FROM {_TURNS} AS turn WHERE turn.delivery_id IN ({rows.marks(ids)})"
+    if not (ids and (heads := [id for (id,) in rows.fetch(select, [*ids]) if id])):
         return []
     now = batches.NOW[connection.vendor]
+    # No index fits this test for a parked row. With one that did, PostgreSQL might read the whole backlog.
     sql = f"""
         UPDATE {_DELIVERIES} SET run_at = CASE WHEN due_at > {now} THEN due_at ELSE {now} END
-        WHERE id IN (SELECT ({_HEAD}) FROM {_TURNS} AS turn WHERE turn.delivery_id IN ({rows.marks(ids)}))
-            AND run_at IS NULL AND finished_at IS NULL AND lease_until IS NULL
+        WHERE id IN ({rows.marks(heads)}) AND COALESCE(run_at, finished_at, lease_until) IS NULL
         RETURNING upstream, queue
     """
-    return rows.fetch(sql, ids)
+    return rows.fetch(sql, heads)
 
 
 # What operators do and see.

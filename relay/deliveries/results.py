@@ -8,9 +8,9 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from relay import events
-from relay.deliveries import outages, retry_safety, timing, transitions
+from relay.deliveries import ordering, outages, retry_safety, timing, transitions
 from relay.deliveries.sending import LOST, AttemptResult, Claim
-from relay.deliveries.states import Outcome, State
+from relay.deliveries.states import CLOSED, Outcome, State
 from relay.models import QUEUED, Attempt, Delivery, Limiter
 from relay.routes import delivery_policy
 from seawall.config import config
@@ -24,8 +24,11 @@ _RESPONSE = ("response_status", "response_headers", "response_body")
 
 def record(
     results: Sequence[tuple[Claim, AttemptResult]], limiters: Mapping[str, Limiter], now: datetime
-) -> None:
-    """Store the results of attempts. This is safe to repeat if it is unknown whether it committed."""
+) -> list[tuple[str, str]]:
+    """Store the results of attempts. This is safe to repeat if it is unknown whether it committed.
+
+    It returns the upstream and queue of each delivery that has got its order key from one of them.
+    """
     stored = {it.id: it for it in transitions.locked([claim.delivery.id for claim, _ in results])}
     attempts, written = [], []
     answered: list[Delivery] = []
@@ -62,12 +65,16 @@ def record(
                     recovered.add(delivery.upstream)
     batches.update(attempts, ["outcome", "status", "error", "duration", "answer"], by=["delivery", "number"])
     transitions.invalidate_reads(written)
-    transitions.save(answered, *_RESPONSE)
-    transitions.save(unanswered)
+    closed = [each for each in (*answered, *unanswered) if each.in_line and each.state in CLOSED]
+    for delivery in closed:
+        delivery.in_line = False
+    transitions.save(answered, "in_line", *_RESPONSE)
+    transitions.save(unanswered, "in_line")
     for upstream in recovered:
         _end_pauses(upstream, now)
     for upstream in failing:
         _give_up(limiters[upstream], now)
+    return ordering.pass_on([delivery.id for delivery in closed])
 
 
 def rescue(deliveries: QuerySet[Delivery]) -> None:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
 from itertools import islice
 from uuid import UUID
 
@@ -146,24 +145,23 @@ class Sender:
         return list(islice(ready, most)) if queues else []
 
     def _record(self, finished: Sequence[Finished], locked: dict[str, Limiter], is_careful: bool) -> None:
-        if finished:
-            record = partial(results.record, limiters=locked, now=clock.now())
+        def record(some: Sequence[Finished]) -> None:
+            self._note_due(results.record(some, locked, clock.now()))
 
-            def record_outcome_alone(each: Finished, _: Exception) -> None:
-                bare = replace(each[1], headers={}, body=None, error="Its response could not be stored")
-                rows.isolating(record, [(each[0], bare)], _report)
+        def record_outcome_alone(each: Finished, _: Exception) -> None:
+            bare = replace(each[1], headers={}, body=None, error="Its response could not be stored")
+            rows.isolating(record, [(each[0], bare)], _report)
 
-            if is_careful:
-                rows.isolating(record, finished, record_outcome_alone)
-            else:
-                record(finished)
+        if is_careful:
+            rows.isolating(record, finished, record_outcome_alone)
+        elif finished:
+            record(finished)
+        self._note_due((claim.route.name, claim.delivery.queue) for claim, _ in finished)
         ended = [id for id, upstream in self._ended if upstream in locked]
         self._ended = [each for each in self._ended if each[1] not in locked]
+        self._note_due(ordering.release_keys(ended))
         if len(ended) == ordering.BATCH:  # There may be more.
             self._poll_at = 0
-        ended += [claim.delivery.id for claim, _ in finished if claim.delivery.in_line]
-        self._note_due(ordering.release_keys(ended))
-        self._note_due((claim.route.name, claim.delivery.queue) for claim, _ in finished)
 
     def _claim(
         self, claiming: Claiming, finished: Sequence[Finished], queues: Collection[str], size: int

@@ -1,12 +1,12 @@
 """Runs the sender beside each worker's pool, and in tests."""
 
-import asyncio
 import math
 import time
 from contextlib import suppress
 from datetime import timedelta
 from queue import Empty, SimpleQueue
 
+import uvloop
 from django.db import Error, connection
 from django.db.models import F
 
@@ -63,7 +63,7 @@ class _Loop:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._sender = Sender(worker.name)
-        self._calls = asyncio.new_event_loop()
+        self._calls = uvloop.new_event_loop()
         self._inbox: SimpleQueue[tuple[Claim, AttemptResult] | None] = SimpleQueue()  # None is a wake-up.
         self._recheck_at = math.inf
         self._failing = self._is_woken = False

@@ -31,6 +31,7 @@ class TurnState(models.TextChoices):
 
 
 OPEN = frozenset({State.PENDING, State.RUNNING})
+CLOSED = frozenset({State.DELIVERED, State.FAILED, State.CANCELLED})  # These hold no order key.
 # The states that allow each manual action. A running delivery is already on the wire, so none applies.
 CANCELLABLE = (State.PENDING, State.FAILED)
 REPLAYABLE = (State.FAILED, State.CANCELLED)
