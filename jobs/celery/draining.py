@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from uuid import UUID
 
 from billiard.process import current_process
 from celery.exceptions import Retry
@@ -42,15 +41,10 @@ def drain(task: Any, queue: str, priority: int) -> int:
     return attempts
 
 
-def run_attempt(task: Any, job_id: str) -> str:
+def run_attempt(task: Any) -> str:
     """The outcome is stored here. The return value or error is only for Celery's log, signals and Flower."""
-    if claimed := task.request.get("seawall_claimed"):
-        result = running.run(*claimed)
-    else:  # A message of version 1 names a job that is not claimed yet.
-        with _claiming(task, queue=None) as fetcher:
-            job = fetcher.start(UUID(job_id), task.request.id)
-            result = running.run(job, fetcher) if job else None
-    if result is None:
+    claimed = task.request.get("seawall_claimed")  # Only `drain` sets it, so no message can start a job.
+    if not claimed or (result := running.run(*claimed)) is None:
         return "skipped"
     if result.error is None or result.decision.state == State.CANCELLED:
         return result.decision.state.value
@@ -84,7 +78,7 @@ def _run_as_task(drain_task: Any, fetcher: Fetcher, job: Job) -> None:
 
 
 @contextmanager
-def _claiming(task: Any, queue: str | None) -> Iterator[Fetcher]:
+def _claiming(task: Any, queue: str) -> Iterator[Fetcher]:
     flags.open()
     fetcher = Fetcher(task.request.hostname, queue)
     fetcher.until = 0 if flags.one_at_a_time else time.monotonic() + SLICE

@@ -1,7 +1,6 @@
 """The broker's messages. They only say that a queue has work, so losing one loses no job.
 
-A message of version 2 calls the task `DRAIN` with a `queue` and a `priority`. One of version 1 calls a job's
-own task with the `job` to run. Workers accept both.
+A message calls the task `DRAIN` with a `queue` and a `priority`.
 """
 
 from contextlib import suppress

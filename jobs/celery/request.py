@@ -3,7 +3,6 @@ from typing import Any
 
 from celery.worker.request import Request
 
-from jobs.celery.messages import DRAIN
 from seawall.telemetry import sentry
 
 
@@ -15,8 +14,8 @@ class JobRequest(Request):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if self.name == DRAIN:  # It only looks for jobs. Each attempt is traced as a task of its own.
-            sentry.untraced_task(self.request_dict)
+        # The message only looks for jobs. Each attempt is traced as a task of its own.
+        sentry.untraced_task(self.request_dict)
 
     def terminate(self, pool: Any, signal: Any = None) -> None:
         super().terminate(pool, SIGKILL)

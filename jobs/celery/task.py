@@ -7,32 +7,34 @@ from celery import shared_task
 from jobs import errors
 from jobs.celery.messages import DRAIN, task_name
 
-_OPTIONS: dict[str, Any] = {
-    "bind": True,
-    "ignore_result": True,
-    # This keeps a busy worker from reserving a message that an idle one could run. The row gives durability.
-    "acks_late": True,
-    "acks_on_failure_or_timeout": True,
-    "reject_on_worker_lost": False,
-    "Request": "jobs.celery.request:JobRequest",
-}
-
 
 def register(job_name: str) -> None:
     # A job chose to raise these, so Celery logs no traceback.
-    shared_task(name=task_name(job_name), throws=(errors.Fail, errors.Retry), **_OPTIONS)(_run_job)
+    shared_task(name=task_name(job_name), throws=(errors.Fail, errors.Retry), bind=True, ignore_result=True)(
+        _run_job
+    )
 
 
 # These two import late, because jobs can be declared before models can be imported.
 
 
-def _run_job(task: Any, /, job: str, **_: Any) -> str:
+def _run_job(task: Any, /, **_: Any) -> str:
     from jobs.celery import draining
 
-    return draining.run_attempt(task, job)
+    return draining.run_attempt(task)
 
 
-@shared_task(name=DRAIN, send_events=False, **_OPTIONS)
+@shared_task(
+    name=DRAIN,
+    bind=True,
+    ignore_result=True,
+    send_events=False,
+    # This keeps a busy worker from reserving a message that an idle one could run. The row gives durability.
+    acks_late=True,
+    acks_on_failure_or_timeout=True,
+    reject_on_worker_lost=False,
+    Request="jobs.celery.request:JobRequest",
+)
 def drain(task: Any, /, queue: str, priority: int, **_: Any) -> int:
     from jobs.celery import draining
 

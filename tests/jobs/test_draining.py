@@ -99,17 +99,6 @@ def test_celerys_signals_fire_for_each_attempt_with_the_jobs_task_as_sender(live
     eventually(lambda: {job: sent(job) for job in expected} == expected)
 
 
-def test_a_message_of_the_release_runs_its_job_once(live):
-    row = f"{OBSERVED}.nap.using(queue='unserved').enqueue(0)"  # So that only this message can start it.
-    task_id = live.ask(f"{OBSERVED}.send_as_the_release({row})")
-    job = task_id.partition(".")[0]
-    live.wait_for("succeeded", job)
-    assert live.job(job)["task_id"] == task_id
-    live.ask(f"{OBSERVED}.send_as_the_release(Job.objects.get(id={job!r}))")
-    live.worker().wait_for_log(rf"\[{task_id}\] succeeded in \S+ 'skipped'")
-    assert live.outcomes(job) == ["succeeded"]
-
-
 def test_a_prefork_child_cannot_use_multiprocessing_but_can_use_billiard_subprocess_and_threads(live):
     ways = ["multiprocessing", "futures", "billiard", "subprocess", "threads"]
     jobs = live.ask(f"[row.id for row in {OBSERVED}.fan_out.enqueue_many({ways!r})]")

@@ -6,11 +6,10 @@ import os
 import subprocess
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from datetime import UTC, datetime
 from pathlib import Path
 
 import billiard
-from celery import current_app, shared_task, signals
+from celery import shared_task, signals
 from ledger.models import Entry
 
 from jobs import job
@@ -75,10 +74,3 @@ def count_backlog(label):
 def plain_nap(seconds, label=""):
     time.sleep(seconds)
     Entry.objects.create(label=label)
-
-
-def send_as_the_release(row):
-    """A message of version 1. Returns its task id."""
-    kwargs = {"job": str(row.id), "queue": row.queue, "priority": 0, "v": 1}
-    kwargs["queued_at"] = datetime.now(UTC).isoformat()
-    return current_app.send_task(f"seawall.{row.name}", kwargs=kwargs, task_id=f"{row.id}.0000abcd").id
