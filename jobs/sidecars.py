@@ -3,6 +3,9 @@
 This suits a loop that mostly waits on sockets, such as the relay's sender. In a pool process, that loop would
 keep jobs from starting, or be killed along with a job that passes its hard limit. In the worker's main
 process, its threads could hold a lock at the moment when the pool forks.
+
+The worker replaces a sidecar that exits, and one that is stopped or holds the GIL for a third of
+`jobs.lease`, or for three seconds if that is longer. A sidecar must put its own time limits on its waits.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""The entry point of a sidecar's process. The worker sends its settings as JSON lines on standard input."""
+"""The entry point of a sidecar's process.
+
+The worker sends its settings as JSON lines on standard input, and reads heartbeats from a pipe.
+"""
 
 import json
 import logging
@@ -6,12 +9,14 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 
 import django
 from celery import signals
 
 from jobs import sidecars
 from jobs.celery import publishing
+from jobs.celery.supervisor import CHECK_EVERY
 from jobs.celery.task_events import task_events
 from jobs.execution.shutdown import shutdown_limit
 from seawall.processes.descriptors import raise_descriptor_limit
@@ -19,7 +24,7 @@ from seawall.processes.state import start_thread
 from seawall.telemetry.counters import flush
 
 
-def main(name: str, hostname: str, worker_name: str) -> None:
+def main(name: str, hostname: str, worker_name: str, heartbeat_pipe: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches the worker too, which then stops this.
     raise_descriptor_limit(10_240)
     django.setup()
@@ -41,7 +46,15 @@ def main(name: str, hostname: str, worker_name: str) -> None:
         time.sleep(shutdown_limit())
         os._exit(1)
 
+    def send_heartbeats() -> None:
+        """This has its own thread, so a sidecar that waits for the database is not taken for frozen."""
+        with suppress(BrokenPipeError):
+            while True:
+                os.write(int(heartbeat_pipe), b".")
+                time.sleep(CHECK_EVERY)
+
     signal.signal(signal.SIGTERM, stop)
+    start_thread("heartbeat", send_heartbeats)
     start_thread("follow-worker", follow_worker)
     status = 1
     try:

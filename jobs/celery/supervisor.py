@@ -1,6 +1,7 @@
-"""Starts a worker's sidecars, starts them again if they die, and stops them with the worker."""
+"""Starts a worker's sidecars, starts them again if they die or freeze, and stops them with the worker."""
 
 import json
+import logging
 import math
 import os
 import secrets
@@ -11,10 +12,15 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+import psutil
+
 from jobs import events, sidecars
 from jobs.execution.shutdown import shutdown_limit
+from seawall.config import config
 
 RESTART_EVERY = 2.0  # The least time between restarts, so that a crash loop does not take a whole core.
+CHECK_EVERY = 0.5  # Seconds between two checks for a heartbeat, and between two heartbeats.
+MIN_SILENCE = 3.0  # However short the lease, a sidecar may be silent for so many seconds.
 
 
 class Supervisor:
@@ -34,6 +40,12 @@ class Supervisor:
             if self._kill_at == math.inf:
                 for child in self._children:
                     child.keep_running(json.dumps({"queues": queues, "task_events": task_events}))
+
+    def kill_frozen(self) -> None:
+        """Call this every `CHECK_EVERY` seconds. `keep_running` replaces a sidecar that it has killed."""
+        with self._lock:
+            for child in self._children:
+                child.kill_if_frozen(max(config().jobs.lease / 3, MIN_SILENCE))
 
     def stop(self) -> None:
         with self._lock:
@@ -66,6 +78,9 @@ class _Child:
         self._command = [sys.executable, "-m", "jobs.celery.sidecar", name, hostname, worker]
         self._start_at = 0.0
         self._sent = ""
+        self._heartbeats = -1  # The end of the pipe from which they are read.
+        self._has_started = False
+        self._silent_checks = 0
         os.register_at_fork(after_in_child=self._close_input)
 
     def _close_input(self) -> None:
@@ -79,14 +94,54 @@ class _Child:
             events.sidecar_died(name=self._name, status=status)
             self.process.communicate()  # Closes the pipe.
             self.process = None
+            os.close(self._heartbeats)
         if self.process is None and time.monotonic() >= self._start_at:
             self._start_at, self._sent = time.monotonic() + RESTART_EVERY, ""
-            # Celery has the working directory on the path only while it imports the project.
-            path = os.pathsep.join([*filter(None, sys.path), os.getcwd()])
-            self.process = subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, bufsize=0, env=os.environ | {"PYTHONPATH": path}
-            )
+            self._start()
         if self.process and self.process.stdin and settings != self._sent:
             self._sent = settings
             with suppress(BrokenPipeError):
                 self.process.stdin.write(f"{settings}\n".encode())
+
+    def kill_if_frozen(self, max_silence: float) -> None:
+        """Silence is counted in checks, and not read from a clock.
+
+        While the whole worker is frozen or short of CPU, the checks are as late as the heartbeats.
+        """
+        if self.process is None or self.process.poll() is not None:
+            return
+        with suppress(BlockingIOError):
+            if os.read(self._heartbeats, 65536):
+                self._has_started, self._silent_checks = True, 0
+                return
+        # Importing a project may take any time, so before the first heartbeat only a stopped process counts.
+        is_silent = self._has_started or psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED
+        self._silent_checks = self._silent_checks + 1 if is_silent else 0
+        if self._silent_checks == math.ceil(max_silence / CHECK_EVERY):
+            logging.getLogger("seawall.jobs").error(
+                "The %s has been frozen for %.3g s, so its process %d is killed",
+                self._name,
+                max_silence,
+                self.process.pid,
+            )
+            self.process.kill()
+
+    def _start(self) -> None:
+        # Celery has the working directory on the path only while it imports the project.
+        path = os.pathsep.join([*filter(None, sys.path), os.getcwd()])
+        ours, theirs = os.pipe()
+        try:
+            self.process = subprocess.Popen(
+                [*self._command, str(theirs)],
+                stdin=subprocess.PIPE,
+                bufsize=0,
+                pass_fds=[theirs],
+                env=os.environ | {"PYTHONPATH": path},
+            )
+        except OSError:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        os.set_blocking(ours, False)
+        self._heartbeats, self._has_started, self._silent_checks = ours, False, 0

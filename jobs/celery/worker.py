@@ -19,7 +19,7 @@ from jobs import control
 from jobs.celery import internals, publishing
 from jobs.celery.draining import SLICE
 from jobs.celery.messages import DRAIN, job_of, task_name
-from jobs.celery.supervisor import Supervisor
+from jobs.celery.supervisor import CHECK_EVERY, Supervisor
 from jobs.celery.task_events import task_events
 from jobs.celery.watchdog import Watchdog, is_alive
 from jobs.definition.options import DEFAULT_QUEUE
@@ -80,6 +80,7 @@ class Maintenance:
             PeriodicTask("stop jobs", self.watchdog.check, settings.poll_every),
             PeriodicTask("cancel revoked jobs", self._cancel_revoked, settings.poll_every),
             PeriodicTask("follow the worker", self._apply_settings, settings.poll_every),
+            PeriodicTask("kill frozen sidecars", self._sidecars.kill_frozen, CHECK_EVERY),
             PeriodicTask("queue due jobs", self._poll, settings.poll_every),
             PeriodicTask("sweep", self._sweep, settings.sweep_every),
         ]
@@ -175,10 +176,9 @@ def _refuse_async_jobs_on_greenlets(worker: Any) -> None:
 def _extend_celery_time_limits(worker: Any) -> None:
     """A project's time limits are meant for its plain tasks. The watchdog enforces each job's own limit."""
     longest = max(definition.hard_limit for definition in registry.values()) + SLICE + 2 * RETRY_TIMEOUT
-    for name in [DRAIN, *(task_name(name) for definition in registry.values() for name in definition.names)]:
-        task = worker.app.tasks[name]
-        task.time_limit = longest if worker.time_limit else None
-        task.soft_time_limit = longest if worker.soft_time_limit else None
+    task = worker.app.tasks[DRAIN]
+    task.time_limit = longest if worker.time_limit else None
+    task.soft_time_limit = longest if worker.soft_time_limit else None
 
 
 def _living_slots() -> list[ActiveSlot]:
