@@ -1,12 +1,12 @@
-"""Runs the code of the release that stored format 1. It needs the repository's history."""
+"""Runs the code of an earlier release. It needs the repository's history."""
 
 import subprocess
 
 from tests.support.servers import CHECKOUT
 
-COMMIT = "b4a3f1c"
+COMMITS = {1: "b4a3f1c", 2: "3bb0045"}  # By the format that each stored.
 
-# For a `Shell` of that release, which has no `relay.deliver`. `write` returns the delivery's id.
+# For a `Shell` of any release. The first has no `relay.deliver`. `write` returns the delivery's id.
 CALLER = """
     from django.core.management import call_command
     from django.test import Client
@@ -23,9 +23,11 @@ CALLER = """
 """
 
 
-def unpack(folder):
+def unpack(folder, format):
     """Returns the environment in which a site's process runs that release."""
     folder.mkdir()
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=CHECKOUT, capture_output=True, check=True)
+    archive = subprocess.run(
+        ["git", "archive", COMMITS[format]], cwd=CHECKOUT, capture_output=True, check=True
+    )
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     return {"PYTHONPATH": str(folder)}

@@ -1,21 +1,52 @@
-"""Has the release of format 1 bring a delivery into every state, and kills its worker.
+"""Has an earlier release bring a delivery into every state, and kills its worker.
 
-`python -m tests.contract.storing_deliveries` writes stored/1-deliveries/.
+`python -m tests.contract.storing_deliveries FORMAT` writes stored/FORMAT-deliveries/.
 """
 
+import sqlite3
+import sys
 import tempfile
+from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 from outbound.testing import Reply, Upstream
 from tests.contract import release
-from tests.contract.storing import STORED, empty_site, save
-from tests.relay.deployment import Shell
+from tests.contract.storing import STORED, empty_site, restore, save
+from tests.relay.deployment import Shell, start_worker
 from tests.support.waiting import eventually
 
-FOLDER = STORED / "1-deliveries"
+BANK = """
+    [upstreams.bank]
+    url = "{}"
+    breaker = false
+    attempt_timeout = 15
+    relay.callers = ["storefront"]
+    relay.request_headers = ["x-tenant"]
+    relay.delivery = {{ delay = 0, concurrency = 16 }}
+    relay.paths."/accounts/*".order_key = "accounts"
+"""
+# A write with a key, and with a header that format 2 kept and one that it dropped.
+KEYED = ("POST", "bank/keyed", {"Idempotency-Key": "7", "X-Tenant": "acme", "X-Unlisted": "1"})
 
 
-def prepare(site, upstream_url, *, retries):
+def restore_as_recent(site, format):
+    """Every time is moved forward, as if the release had been stopped just now. Returns the facts."""
+    facts = restore(site, STORED / f"{format}-deliveries")
+    shift = f"{(datetime.now(UTC) - datetime.fromisoformat(facts['stored_at'])).total_seconds():+f} seconds"
+    with closing(sqlite3.connect(site.folder / "db.sqlite3")) as database, database:
+        columns = database.execute(
+            "SELECT owner.name, field.name FROM sqlite_master AS owner, "
+            "pragma_table_info(owner.name) AS field WHERE owner.type = 'table' AND field.type = 'datetime'"
+        )
+        for table, column in columns.fetchall():
+            database.execute(
+                f"UPDATE {table} SET {column} = STRFTIME('%Y-%m-%d %H:%M:%f', {column}, ?)", [shift]
+            )
+    return facts
+
+
+def prepare(site, upstream_url, *, retries, more=""):
     site.env["SECRET_KEY"] = "the key of the stored fixtures"
     site.configure(
         "jobs = { lease = 3, sweep_every = 0.2 }\n"
@@ -29,10 +60,11 @@ def prepare(site, upstream_url, *, retries):
             """
             for name, concurrency in {"shop": 4, "paused": 4, "capped": 1}.items()
         )
+        + more
     )
 
 
-def store(site, upstream, old):
+def store_format_1(site, upstream, old):
     prepare(site, upstream.url, retries=3)
     upstream.script("/delivered", Reply(201, body="created"))
     upstream.script("/failed", Reply(400))
@@ -79,9 +111,96 @@ def store(site, upstream, old):
     shell("control.enqueue('relay.apply_caps', {}).id")
     with site.redis.client() as redis:
         eventually(lambda: sum(map(redis.llen, redis.scan_iter("celery*", _type="list"))) >= 3)
-    save(site, FOLDER, {"deliveries": ids, "stored_at": shell("timezone.now()")})
+    save(site, STORED / "1-deliveries", {"deliveries": ids, "stored_at": shell("timezone.now()")})
+
+
+def store_format_2(site, upstream, old):
+    """It starts from what format 1 stored, so some of the rows have been handed over by their jobs."""
+    first = restore_as_recent(site, 1)["deliveries"]
+    prepare(site, upstream.url, retries=3, more=BANK.format(upstream.url))
+    hang, later = Reply(200, delay=60), Reply(429, headers={"Retry-After": "3600"})
+    upstream.script("*", Reply(200))
+    for path in ("/failed", "/failed-put"):
+        upstream.script(path, Reply(400))
+    for path in ("/unknown", "/unknown-patch", "/unknown-holder"):
+        upstream.script(path, Reply(500))
+    for path in ("/killed-post", "/killed-holder", "/delayed"):
+        upstream.script(path, hang)
+    upstream.script("/overtaken", Reply(400), Reply(200))
+    upstream.script("/resent", Reply(500), hang)
+    upstream.script("/caf%C3%A9/", later)
+    shell = Shell(site, old)
+    shell(release.CALLER)
+    assert shell("Delivery().format") == 2
+    worker = start_worker(site, env=old)
+    ids = {"handed-over": first["retrying"], "job-cancelled-in-flight": first["delayed"]}
+
+    def write(name, method="POST", path=None, *, key=None, delay=None, until=None):
+        headers = {"Seawall-Order-Key": key, "Seawall-Delay": delay}
+        headers = {header: value for header, value in headers.items() if value}
+        ids[name] = shell(f"write({method!r}, 'bank/{path or name}', {headers!r})")
+        if until:
+            reaches(name, *until)
+
+    def reaches(name, *history):
+        eventually(lambda: shell.history(ids[name]) == list(history), 60)
+
+    def act(verb, name):
+        shell(f"call_command('deliveries', {verb!r}, {ids[name]!r})")
+
+    eventually(
+        lambda: (
+            not shell(
+                "Delivery.objects.filter(state__in=['pending', 'running']).exclude(job_id=None).count()"
+            )
+        ),
+        60,
+    )
+    write("delivered", until=["delivered", "accepted"])
+    write("failed", until=["failed", "rejected"])
+    write("failed-put", "PUT", until=["failed", "rejected"])
+    write("overtaken", "PUT", until=["failed", "rejected"])
+    write("overtaking", "PUT", "overtaken", until=["delivered", "accepted"])
+    write("unknown", until=["unknown", "uncertain"])
+    write("unknown-patch", "PATCH", until=["unknown", "uncertain"])
+    write("unknown-holder", key="u", until=["unknown", "uncertain"])
+    write("behind-unknown", key="u")
+    write("retrying", "PUT", "caf%C3%A9/?v=1", until=["pending", "not_processed"])
+    write("delayed", "PUT", "delayed-put", delay="1h")
+    write("cancelled-holder", key="c", delay="1h")
+    write("behind-cancelled", key="c")
+    write("resent", until=["unknown", "uncertain"])
+    act("resend", "resent")
+    reaches("resent", "running", "uncertain", "sending")
+    write("killed-post", until=["running", "sending"])
+    write("killed-holder", "PUT", key="k", until=["running", "sending"])
+    write("cancelled-in-line", key="k")
+    write("two-keys", "PUT", "accounts/1", key="k")  # It holds the rule's key, and waits for its own.
+    write("behind-two-keys", "PUT", "accounts/2")
+    row = f"Delivery.objects.filter(id={ids['job-cancelled-in-flight']!r})"
+    shell(f"{row}.update(run_at=timezone.now())")
+    reaches("job-cancelled-in-flight", "running", "sending")
+    shell(f"control.cancel({row}.get().former_job_id)")
+    worker.kill()
+
+    for name in ("cancelled-holder", "cancelled-in-line"):  # No sender is left to release their keys.
+        act("cancel", name)
+    for version in (1, 2):
+        write(f"put-{version}", "PUT", "document")
+    ids["keyed"] = shell(f"write(*{KEYED!r})")
+    shell("""
+        options = ["--job", "relay.wake", "--arguments", '{"upstream": "shop"}', "--cron", "* * * * *"]
+        call_command("schedules", "create", "wake-shop", *options)
+    """)
+    facts = {"deliveries": ids, "stored_at": shell("timezone.now()")}
+    shell(
+        "Delivery.objects.exclude(sender='').update(sender='worker'), Limiter.objects.update(senders={})"
+    )  # They name a host.
+    save(site, STORED / "2-deliveries", facts)
 
 
 if __name__ == "__main__":
+    format = int(sys.argv[1])
     with tempfile.TemporaryDirectory() as folder, Upstream() as upstream, empty_site(Path(folder)) as site:
-        store(site, upstream, release.unpack(Path(folder, "release")))
+        store = {1: store_format_1, 2: store_format_2}[format]
+        store(site, upstream, release.unpack(Path(folder, "release"), format))

@@ -1,117 +1,245 @@
+"""Upgrades deliveries that earlier releases really stored. `storing_deliveries.py` says how each arose."""
+
 import sqlite3
 from collections import Counter
 from contextlib import closing
-from datetime import UTC, datetime
+
+import psycopg
+import pytest
 
 from outbound.testing import Reply, Upstream
-from tests.contract.storing import empty_site, restore
-from tests.contract.storing_deliveries import FOLDER, prepare
-from tests.relay.deployment import Gate, Shell, start_worker
+from tests.contract import release
+from tests.contract.storing import empty_site
+from tests.contract.storing_deliveries import BANK, KEYED, prepare, restore_as_recent
+from tests.relay.deployment import Shell, keys, start_worker
 from tests.support.waiting import eventually
 
-
-def make_recent(file, stored_at):
-    """Move every time forward, as if the release had been stopped just now."""
-    shift = f"{(datetime.now(UTC) - datetime.fromisoformat(stored_at)).total_seconds():+f} seconds"
-    with closing(sqlite3.connect(file)) as database, database:
-        columns = database.execute(
-            "SELECT owner.name, field.name FROM sqlite_master AS owner, "
-            "pragma_table_info(owner.name) AS field WHERE owner.type = 'table' AND field.type = 'datetime'"
-        )
-        for table, column in columns.fetchall():
-            database.execute(
-                f"UPDATE {table} SET {column} = STRFTIME('%Y-%m-%d %H:%M:%f', {column}, ?)", [shift]
-            )
+SENT = ["delivered", "accepted"]
+SENT_AGAIN = ["delivered", "uncertain", "accepted"]
+REMOVED_JOBS = ["relay.deliver", "relay.wake", "relay.apply_caps"]
 
 
-def test_deliveries_of_format_1_carry_on_from_every_state(tmp_path):
-    with Upstream() as upstream, empty_site(tmp_path) as site:
-        facts = restore(site, FOLDER)
-        ids = facts["deliveries"]
-        make_recent(tmp_path / "db.sqlite3", facts["stored_at"])
-        upstream.script("*", Reply(200))
-        upstream.script("/retrying", Reply(429))
-        prepare(site, upstream.url, retries=10)  # They were stored with 3.
-        site.run("migrate")
-        shell = Shell(site)
-        jobs = shell(f"{{name: Delivery.objects.get(id=id).job_id for name, id in {ids!r}.items()}}")
-
-        def histories():
-            return shell(f"{{name: history(id) for name, id in {ids!r}.items()}}")
-
-        def reach(changes):
-            expected.update(changes)
-            eventually(lambda: histories() == expected or print(histories()), 60, every=0.2)
-
-        def job_state(name):
-            return shell(f"Job.objects.get(id={jobs[name]!r}).state")
-
-        def make_due(name):
-            row = f"Delivery.objects.filter(id={ids[name]!r})"
-            assert shell(f"({row}.get().run_at - timezone.now()).total_seconds()") > 3000
-            shell(f"{row}.update(run_at=timezone.now())")
-
-        expected = histories()
-        assert expected["killed-post"] == expected["killed-put"] == ["running", "sending"]
-        assert (job_state("blocked"), job_state("pending")) == ("blocked", "queued")
-        shell(f"control.cancel({jobs['job-cancelled-before']!r})")
-        worker = start_worker(site)
-        reach(
-            {
-                "pending": ["delivered", "accepted"],
-                "blocked": ["delivered", "accepted"],
-                "killed-post": ["unknown", "uncertain"],
-                "killed-put": ["delivered", "uncertain", "accepted"],
-                "job-cancelled-before": ["cancelled"],
-            }
-        )
-        assert shell("Delivery.objects.filter(state='pending', job_id__isnull=False).count()") == 0
-
-        shell(f"control.cancel({jobs['job-cancelled-after']!r})")
-        make_due("retrying")
-        shell("operations.set_paused('paused', False, 'test')")
+def copy_to_postgres(file, url, shell):
+    """The dumps are SQLite's. Give the database the release's schema, and then its rows."""
+    with closing(sqlite3.connect(file)) as source, psycopg.connect(url, options="-c TimeZone=UTC") as target:
+        applied = source.execute("SELECT app, MAX(name) FROM django_migrations GROUP BY app").fetchall()
         shell(f"""
-            from django.core.management import call_command
-            call_command("deliveries", "replay", {ids["failed"]!r}, {ids["cancelled"]!r})
-            call_command("deliveries", "settle", {ids["unknown"]!r}, "--as", "delivered")
-            call_command("deliveries", "resend", {ids["resent"]!r})
+            from django.db.migrations.executor import MigrationExecutor
+            _ = MigrationExecutor(connection).migrate({applied!r})
         """)
-        reach(
-            {
-                "job-cancelled-after": ["cancelled"],
-                "retrying": ["failed", *["not_processed"] * 4],
-                "held": ["delivered", "accepted"],
-                "failed": ["delivered", "rejected", "accepted"],
-                "cancelled": ["delivered", "accepted"],
-                "unknown": ["delivered", "uncertain"],
-                "resent": ["delivered", "uncertain", "accepted"],
-            }
-        )
+        tables = [name for (name,) in target.execute("SELECT relname FROM pg_stat_user_tables")]
+        target.execute(f"TRUNCATE {', '.join(tables)}")
+        for table in tables:
+            rows = source.execute(f"SELECT * FROM {table}")
+            columns = ", ".join(f'"{column[0]}"' for column in rows.description)
+            with target.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+        for table, last in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
+            target.execute("SELECT setval(pg_get_serial_sequence(%s, 'id'), %s)", [table, last])
 
-        # Its job is cancelled during an attempt, which then fails.
-        gate = Gate()
-        upstream.script("/delayed", lambda call: gate(call) and Reply(429))
-        make_due("delayed")
-        reach({"delayed": ["running", "sending"]})
-        shell(f"control.cancel({jobs['delayed']!r})")
-        gate.set()
-        reach({"delayed": ["cancelled", "not_processed"]})
 
-        once = ["pending", "blocked", "killed-put", "held", "failed", "cancelled", "resent", "delayed"]
-        assert Counter(call.target[1:] for call in upstream.calls()) == dict.fromkeys(once, 1) | {
-            "retrying": 2
-        }
-        assert all(call.headers["Idempotency-Key"] == ids[call.target[1:]] for call in upstream.calls())
-        assert all(call.body.endswith(call.target.encode()) for call in upstream.calls())
+class Upgrade:
+    """A site with what a release stored. Its deliveries go by their names."""
 
-        # No job is left waiting or failed, not even those whose names only the release had a use for.
-        left = "list(Job.objects.exclude(state__in=['succeeded', 'cancelled']).values_list('name', 'state'))"
-        eventually(lambda: shell(left) == [], 60, every=0.2)
-        succeeded = shell("list(Job.objects.filter(state='succeeded').values_list('name', flat=True))")
-        assert {"relay.wake", "relay.apply_caps"} <= set(succeeded)
-        assert shell("""
-            from jobs.definition.decorator import find
+    def __init__(self, site, upstream, postgres_url):
+        self.site, self.upstream, self._postgres_url = site, upstream, postgres_url
+
+    def restore(self, format):
+        site, url = self.site, self.upstream.url
+        self.ids = restore_as_recent(site, format)["deliveries"]
+        self.upstream.script("*", Reply(200))
+        prepare(site, url, retries=10, more=BANK.format(url))  # They were stored with 3.
+        if self._postgres_url:
+            site.env["DATABASE_URL"] = self._postgres_url
+        self.shell = Shell(site)
+        if self._postgres_url:
+            copy_to_postgres(site.folder / "db.sqlite3", self._postgres_url, self.shell)
+        return self.shell
+
+    def migrate(self):
+        self.shell("""
+            from importlib import import_module
             from jobs.models import Schedule
-            all(map(find, Schedule.objects.values_list("job_name", flat=True)))
+            from relay.deliveries import ordering
+            import_module("relay.migrations.0004_format_3").BATCH = 2
         """)
-        assert "ERROR" not in worker.log
+        self.shell(release.CALLER)  # It migrates, and then defines `write`.
+        self.expected = self.histories()
+
+    def row(self, name, *fields):
+        return self.shell(f"Delivery.objects.values_list(*{fields!r}).get(id={self.ids[name]!r})")
+
+    def histories(self):
+        return self.shell(f"{{name: history(id) for name, id in {self.ids!r}.items()}}")
+
+    def reach(self, changes):
+        """Wait for these changes, and for no others."""
+        self.expected |= changes
+        eventually(lambda: self.histories() == self.expected or print(self.histories()), 60, every=0.1)
+
+    def write(self, name, method, path, headers=None):
+        self.ids[name] = self.shell(f"write({method!r}, {path!r}, {headers!r})")
+        self.expected[name] = ["pending"]
+
+    def act(self, verb, name, *options):
+        self.shell(f"call_command('deliveries', {verb!r}, {self.ids[name]!r}, *{options!r})")
+
+    def make_due(self, name):
+        row = f"Delivery.objects.filter(id={self.ids[name]!r})"
+        assert self.shell(f"({row}.get().run_at - timezone.now()).total_seconds()") > 3000
+        self.shell(f"{row}.update(run_at=timezone.now())")
+
+    def sent(self, *among):
+        names = {id: name for name, id in self.ids.items()}
+        return [names[id] for id in keys(self.upstream.calls()) if not among or names[id] in among]
+
+    def has_only_history_of_the_removed_jobs(self):
+        jobs = f"Job.objects.filter(name__in={REMOVED_JOBS!r})"
+        assert set(self.shell(f"list({jobs}.values_list('state', flat=True))")) == {"succeeded", "cancelled"}
+        statuses = self.shell(f"""
+            from django.contrib.auth.models import User
+            from django.urls import reverse
+            schedules = Schedule.objects.filter(job_name__in={REMOVED_JOBS!r})
+            assert all(each.state == "paused" for each in schedules)
+            browser = Client(headers={{"Host": "localhost"}})
+            browser.force_login(User.objects.create_superuser("root"))
+            kinds = {{(it.name, it.state, it.attempt, it.error[:20]): it for it in {jobs}}}
+            pages = []
+            for model, rows in [("job", kinds.values()), ("schedule", schedules)]:
+                pages.append(reverse(f"admin:seawall_jobs_{{model}}_changelist"))
+                pages += [reverse(f"admin:seawall_jobs_{{model}}_change", args=[it.pk]) for it in rows]
+            [browser.get(page).status_code for page in pages]
+        """)
+        assert set(statuses) == {200}
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def upgrade(request, tmp_path):
+    url = request.param == "postgres" and request.getfixturevalue("postgres_server").create_database()
+    with Upstream() as upstream, empty_site(tmp_path) as site:
+        yield Upgrade(site, upstream, url)
+
+
+def change_job(shell, delivery_id, changes):
+    """Change a delivery's job before the upgrade, for the states that the recording does not have."""
+    job = f"SELECT job_id FROM seawall_relay_delivery WHERE id = '{delivery_id.replace('-', '')}'"
+    shell(f'_ = connection.cursor().execute("UPDATE seawall_jobs_job SET {changes} WHERE id = ({job})")')
+
+
+def test_deliveries_of_format_1_carry_on_from_every_state(upgrade):
+    shell, ids = upgrade.restore(1), upgrade.ids
+    change_job(shell, ids["job-cancelled-before"], "state = 'cancelled'")
+    change_job(
+        shell, ids["job-cancelled-after"], "state = 'running', started_at = run_at, cancel_requested = TRUE"
+    )
+    change_job(shell, ids["delayed"], "queue = 'slow', retry_delay = 7, trace = 'its trace'")
+    upgrade.migrate()
+    assert (
+        upgrade.expected["job-cancelled-before"] == upgrade.expected["job-cancelled-after"] == ["cancelled"]
+    )
+    assert upgrade.expected["killed-post"] == upgrade.expected["killed-put"] == ["pending", "uncertain"]
+    assert upgrade.row("delayed", "queue", "retry_delay", "trace", "failed_at") == [
+        "slow",
+        7,
+        "its trace",
+        None,
+    ]
+    assert upgrade.row("retrying", "retries", "failures") == [3, 2]
+    assert upgrade.row("retrying", "failed_at") != [None]
+
+    start_worker(upgrade.site, "--queues", "celery,slow")
+    upgrade.reach(
+        {"pending": SENT, "blocked": SENT, "killed-post": ["unknown", "uncertain"], "killed-put": SENT_AGAIN}
+    )
+    upgrade.make_due("retrying")
+    upgrade.make_due("delayed")
+    shell("operations.set_paused('paused', False, 'test')")
+    upgrade.act("replay", "failed")
+    upgrade.act("replay", "cancelled")
+    upgrade.act("settle", "unknown", "--as", "delivered")
+    upgrade.act("resend", "resent")
+    upgrade.reach(
+        {
+            "retrying": ["delivered", "not_processed", "not_processed", "accepted"],
+            "failed": ["delivered", "rejected", "accepted"],
+            "unknown": ["delivered", "uncertain"],
+            "resent": SENT_AGAIN,
+            **dict.fromkeys(["held", "delayed", "cancelled"], SENT),
+        }
+    )
+
+    once = [
+        "pending",
+        "blocked",
+        "killed-put",
+        "held",
+        "failed",
+        "cancelled",
+        "resent",
+        "delayed",
+        "retrying",
+    ]
+    assert Counter(upgrade.sent()) == Counter(once)
+    assert all(call.body.endswith(call.target.encode()) for call in upgrade.upstream.calls())
+    upgrade.has_only_history_of_the_removed_jobs()
+
+
+def test_deliveries_of_format_2_carry_on_from_every_state_ahead_of_new_writes(upgrade):
+    shell, ids = upgrade.restore(2), upgrade.ids
+    # Format 2 left a lease on a row whose attempt it withdrew, which is too rare a race to record.
+    shell(f"_ = Delivery.objects.filter(id={ids['behind-cancelled']!r}).update(lease_until=timezone.now())")
+    upgrade.migrate()
+    assert upgrade.expected["job-cancelled-in-flight"] == ["cancelled", "uncertain"]
+    assert upgrade.row("job-cancelled-in-flight", "in_doubt") == [True]
+    assert shell("list(Schedule.objects.filter(name='wake-shop').values_list('paused'))") == [[True]]
+    assert shell(f"write(*{KEYED!r})") == ids["keyed"]
+    changed = {**KEYED[2], "X-Tenant": "another"}
+    assert (
+        shell(
+            f"client.post('/relay/bank/keyed', 'bank/keyed', 'text/plain', headers={changed!r}).status_code"
+        )
+        == 422
+    )
+    failed = [ids["failed-put"], ids["overtaken"]]
+    assert shell(f"list(ordering.overtaken({failed!r}))") == [ids["overtaken"]]
+
+    upgrade.write("put-3", "PUT", "bank/document")
+    upgrade.write("after-retrying", "DELETE", "bank/caf%c3%a9")
+    upgrade.write("after-patch", "PUT", "bank/unknown-patch")
+    upgrade.write("after-failed", "PUT", "bank/failed-put")
+    upgrade.write("before-delayed", "PUT", "bank/delayed-put")
+    upgrade.write("after-two-keys", "PUT", "bank/accounts/3")
+    worker = start_worker(upgrade.site)
+    line = ["killed-holder", "two-keys", "behind-two-keys", "after-two-keys"]
+    puts = ["put-1", "put-2", "put-3"]
+    upgrade.reach(
+        {
+            **dict.fromkeys(
+                [*line, *puts, "keyed", "behind-cancelled", "after-failed", "before-delayed"], SENT
+            ),
+            "killed-holder": SENT_AGAIN,
+            "killed-post": ["unknown", "uncertain"],
+            "resent": ["unknown", "uncertain", "uncertain"],  # The operator allowed one more attempt only.
+        }
+    )
+    assert (upgrade.sent(*line), upgrade.sent(*puts)) == (line, puts)
+    assert shell(f"len(ordering.overtaken({failed!r}))") == 2
+
+    for name in ("retrying", "delayed", "handed-over"):
+        upgrade.make_due(name)
+    for name in ("unknown-holder", "unknown-patch"):
+        upgrade.act("resend", name)
+    upgrade.reach(
+        {
+            **dict.fromkeys(["after-retrying", "after-patch", "behind-unknown", "delayed"], SENT),
+            **dict.fromkeys(["unknown-holder", "unknown-patch"], SENT_AGAIN),
+            "retrying": ["delivered", "not_processed", "accepted"],
+            "handed-over": ["delivered", "not_processed", "not_processed", "accepted"],
+        }
+    )
+    for pair in ["retrying after-retrying", "unknown-patch after-patch", "unknown-holder behind-unknown"]:
+        assert upgrade.sent(*pair.split()) == pair.split()
+    assert set(Counter(upgrade.sent()).values()) == {1}
+    upgrade.has_only_history_of_the_removed_jobs()
+    assert "ERROR" not in worker.log
