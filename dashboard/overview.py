@@ -26,18 +26,25 @@ class Overview:
 
     @property
     def troubles(self) -> list[Trouble]:
-        """Worst first."""
+        """Worst first, except that a cause stands above what it explains."""
         found = [
             replace(trouble, key=f"{name} {trouble.key}")
             for name, panel in self.panels.items()
             for trouble in panel.troubles
         ]
-        # A failing check, such as a missing worker, is often the cause of the rest.
-        return sorted(found, key=lambda trouble: (-trouble.level.rank, not trouble.key.startswith("health ")))
+        ranks = {trouble.key: trouble.level.rank for trouble in found}
+
+        def place(trouble: Trouble) -> tuple[int, bool, bool, int]:
+            own = trouble.level.rank
+            # A failing check, such as a missing worker, is often the cause of the rest.
+            is_check, is_cause = trouble.key.startswith("health "), trouble.explains in ranks
+            return -max(own, ranks.get(trouble.explains, 0)), not is_check, not is_cause, -own
+
+        return sorted(found, key=place)
 
     @property
     def level(self) -> Level:
-        return next((trouble.level for trouble in self.troubles), Level.OK)
+        return max((each.level for each in self.troubles), key=lambda it: it.rank, default=Level.OK)
 
     @property
     def problems(self) -> int:

@@ -1,7 +1,6 @@
 from typing import Any
 
 from outbound import operations
-from outbound.breaker.circuits import circuits
 from outbound.operator_overrides import Mode
 from seawall.config import config
 from seawall.health_checks import CheckFailed, check
@@ -9,15 +8,7 @@ from seawall.health_checks import CheckFailed, check
 
 @check("breakers", critical=False)
 def breakers() -> None:
-    if not config().upstreams:
-        return
-    refusing = [
-        upstream["name"] + _note(upstream)
-        for upstream in operations.upstreams()
-        if upstream["mode"] != Mode.OBSERVE_ONLY
-        # Without Redis, each process has only its own circuits.
-        and (upstream["circuit"] == "open" or circuits().is_open(upstream["name"]))
-    ]
+    refusing = [each["name"] + _note(each) for each in operations.refusing(config().upstreams)]
     if refusing:
         raise CheckFailed(f"Calls are refused by an open circuit: {', '.join(refusing)}.")
 

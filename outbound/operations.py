@@ -1,9 +1,10 @@
 """What operators can do to upstreams. The admin, the commands and the REST API call these."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import compress
 from typing import Any
 
 from django.db import transaction
@@ -25,7 +26,7 @@ from seawall.config.upstreams import Policy
 from seawall.config.validation import validate
 from seawall.errors import SeawallError
 from seawall.interfaces import operators
-from seawall.redis import RedisDown, pubsub
+from seawall.redis import RedisDown, Script, pubsub, redis_client
 
 __all__ = [
     "Mode",
@@ -39,6 +40,7 @@ __all__ = [
     "is_failure",
     "is_open_here",
     "observe",
+    "refusing",
     "reset",
     "set_fault",
     "upstream",
@@ -47,14 +49,43 @@ __all__ = [
 
 MAX_FAULT_DURATION = 24 * 3600
 
+_KEYS_AT_ONCE = 500
+_HAVE = Script("""
+local found = {}
+for i, key in ipairs(KEYS) do
+    found[i] = ARGV[1] == '' and redis.call('EXISTS', key) or redis.call('HEXISTS', key, ARGV[1])
+end
+return found
+""")
+_UNUSED = shared.View(b"", open=False, wait=0, counts=shared.NOTHING, granted=False)
+
 
 class Refused(SeawallError):
     """The configuration does not allow this, or it would have no effect."""
 
 
 def upstreams() -> list[dict[str, Any]]:
-    decided = {row.upstream: decisions_in(row) for row in Steering.objects.all()}
-    return [_describe(name, decided.get(name, Decisions())) for name in sorted(config().upstreams)]
+    decided, names = _decisions(), sorted(config().upstreams)
+    try:  # Redis is asked about each upstream only if it has something on it.
+        idle = set(names) - _in_redis(names, shared.key_of) - _in_redis(names, outcomes.key_of)
+    except RedisDown:
+        idle = set()
+    return [_describe(name, decided.get(name, Decisions()), is_idle=name in idle) for name in names]
+
+
+def refusing(among: Iterable[str]) -> list[dict[str, Any]]:
+    """Those of these upstreams whose circuit is open, and not only observed."""
+    if not (names := sorted(among)):
+        return []
+    decided, opened = _decisions(), set()
+    with suppress(RedisDown):  # Without Redis, each process has only its own circuits.
+        opened = _in_redis(names, shared.key_of, "open_until")
+    suspects = (name for name in names if name in opened or name in decided or is_open_here(name))
+    return [
+        each
+        for each in (_describe(name, decided.get(name, Decisions())) for name in suspects)
+        if each["mode"] != Mode.OBSERVE_ONLY and (each["circuit"] == "open" or is_open_here(each["name"]))
+    ]
 
 
 def upstream(name: str) -> dict[str, Any]:
@@ -153,13 +184,29 @@ def _addresses(name: str) -> list[Address]:
     return addresses.all if addresses else []
 
 
-def _describe(name: str, decided: Decisions) -> dict[str, Any]:
+def _decisions() -> dict[str, Decisions]:
+    return {row.upstream: decisions_in(row) for row in Steering.objects.all()}
+
+
+def _in_redis(names: list[str], key_of: Callable[[str], str], field: str = "") -> set[str]:
+    """Those that have a hash in Redis, or one with `field`. Raises `RedisDown`."""
+    found: set[str] = set()
+    for start in range(0, len(names), _KEYS_AT_ONCE):
+        some = names[start : start + _KEYS_AT_ONCE]
+        found.update(compress(some, redis_client().run(_HAVE, list(map(key_of, some)), [field])))
+    return found
+
+
+def _describe(name: str, decided: Decisions, *, is_idle: bool = False) -> dict[str, Any]:
     policy, mode = config().upstreams[name], decided.mode
     if mode is Mode.AUTOMATIC and policy.breaker and policy.breaker.observe_only:
         mode = Mode.OBSERVE_ONLY
-    first, *fallbacks = (_describe_address(address, policy, mode) for address in _addresses(name))
+    first, *fallbacks = (
+        _describe_address(address, policy, mode, is_idle and address.circuit == name)
+        for address in _addresses(name)
+    )
     fault = faults.active(decided.fault, decided.fault_until) if policy.allow_faults else None
-    failure, success_at, streak = latest = outcomes.latest(name)
+    failure, success_at, streak = latest = outcomes.latest(name, ask_redis=not is_idle)
     return {
         "name": name,
         "url": first["url"],
@@ -179,11 +226,11 @@ def _describe(name: str, decided: Decisions) -> dict[str, Any]:
     }
 
 
-def _describe_address(address: Address, policy: Policy, mode: Mode) -> dict[str, Any]:
+def _describe_address(address: Address, policy: Policy, mode: Mode, is_idle: bool) -> dict[str, Any]:
     view = None
     if policy.breaker:
         with suppress(RedisDown):
-            view = shared.exchange(address.circuit, policy.breaker)
+            view = _UNUSED if is_idle else shared.exchange(address.circuit, policy.breaker)
     if "breaker" not in policy.pipeline:
         circuit = "off"
     elif mode is Mode.FORCED_OPEN or (view and view.open):

@@ -67,7 +67,7 @@ class _Recorder:
             if success_at := self.successes.get(upstream):
                 arguments += ["success", success_at, self.streaks.get(upstream, 0)]
             try:
-                redis_client().run(_SAVE, [_key(upstream)], arguments)
+                redis_client().run(_SAVE, [key_of(upstream)], arguments)
             except RedisDown:
                 self.changed(upstream)
 
@@ -108,23 +108,24 @@ def report(call: Call, cause: str, message: str = "") -> None:
         )
 
 
-def latest(upstream: str) -> Latest:
+def latest(upstream: str, *, ask_redis: bool = True) -> Latest:
     """What any process saw last. Without Redis, it is what this one saw."""
     own = _recorder.value
     failures = [own.failures.get(upstream)] if own else []
     successes = [(own.successes.get(upstream, 0), own.streaks.get(upstream, 0)) if own else (0, 0)]
-    with suppress(RedisDown):
-        fields = ("failure_at", "failure", "success_at", "success")
-        failed_at, text, success_at, run = redis_client().call(
-            lambda redis: redis.hmget(_key(upstream), fields)
-        )
-        failures.append(Failure(float(failed_at), *json.loads(text)) if failed_at and text else None)
-        successes.append((float(success_at or 0), int(run or 0)))
+    if ask_redis:
+        with suppress(RedisDown):
+            fields = ("failure_at", "failure", "success_at", "success")
+            failed_at, text, success_at, run = redis_client().call(
+                lambda redis: redis.hmget(key_of(upstream), fields)
+            )
+            failures.append(Failure(float(failed_at), *json.loads(text)) if failed_at and text else None)
+            successes.append((float(success_at or 0), int(run or 0)))
     at, streak = max(successes)
     return Latest(max(filter(None, failures), default=None), at or None, streak)
 
 
-def _key(upstream: str) -> str:
+def key_of(upstream: str) -> str:
     return f"{redis_client().prefix}outbound:outcomes:1:{upstream}"
 
 

@@ -36,6 +36,7 @@ class Trouble:
     text: str
     advice: str = ""
     url: str = ""
+    explains: str = ""  # The panel and key of a trouble that this one may cause, and so is listed above.
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from seawall.panels import Gauge, Level, Panel, Trouble, admin_url, word
 from seawall.telemetry.series import Counts
 
 _LEVELS = {Status.HEALTHY: Level.OK, Status.DEGRADED: Level.WARNING, Status.UNHEALTHY: Level.CRITICAL}
-_REPORTED_ELSEWHERE = {"breakers", "oldest_job"}  # The upstreams and queues panels report these, with links.
+_REPORTED_ELSEWHERE = {"breakers", "deliveries", "oldest_job"}  # Their own panels report these, with links.
 
 
 def panel(recent: Counts | None) -> Panel:

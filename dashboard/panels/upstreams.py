@@ -3,6 +3,7 @@ from typing import Any
 
 from django.http import HttpRequest
 from django.template.loader import render_to_string
+from django.utils import timezone
 
 from dashboard import charts, overview
 from outbound import operations
@@ -14,6 +15,9 @@ from seawall.telemetry.series import Counts
 
 ATTEMPTED = "outbound.attempted"
 MIN_FAILURES, WARN_AT = 5, 0.1
+# Seconds after its last failure for which an upstream that has since succeeded can still count as failing.
+FLAKY_FOR = 15
+FAILED_REQUESTS = "requests failing"
 
 
 def panel(recent: Counts | None) -> Panel:
@@ -23,9 +27,11 @@ def panel(recent: Counts | None) -> Panel:
         note=f"Attempts {RECENT_TEXT}, with retries.",
         charts=[_chart()],
     )
-    counts = recent or Counts({})
+    called = recent.by(ATTEMPTED, "upstream") if recent else {}
+    no_counts = Counts({})
     for upstream in operations.upstreams():
         name = upstream["name"]
+        counts = recent if recent and name in called else no_counts
         if upstream["circuit"] != "unknown":
             meaning, is_open = "1 while the upstream's circuit is open.", upstream["circuit"] == "open"
             found.gauges.append(Gauge("circuit_open", meaning, is_open, {"upstream": name}))
@@ -35,7 +41,10 @@ def panel(recent: Counts | None) -> Panel:
         url = admin_url("seawall_outbound_upstream_change", name)
         failed = _failed(counts, upstream=name)
         attempts = failed + _answered(counts, upstream=name)
-        often = failed >= MIN_FAILURES and failed >= WARN_AT * attempts
+        # The share rises again as older attempts leave the window, so it counts only just after a failure.
+        failed_at = upstream["last_failure_at"]
+        is_fresh = failed_at is not None and (timezone.now() - failed_at).total_seconds() < FLAKY_FOR
+        often = is_fresh and failed >= MIN_FAILURES and failed >= WARN_AT * attempts
         # It has recovered once its successes in a row outnumber those that used to come between two failures.
         streak = upstream["successes_in_a_row"]
         failing = upstream["failing"] or (often and streak <= (attempts - failed - streak) / failed)
@@ -44,9 +53,9 @@ def panel(recent: Counts | None) -> Panel:
         if failing and circuit != "open":
             text = f"Calls to {name} are failing: {upstream['last_cause'] or 'the cause is not known'}"
             advice = f"{failed:,} of {attempts:,} attempts failed {RECENT_TEXT}. " if failed else ""
-            found.troubles.append(
-                Trouble(Level.WARNING, f"failing {name}", text, advice + _times(upstream), url)
-            )
+            advice += _times(upstream)
+            explains = FAILED_REQUESTS if failed else ""
+            found.troubles.append(Trouble(Level.WARNING, f"failing {name}", text, advice, url, explains))
         closed = Level.WARNING if failing else Level.OK
         level = {"open": Level.CRITICAL, "closed": closed}.get(circuit, Level.NOTICE)
         found.rows.append(
@@ -67,10 +76,13 @@ def _troubles(upstream: Mapping[str, Any], url: str) -> Iterator[Trouble]:
     key = f"circuit {name}"
     if upstream["mode"] == Mode.FORCED_OPEN:
         advice = "Every call is refused until someone resets it."
-        yield Trouble(Level.WARNING, key, f"An operator has opened the circuit of {name}", advice, url)
+        text = f"An operator has opened the circuit of {name}"
+        yield Trouble(Level.WARNING, key, text, advice, url, FAILED_REQUESTS)
     elif upstream["circuit"] == "open" and upstream["mode"] == Mode.OBSERVE_ONLY:
         advice = "Calls still go through, because its breaker only observes."
-        yield Trouble(Level.WARNING, key, f"The circuit of {name} would be open", advice, url)
+        yield Trouble(
+            Level.WARNING, key, f"The circuit of {name} would be open", advice, url, FAILED_REQUESTS
+        )
     elif upstream["circuit"] == "open" and operations.has_fallback_left(upstream):
         advice = f"Calls go to a fallback until a trial call succeeds.{_last_cause(upstream)}"
         yield Trouble(Level.WARNING, key, f"The circuit of the first address of {name} is open", advice, url)
@@ -78,7 +90,7 @@ def _troubles(upstream: Mapping[str, Any], url: str) -> Iterator[Trouble]:
         advice = (
             f"Too many calls failed. Calls are refused until a trial call succeeds.{_last_cause(upstream)}"
         )
-        yield Trouble(Level.CRITICAL, key, f"The circuit of {name} is open", advice, url)
+        yield Trouble(Level.CRITICAL, key, f"The circuit of {name} is open", advice, url, FAILED_REQUESTS)
     if upstream["mode"] == Mode.OBSERVE_ONLY and upstream["circuit"] != "open":
         advice = "No call is refused, however many fail."
         yield Trouble(Level.NOTICE, key, f"The breaker of {name} only observes", advice, url)

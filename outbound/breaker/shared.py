@@ -77,6 +77,10 @@ return {{epoch, is_open, math.max(0, free_at() - now), totals.c, totals.f, grant
 )
 
 
+def key_of(name: str) -> str:
+    return f"{redis_client().prefix}circuit:1:{name}"
+
+
 def exchange(
     name: str,
     config: BreakerConfig,
@@ -96,7 +100,5 @@ def exchange(
         pubsub().channel,
         f"{TOPIC} {name}",
     )
-    epoch, is_open, wait, calls, failures, granted = redis_client().run(
-        _SCRIPT, [f"{redis_client().prefix}circuit:1:{name}"], arguments
-    )
+    epoch, is_open, wait, calls, failures, granted = redis_client().run(_SCRIPT, [key_of(name)], arguments)
     return View(epoch, bool(is_open), wait / 1000, Counts(calls, failures), bool(granted))

@@ -15,12 +15,13 @@ from hypothesis import strategies as st
 
 from cache_app import data_cache
 from dashboard import charts, overview
+from dashboard.panels import upstreams as upstreams_panel
 from health import dependencies
 from inbound import events as inbound_events
 from jobs import job
 from jobs.models import Job, Schedule
 from jobs.operating import operations
-from outbound import CircuitOpen, session
+from outbound import CircuitOpen, outcomes, session
 from outbound.testing import Reply, Upstream
 from relay.models import Delivery
 from seawall import health_checks, panels
@@ -239,3 +240,24 @@ def test_counters_that_reach_a_bound_say_that_the_figures_are_incomplete(redis, 
     monkeypatch.setattr("seawall.telemetry.counter_store.MAX_SERIES", 0)
     Event("test.new", "New", DEBUG)()
     assert troubles() == {"counters merged": "notice", "counters dropped": "notice"}
+
+
+def test_an_upstream_that_has_recovered_does_not_fail_again_as_its_counts_age(redis, upstream, monkeypatch):
+    counts = Counts({f"outbound.attempted|upstream=api|outcome={status}": 50 for status in (200, 500)})
+    outcomes.failed("api", "status_500", ""), outcomes.succeeded("api")
+    counts = Counts.together([counts, Counts({"outbound.attempted|upstream=api|outcome=200": 200})])
+    assert [each.key for each in upstreams_panel.panel(counts).troubles] == ["failing api"]
+    later = timezone.now() + timedelta(minutes=2)
+    monkeypatch.setattr(timezone, "now", lambda: later)
+    assert upstreams_panel.panel(counts).troubles == []
+
+
+def test_an_upstreams_failure_stands_above_the_failed_requests_that_it_causes(redis, upstream):
+    fail_calls(5)
+    for _ in range(5):
+        inbound_events.answered(method="GET", path="/", status=502, seconds=0.02)
+    assert list(troubles().items()) == [
+        ("upstreams failing api", "warning"),
+        ("requests failing", "critical"),
+    ]
+    assert status()[0] == 1
