@@ -80,6 +80,18 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Deliveries to {{ $labels.upstream }} for a person to settle: {{ $value }}"}
 
+      # A failed delivery is kept, so this fires until somebody replays or cancels it.
+      - alert: SeawallDeliveriesFailed
+        expr: seawall_deliveries{state="failed"} > 0
+        labels: {severity: warning}
+        annotations: {summary: "Failed deliveries to {{ $labels.upstream }}, to replay or cancel: {{ $value }}"}
+
+      - alert: SeawallDeliveriesNotMoving
+        expr: seawall_deliveries_stalled == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Deliveries to {{ $labels.upstream }} are due, and no sender attempts them"}
+
       - alert: SeawallDeliveriesLate
         expr: seawall_deliveries_oldest_pending_seconds > 900 unless seawall_deliveries_paused == 1
         labels: {severity: warning}

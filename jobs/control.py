@@ -35,6 +35,8 @@ __all__ = [
 RETRYABLE = (State.FAILED, State.CANCELLED, State.SCHEDULED)
 CANCELLABLE = (*PENDING, State.RUNNING, State.FAILED)
 
+Condition = Callable[[Job], bool]
+
 
 def enqueue(name: str, arguments: Mapping[str, Any], **choices: Unpack[Choices]) -> Job:
     """Enqueue a job by its name, with arguments by theirs."""
@@ -50,11 +52,16 @@ def retry(job_id: UUID) -> bool:
 
     A job that was cancelled while it waited for others waits for them again.
     """
+    return retry_if(job_id, None)
+
+
+def retry_if(job_id: UUID, condition: Condition | None) -> bool:
+    """`retry`, unless the job fails `condition` once it is locked."""
     with bounded_transaction():
         # Lock its parents first, in the same order as maintenance, to avoid a deadlock.
         parents = Job.objects.filter(id__in=Dependency.objects.filter(job=job_id).values("parent"))
         list(parents.select_for_update(no_key=True).order_by("id").values_list("id"))
-        job = _locked(job_id, RETRYABLE)
+        job = _locked(job_id, RETRYABLE, condition)
         if job is None:
             return False
         waits = parents.update(awaited=True)
@@ -109,13 +116,16 @@ def cancel(job_id: UUID) -> bool:
     return cancel_and(job_id, lambda: None)
 
 
-def cancel_and(job_id: UUID, then: Callable[[], object]) -> bool:
-    """`cancel`, which calls `then` in its transaction unless the job's state forbade it."""
+def cancel_and(job_id: UUID, then: Callable[[], object], condition: Condition | None = None) -> bool:
+    """`cancel`, which calls `then` in its transaction unless the job's state or `condition` forbade it."""
+    # On SQLite the file stops a running job before its row can be locked, so this is checked here as well.
+    if condition and not all(map(condition, Job.objects.filter(id=job_id))):
+        return False
     asked = cancel_files.create(job_id)
 
     def write() -> bool:
         obeyed = asked is not None and Job.objects.filter(id=job_id, state=State.CANCELLED).exists()
-        if changed := obeyed or _cancel(job_id):
+        if changed := obeyed or _cancel(job_id, condition):
             then()
         return changed
 
@@ -136,8 +146,8 @@ def cancel_and(job_id: UUID, then: Callable[[], object]) -> bool:
                 return changed
 
 
-def _cancel(job_id: UUID) -> bool:
-    job = _locked(job_id, CANCELLABLE)
+def _cancel(job_id: UUID, condition: Condition | None) -> bool:
+    job = _locked(job_id, CANCELLABLE, condition)
     if job is None:
         return False
     row = Job.objects.filter(id=job_id)
@@ -168,6 +178,7 @@ def resume(queue: str) -> bool:
     return bool(resumed)
 
 
-def _locked(job_id: UUID, states: tuple[State, ...]) -> Job | None:
+def _locked(job_id: UUID, states: tuple[State, ...], condition: Condition | None) -> Job | None:
     # The weaker lock, which does not wait for a running atomic job to end.
-    return Job.objects.select_for_update(no_key=True).filter(id=job_id, state__in=states).first()
+    job = Job.objects.select_for_update(no_key=True).filter(id=job_id, state__in=states).first()
+    return job if job and (condition is None or condition(job)) else None

@@ -14,6 +14,7 @@ class RelayApp(AppConfig):
 
     def ready(self) -> None:
         from cache_app import operations as cache_operations
+        from relay import health_checks
         from relay.checks import attempts_can_finish
         from relay.deliveries.panel import panel, upstream_section
         from relay.deliveries.sidecar import SenderSidecar
@@ -21,6 +22,7 @@ class RelayApp(AppConfig):
         from relay.reads.pasted_urls import cached_under
 
         checks.register(attempts_can_finish)
+        health_checks.declare()
         sidecars.register(SenderSidecar())
         front.register(respond)
         deferred.register(claim)

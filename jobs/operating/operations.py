@@ -1,7 +1,7 @@
 """What operators do, with its audit record. The admin, the REST API and the commands call these."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from jobs.definition.registry import find, known_names
 from jobs.execution import hooks
 from jobs.maintenance import pruning
 from jobs.models import Job, State
+from jobs.operating.selection import JobSelection
 from jobs.states import PENDING
 from seawall import cancellation
 from seawall.interfaces import operators, parsing
@@ -25,34 +26,40 @@ from seawall.sql.transactions import bounded_transaction
 class JobAction(Action[Job]):
     noun = "job"
 
-    operation: Callable[[UUID], bool]
+    def candidates(self, selection: Selection[Job], after: UUID | None) -> Iterator[Job]:
+        jobs = super().candidates(selection, after)
+        return jobs if selection.ids else (job for job in jobs if not _is_stopping(job))
 
-    def change(self, row: Job, actor: str, *, recorded: bool) -> bool:
+
+class _Retry(JobAction):
+    def change(self, row: Job, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
         def change_and_record() -> bool:
-            if (changed := self.operation(row.id)) and recorded:
+            if (changed := control.retry_if(row.id, _has(stamp))) and recorded:
                 self.record(actor, str(row))
             return changed
 
         return hooks.transact(change_and_record)
 
-    def targets(self, selection: Selection[Job], after: UUID | None = None) -> Iterator[Job]:
-        jobs = super().targets(selection, after)
-        return jobs if selection.ids else (job for job in jobs if not _is_stopping(job))
-
 
 class _Cancel(JobAction):
-    def change(self, row: Job, actor: str, *, recorded: bool) -> bool:
+    def change(self, row: Job, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
+        def record() -> None:
+            if recorded:
+                self.record(actor, str(row))
+
         # `cancel_and` opens the transaction, because on SQLite the job must first release the write lock.
-        return control.cancel_and(row.id, lambda: self.record(actor, str(row)) if recorded else None)
+        return control.cancel_and(row.id, record, _has(stamp))
 
     def is_stopping(self, row: Job) -> bool:
         return Job.objects.filter(id=row.id).exclude(state=State.CANCELLED).exists()
 
 
-RETRY = JobAction("retry", "retried", control.RETRYABLE, [State.FAILED], control.retry)
-CANCEL: JobAction = _Cancel(
-    "cancel", "cancelled", control.CANCELLABLE, [*PENDING, State.RUNNING], control.cancel
-)
+RETRY: JobAction = _Retry("retry", "retried", control.RETRYABLE, [State.FAILED])
+CANCEL: JobAction = _Cancel("cancel", "cancelled", control.CANCELLABLE, [*PENDING, State.RUNNING])
+
+
+def _has(stamp: str | None) -> control.Condition | None:
+    return None if stamp is None else lambda job: JobSelection.stamp(job) == stamp
 
 
 def _is_stopping(job: Job) -> bool:

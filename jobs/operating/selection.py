@@ -76,3 +76,4 @@ def _named(jobs: QuerySet[Job], names: list[str]) -> QuerySet[Job]:
 
 class JobSelection(Selection[Job]):
     model, filter_set, bulky = Job, JobFilter, BULKY
+    attempt_field = "attempt"

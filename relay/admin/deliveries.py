@@ -8,10 +8,13 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.template.defaultfilters import truncatechars
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+from django.utils.http import urlencode
 
 from relay.admin import filters
-from relay.deliveries import operations, ordering, timeline
+from relay.deliveries import lines, operations, ordering, timeline
 from relay.deliveries.selection import DeliverySelection
 from relay.deliveries.states import OPEN, State
 from relay.models import Delivery
@@ -23,6 +26,7 @@ from seawall.interfaces.history.timeline import Link
 
 # A placeholder for both settle actions, used until the operator has chosen delivered or failed.
 _SETTLE = replace(operations.SETTLE[State.DELIVERED], done="settled")
+_HOLDS = "holds"  # The attribute that a row of the list has its `lines.Hold`s in.
 _OUT_OF_ORDER = "out-of-order"
 _VERDICTS = {State.DELIVERED.value: "Yes, settle as delivered", State.FAILED.value: "No, settle as failed"}
 
@@ -31,18 +35,27 @@ _VERDICTS = {State.DELIVERED.value: "Yes, settle as delivered", State.FAILED.val
 class DeliveryAdmin(HistoryAdmin[Delivery]):
     list_display = ["request", "status", "upstream", "caller_name", "attempt_count", "created", "last_error"]
     list_filter = filters.FILTERS
-    search_help_text = "An id, a key or a request id, or part of a path, a relay URL, a caller or an error."
-    actions = ["replay", "resend", "settle", "cancel"]
+    search_help_text = (
+        "An id, an order key, an idempotency key or a request id, or part of a path, a relay URL, a caller "
+        "or an error."
+    )
+    actions = ["send_now", "replay", "resend", "settle", "cancel"]
 
     select = DeliverySelection
     open_states = OPEN
     verbs = {
+        "send-now": operations.SEND_NOW,
         "replay": operations.REPLAY,
         "resend": operations.RESEND,
         "settle": _SETTLE,
         "cancel": operations.CANCEL,
     }
     consequences = {
+        "send-now": (
+            "Each skips the pause before its next attempt, and its upstream is taken to be back from any "
+            "outage. If it is not, more writes may end as unknown. Order keys, a paused upstream, its "
+            "limits and an open circuit still hold."
+        ),
         "replay": (
             "Each is sent again as it was stored, under the same id, with all its retries. "
             "An old write can overwrite a newer one."
@@ -83,16 +96,22 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
     def link(self, row: Delivery) -> Link:
         return timeline.link(row)
 
+    def annotate(self, rows: Sequence[Delivery]) -> None:
+        found = lines.holds_of(rows)
+        for row in rows:
+            setattr(row, _HOLDS, found.get(row.id, []))
+
     def timeline_context(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
         bodies = {"request": row.body, "response": row.response_body}
         return {
             "entries": timeline.of(row),
             "bodies": {side: len(it) for side, it in bodies.items() if it},
+            "may_go_now": row.run_at is not None and row.due_at <= timezone.now(),
             "request_id": row.request_id,
         }
 
     def warning(self, action: Action[Delivery], targets: Sequence[Delivery]) -> str:
-        in_doubt = action is not _SETTLE and sum(each.in_doubt for each in targets)
+        in_doubt = action not in (_SETTLE, operations.SEND_NOW) and sum(each.in_doubt for each in targets)
         overtaken = action is operations.REPLAY and len(ordering.overtaken(each.id for each in targets))
         said = [f"{in_doubt} of these may have been processed already."] if in_doubt else []
         if overtaken:
@@ -127,7 +146,8 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
 
     @admin.display(description="state")
     def status(self, delivery: Delivery) -> str:
-        return badge(delivery.state)
+        is_held = any(hold.head.id != delivery.id for hold in getattr(delivery, _HOLDS))
+        return format_html("{} {}", badge(delivery.state), badge("held") if is_held else "")
 
     @admin.display(description="stored")
     def created(self, delivery: Delivery) -> str:
@@ -135,7 +155,22 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
 
     @admin.display(description="detail")
     def last_error(self, delivery: Delivery) -> str:
-        return truncatechars(delivery.detail, 80)
+        said = [self._hold(delivery, hold) for hold in getattr(delivery, _HOLDS)]
+        said += [truncatechars(delivery.detail, 80)] if delivery.detail else []
+        return format_html_join("", "<div>{}</div>", ([each] for each in said))
+
+    def _hold(self, delivery: Delivery, hold: lines.Hold) -> str:
+        query = urlencode({"upstream": delivery.upstream, "order_key": hold.key})
+        key = format_html('order key <a href="?{}">{}</a>', query, truncatechars(hold.key, 40))
+        if hold.head.id == delivery.id:
+            return format_html("<strong>Holds back {}</strong> with the {}", hold.how_many, key)
+        url = reverse("admin:seawall_relay_delivery_change", None, [hold.head.id], None, self.admin_site.name)
+        head = truncatechars(hold.head.request_line, 40)
+        return format_html('Waits behind <a href="{}">{}</a> ({}), {}', url, head, hold.head.state, key)
+
+    @admin.action(description="Send selected pending deliveries now", permissions=["operate"])
+    def send_now(self, request: HttpRequest, _: QuerySet[Delivery]) -> HttpResponse | None:
+        return self.act(request, operations.SEND_NOW, self.selected(request))
 
     @admin.action(description="Replay selected deliveries", permissions=["operate"])
     def replay(self, request: HttpRequest, _: QuerySet[Delivery]) -> HttpResponse | None:

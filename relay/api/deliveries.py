@@ -109,6 +109,17 @@ class Deliveries(
         """Send an unknown delivery again, although the upstream may have processed it."""
         return self._apply_to_one(operations.RESEND)
 
+    @_on_one()
+    @action(detail=True, methods=["post"], url_path="send-now")
+    def send_now(self, request: Request, id: UUID) -> Response:
+        """End the pause before a pending delivery's next attempt, and its upstream's wait in an outage."""
+        applied = operations.SEND_NOW.apply(DeliverySelection.of([id]), self.actor)
+        delivery = self.get_object()
+        if not applied.changed:
+            rule = operations.SEND_NOW.rule
+            raise Conflict(f"The delivery's state is {delivery.state}. {rule}", "wrong_state")
+        return Response(DeliveryDetailSerializer(delivery).data)
+
     @_on_one(serializers.VerdictSerializer)
     @action(detail=True, methods=["post"])
     def settle(self, request: Request, id: UUID) -> Response:
@@ -118,7 +129,7 @@ class Deliveries(
     @_on_many("cancel")
     @action(detail=False, methods=["post"], url_path="cancel")
     def cancel_many(self, request: Request) -> Response:
-        """Cancel up to 1,000 deliveries, oldest first. A filter without a state takes the pending ones."""
+        """Cancel up to 1,000 deliveries, each line from its back. Without a state, the pending ones."""
         return self._apply_to_many(operations.CANCEL, self.read(DeliverySelectionSerializer))
 
     @_on_many("replay", serializers.ReplayManySerializer)
@@ -134,6 +145,12 @@ class Deliveries(
     def resend_many(self, request: Request) -> Response:
         """Send up to 1,000 unknown deliveries again, oldest first."""
         return self._apply_to_many(operations.RESEND, self.read(DeliverySelectionSerializer))
+
+    @_on_many("send_now")
+    @action(detail=False, methods=["post"], url_path="send-now")
+    def send_now_many(self, request: Request) -> Response:
+        """Send up to 1,000 pending deliveries now, oldest first."""
+        return self._apply_to_many(operations.SEND_NOW, self.read(DeliverySelectionSerializer))
 
     @_on_many("settle", serializers.VerdictOnManySerializer)
     @action(detail=False, methods=["post"], url_path="settle")

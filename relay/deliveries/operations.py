@@ -1,19 +1,28 @@
 """Operators' actions on deliveries, with auditing. The admin, the REST API and the command call these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import ClassVar
+from uuid import UUID
 
 from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
 
-from relay.deliveries import limiters, overview, transitions, wakeups
+from relay.deliveries import limiters, lines, ordering, overview, transitions, wakeups
+from relay.deliveries.selection import DeliverySelection
 from relay.deliveries.states import CANCELLABLE, REPLAYABLE, SETTLEABLE, State
 from relay.models import Delivery, Pause
 from seawall import cancellation
 from seawall.errors import SeawallError
 from seawall.interfaces import operators
-from seawall.interfaces.history.actions import Action
+from seawall.interfaces.history.actions import START, Action, Applied, Progress, Step
+from seawall.interfaces.history.selection import Selection
 from seawall.interfaces.parsing import spelled_as
+from seawall.sql.transactions import bounded_transaction
+
+_READ_AT_ONCE = 200
 
 
 class NoSuchUpstream(SeawallError):
@@ -26,15 +35,128 @@ class DeliveryAction(Action[Delivery]):
 
     transition: Callable[[Delivery, str], bool]
 
-    def change(self, row: Delivery, actor: str, *, recorded: bool) -> bool:
+    def change(self, row: Delivery, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
         cancellation.check()
         with cancellation.shield(), transaction.atomic():
+            if stamp is not None and not (transitions.lock(row) and DeliverySelection.stamp(row) == stamp):
+                return False
             if (changed := self.transition(row, actor)) and recorded:
                 self.record(actor, str(row.id))
         return changed
 
 
-class _ReplayInOrder(DeliveryAction):
+class _OnEnded(DeliveryAction):
+    """It applies to deliveries that have ended, and only to the ending that they had when it began.
+
+    Settling or resending one delivery lets the next with its order key go. If that one then ends as unknown
+    too, nobody has looked it up, so the same action must not take it.
+    """
+
+    def change(self, row: Delivery, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
+        return super().change(row, actor, recorded=recorded, stamp=stamp or DeliverySelection.stamp(row))
+
+    def steps(self, selection: Selection[Delivery], after: UUID | None) -> Iterator[Step[Delivery]]:
+        ended = selection.rows.exclude(finished_at__gt=timezone.now())
+        return super().steps(replace(selection, rows=ended), after)
+
+
+class _ByLine(DeliveryAction):
+    """It takes the selected deliveries that share order keys together, in an order that their lines give."""
+
+    step_size: ClassVar[int] = 1
+
+    def line_of(self, delivery: Delivery) -> list[UUID]:
+        raise NotImplementedError
+
+    def steps(self, selection: Selection[Delivery], after: UUID | None) -> Iterator[Step[Delivery]]:
+        selected = selection.rows.filter(state__in=self.states_in(selection)).defer(*Delivery.BULKY)
+        taken: set[UUID] = set()
+        resume_after = after or START
+        for oldest in self.candidates(selection, after):
+            if oldest.id in taken:
+                pass
+            elif len(selection.ids) == 1 or len(line := self.line_of(oldest)) < 2:
+                yield resume_after, [oldest]
+            else:
+                line = [id for id in line if id not in taken and id > (after or START)]
+                taken.update(line)
+                for ids in lines.chunks(line, _READ_AT_ONCE):
+                    found = {row.id: row for row in selected.filter(id__in=ids)}
+                    for rows in lines.chunks([found[id] for id in ids if id in found], self.step_size):
+                        yield resume_after, rows
+                if oldest.id not in taken:  # It has released its keys since it was read.
+                    yield resume_after, [oldest]
+            resume_after = oldest.id
+
+
+class _Cancel(_ByLine):
+    """It goes from the back of a line, since cancelling the first delivery lets the next one be sent."""
+
+    takes_oldest_first = False
+
+    def line_of(self, delivery: Delivery) -> list[UUID]:
+        return lines.in_line_with(delivery)[::-1]
+
+
+class _Replay(_OnEnded, _ByLine):
+    """It goes from the front of a line, since a later delivery that is sent first overtakes the others.
+
+    A step has one transaction, so that a pending delivery further back cannot go between two of them.
+    """
+
+    step_size = 100
+
+    def line_of(self, delivery: Delivery) -> list[UUID]:
+        return lines.replayable_with(delivery)
+
+    def change(self, row: Delivery, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
+        with bounded_transaction():
+            ordering.lock_for_requeue(row)
+            return super().change(row, actor, recorded=recorded, stamp=stamp)
+
+    def change_all(
+        self, rows: Sequence[Delivery], selection: Selection[Delivery], actor: str
+    ) -> list[Delivery]:
+        cancellation.check()
+        with cancellation.shield(), bounded_transaction():
+            return super().change_all(rows, selection, actor)
+
+
+class _SendNow(DeliveryAction):
+    @property
+    def rule(self) -> str:
+        return "Only pending deliveries can be sent now, and not before the time that their caller asked for."
+
+    def question(self, which: str) -> str:
+        return f"Send {which} now?"
+
+    def candidates(self, selection: Selection[Delivery], after: UUID | None) -> Iterator[Delivery]:
+        return super().candidates(replace(selection, rows=selection.rows.filter(_is_due())), after)
+
+    def apply(
+        self,
+        selection: Selection[Delivery],
+        actor: str,
+        *,
+        after: UUID | None = None,
+        bounded: bool = True,
+        progress: Progress = lambda changed: None,
+    ) -> Applied:
+        """Each end of an outage risks more unknown writes, so only a selection's first page ends them."""
+        names = selection.rows.filter(_is_due()).order_by().values_list("upstream", flat=True).distinct()
+        upstreams = [] if after else sorted(names)
+        applied = super().apply(selection, actor, after=after, bounded=bounded, progress=progress)
+        if applied.changed:
+            limiters.end_outages(upstreams)
+            transaction.on_commit(wakeups.send)
+        return applied
+
+
+def _is_due() -> Q:
+    return Q(state=State.PENDING, due_at__lte=timezone.now())
+
+
+class _ReplayInOrder(_Replay):
     @property
     def rule(self) -> str:
         return f"{super().rule} {OVERTAKEN}"
@@ -46,7 +168,7 @@ OVERTAKEN = (
 )
 
 REPLAY = _ReplayInOrder("replay", "replayed", REPLAYABLE, [State.FAILED], transitions.replay)
-REPLAY_OUT_OF_ORDER = DeliveryAction(
+REPLAY_OUT_OF_ORDER = _Replay(
     "replay",
     "replayed",
     REPLAYABLE,
@@ -54,10 +176,13 @@ REPLAY_OUT_OF_ORDER = DeliveryAction(
     partial(transitions.replay, out_of_order=True),
     note=" even if out of order",
 )
-RESEND = DeliveryAction("resend", "resent", SETTLEABLE, SETTLEABLE, transitions.resend)
-CANCEL = DeliveryAction("cancel", "cancelled", CANCELLABLE, [State.PENDING], transitions.cancel)
+RESEND = _OnEnded("resend", "resent", SETTLEABLE, SETTLEABLE, transitions.resend)
+CANCEL = _Cancel("cancel", "cancelled", CANCELLABLE, [State.PENDING], transitions.cancel)
+SEND_NOW = _SendNow(
+    "send-now", "queued to be sent now", [State.PENDING], [State.PENDING], transitions.send_now
+)
 SETTLE = {
-    verdict.value: DeliveryAction(
+    verdict.value: _OnEnded(
         "settle",
         f"settled as {verdict}",
         SETTLEABLE,

@@ -1,19 +1,22 @@
 """Deliveries on the admin's home page, in `seawall status` and in /metrics."""
 
 from collections.abc import Iterator
+from datetime import timedelta
+from urllib.parse import urlencode
 
 from django.http import HttpRequest
+from django.template.defaultfilters import truncatechars
 from django.template.loader import render_to_string
 from django.utils import timezone
 
-from relay.deliveries import obstacles, overview, timeline
+from relay.deliveries import lines, obstacles, overview, stalls, timeline
 from relay.deliveries.overview import Backlog
 from relay.deliveries.selection import DeliverySelection
-from relay.deliveries.states import State
+from relay.deliveries.states import OPEN, State
 from relay.errors import BacklogFull
-from relay.models import QUEUED, Delivery
+from relay.models import QUEUED, Delivery, Limiter
 from relay.routes import find_route
-from seawall.interfaces.formatting import plural, span
+from seawall.interfaces.formatting import plural, span, timestamp
 from seawall.interfaces.operators import is_operator
 from seawall.panels import (
     RECENT,
@@ -34,6 +37,7 @@ from seawall.telemetry.series import Counts
 LATE_AFTER = 900  # Seconds that a delivery has been due.
 
 EXPLAIN_AFTER = 10  # From this age, a backlog is reported if something known holds it up.
+MAX_EXPLAINED = 20  # The upstreams whose deliveries have waited longest. An explanation takes some queries.
 LATEST = 5
 _LEVELS = {State.FAILED: Level.WARNING, State.UNKNOWN: Level.CRITICAL}
 
@@ -45,25 +49,36 @@ def panel(recent: Counts | None) -> Panel:
         empty="No upstream takes deliveries. Add `[upstreams.NAME.relay]` with `callers` to seawall.toml.",
         charts=[CHART],
     )
+    stalled = stalls.find()
+    failing = {each.upstream: each for each in Limiter.objects.exclude(failing_since=None)}
+    refusals = recent.by("relay.refused", "upstream", why=BacklogFull.default_code) if recent else {}
+    waiting = [each for each in backlogs if each.oldest_pending_age is not None and not each.paused]
+    waiting.sort(key=lambda each: -(each.oldest_pending_age or 0))
+    if stalled:
+        url = _deliveries(state=State.PENDING, **({"upstream": stalled[0]} if len(stalled) == 1 else {}))
+        found.troubles.append(Trouble(Level.WARNING, "stalled", stalls.describe(stalled), stalls.ADVICE, url))
+    not_moving = set(stalled)
+    for place, backlog in enumerate(waiting):
+        if backlog.upstream not in not_moving:
+            found.troubles += _delays(backlog, failing.get(backlog.upstream), explained=place < MAX_EXPLAINED)
     for backlog in backlogs:
-        name = backlog.upstream
-        full = _is_full(backlog)
-        refused = recent.total("relay.refused", upstream=name, why=BacklogFull.default_code) if recent else 0
-        found.troubles += _troubles(backlog, full, refused)
+        name, full = backlog.upstream, _is_full(backlog)
+        found.troubles += _troubles(backlog, full, refusals.get(name, 0))
+        url = found.url and f"{found.url}?{urlencode({'upstream': name})}"
         found.rows.append(
             {
-                "upstream": word(name, _deliveries(upstream=name), note="paused" if backlog.paused else ""),
-                "pending": _total([backlog], State.PENDING, upstream=name),
+                "upstream": word(name, url, note="paused" if backlog.paused else ""),
+                "pending": _total([backlog], State.PENDING, url),
                 "oldest": duration(
                     backlog.oldest_pending_age, level=Level.WARNING if _late(backlog) else None
                 ),
-                "failed": _total([backlog], State.FAILED, upstream=name),
-                "unknown": _total([backlog], State.UNKNOWN, upstream=name),
+                "failed": _total([backlog], State.FAILED, url),
+                "unknown": _total([backlog], State.UNKNOWN, url),
             }
         )
-        found.gauges += _gauges(backlog, full)
+        found.gauges += _gauges(backlog, full, name in not_moving)
     others = ", ".join(f"{_total(backlogs, state).text} {state}" for state in (State.PENDING, State.FAILED))
-    found.headlines["unknown deliveries"] = _total(backlogs, State.UNKNOWN, others)
+    found.headlines["unknown deliveries"] = _total(backlogs, State.UNKNOWN, found.url, others)
     return found
 
 
@@ -71,12 +86,14 @@ def _troubles(backlog: Backlog, full: bool, refused: int) -> Iterator[Trouble]:
     name = backlog.upstream
     for state, advice in [
         (State.UNKNOWN, "Ask the upstream what it has processed, and settle accordingly."),
-        (State.FAILED, "A failed delivery can be replayed once its cause is fixed."),
+        (State.FAILED, "They are kept until you replay them, once the cause is fixed, or cancel them."),
     ]:
         if number := getattr(backlog, state):
             text = f"{plural(number, 'delivery', state in backlog.capped)} to {name} ended as {state}"
             url = _deliveries(upstream=name, state=state)
             yield Trouble(_LEVELS[state], f"{state} {name}", text, advice, url)
+    if not (full or refused or backlog.paused):
+        return
     pending = _deliveries(upstream=name, state=State.PENDING)
     advice = "Get its deliveries moving, cancel some, or raise its `delivery.max_backlog`."
     if full:
@@ -88,11 +105,56 @@ def _troubles(backlog: Backlog, full: bool, refused: int) -> Iterator[Trouble]:
     if backlog.paused:
         advice = "They are stored, and sent when it is resumed."
         yield Trouble(Level.NOTICE, f"paused {name}", f"Deliveries to {name} are paused", advice, pending)
-    age = 0 if backlog.paused else backlog.oldest_pending_age or 0
-    why = why_waiting(name) if age >= EXPLAIN_AFTER else ""
-    if why or _late(backlog):
+
+
+def _delays(backlog: Backlog, failing: Limiter | None, *, explained: bool) -> Iterator[Trouble]:
+    """What keeps an upstream's due deliveries waiting. The limiter's row shows an outage without Redis."""
+    name, age, route = backlog.upstream, backlog.oldest_pending_age or 0, find_route(backlog.upstream)
+    pending = _deliveries(upstream=name, state=State.PENDING)
+    if failing and explained and not _has_unheld(name):
+        failing = None  # Nothing will be tried until a person acts, and the hold says so.
+    why = why_waiting(name) if explained and (failing or age >= EXPLAIN_AFTER) else ""
+    if route and failing and failing.failing_since:
+        now = timezone.now()
+        length = span(max(1, (now - failing.failing_since).total_seconds() // 1))
+        text = f"Deliveries to {name} have been failing for {length}"
+        end = obstacles.giving_up(route, failing.failing_since, now - timedelta(seconds=age), "The oldest")
+        advice = " ".join(filter(None, [_latest_failure(name) if explained else "", why, end]))
+        yield Trouble(Level.WARNING, f"failing {name}", text, advice, pending)
+    elif why or _late(backlog):
         text = f"A delivery to {name} has been pending for {span(age)}"
         yield Trouble(Level.WARNING, f"late {name}", text, why or "Its page says what it waits for.", pending)
+    if explained:
+        yield from (it for it in _holds(name) if it.level is not Level.NOTICE or age >= EXPLAIN_AFTER)
+
+
+def _has_unheld(name: str) -> bool:
+    deliveries = Delivery.objects.filter(upstream=name)
+    return deliveries.filter(QUEUED).exists() or deliveries.filter(state=State.RUNNING).exists()
+
+
+def _latest_failure(name: str) -> str:
+    oldest = Delivery.objects.filter(state=State.PENDING, upstream=name).order_by("due_at")
+    failures = [each for each in oldest.values_list("failed_at", "detail")[: lines.SAMPLE] if each[0]]
+    return f"Last failure: {max(failures)[1].rstrip('.')}." if failures else ""
+
+
+def _holds(name: str) -> Iterator[Trouble]:
+    for hold in lines.longest_holds(name):
+        head, level = hold.head, Level.WARNING
+        if head.state == State.UNKNOWN:
+            level, advice = Level.CRITICAL, "It is unknown. Settle or resend it to let them go."
+        elif head.state not in OPEN:
+            level, advice = Level.NOTICE, f"It is {head.state}, and a worker has yet to pass its key on."
+        elif head.failed_at:
+            advice = f"Its last attempt failed: {head.detail.rstrip('.')}. They go once it has ended."
+        elif head.due_at > timezone.now():
+            level, advice = Level.NOTICE, f"Its caller has delayed it until {timestamp(head.due_at)}."
+        else:
+            level, advice = Level.NOTICE, "They are sent one at a time."
+        text = f"{truncatechars(head.request_line, 60)} holds back {hold.how_many} to {name}"
+        url = admin_url("seawall_relay_delivery_change", head.id)
+        yield Trouble(level, f"held {hold.digest}", text, f"{advice} The order key is {hold.key}.", url)
 
 
 def why_waiting(name: str) -> str:
@@ -113,6 +175,7 @@ def upstream_section(request: HttpRequest, name: str) -> str:
     context = {
         "backlog": backlog,
         "why": "" if backlog.paused else why_waiting(name),
+        "holds": list(_holds(name)),
         "latest": list(map(timeline.link, DeliverySelection.matching({"upstream": name}).newest(LATEST))),
         "opts": Delivery._meta,
     }
@@ -132,10 +195,10 @@ def _late(backlog: Backlog) -> bool:
     return not backlog.paused and (backlog.oldest_pending_age or 0) >= LATE_AFTER
 
 
-def _total(backlogs: list[Backlog], state: State, note: str = "", **filters: str) -> Figure:
+def _total(backlogs: list[Backlog], state: State, url: str = "", note: str = "") -> Figure:
     return count(
         sum(getattr(backlog, state) for backlog in backlogs),
-        _deliveries(state=state, **filters),
+        url and f"{url}{'&' if '?' in url else '?'}state={state}",
         _LEVELS.get(state),
         note,
         capped=any(state in backlog.capped for backlog in backlogs),
@@ -146,7 +209,7 @@ def _deliveries(**filters: str) -> str:
     return admin_url("seawall_relay_delivery_changelist", **filters)
 
 
-def _gauges(backlog: Backlog, full: bool) -> Iterator[Gauge]:
+def _gauges(backlog: Backlog, full: bool, stalled: bool) -> Iterator[Gauge]:
     labels = {"upstream": backlog.upstream}
     meaning = f"Deliveries that wait for the upstream or a person. Counting stops at {overview.MAX_COUNTED}."
     for state in overview.COUNTED:
@@ -155,6 +218,7 @@ def _gauges(backlog: Backlog, full: bool) -> Iterator[Gauge]:
     yield Gauge("deliveries_oldest_pending_seconds", meaning, backlog.oldest_pending_age or 0, labels)
     yield Gauge("deliveries_paused", "1 while the upstream's deliveries are paused.", backlog.paused, labels)
     yield Gauge("deliveries_backlog_full", "1 while the upstream's backlog refuses writes.", full, labels)
+    yield Gauge("deliveries_stalled", "1 while due deliveries are not moving.", stalled, labels)
 
 
 CHART = Chart(

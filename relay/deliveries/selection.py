@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 from datetime import datetime
+from functools import reduce
+from operator import or_
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -35,7 +37,7 @@ class DeliveryFilter(FilterSet):
     until = PastFilter(method="stored", help_text="stored before this time, or this long ago")
     search = TextFilter(
         method="found_by",
-        help_text="an id, a key or a request id, or part of a path, a relay URL, a caller or an error",
+        help_text="an id, any key or a request id, or part of a path, a relay URL, a caller or an error",
     )
 
     def to(self, deliveries: Deliveries, _: str, upstream: str) -> Deliveries:
@@ -53,8 +55,11 @@ class DeliveryFilter(FilterSet):
 
     def found_by(self, deliveries: Deliveries, _: str, text: str) -> Deliveries:
         """Try the text as a key, an id and a URL first, because only the last query reads the whole table."""
-        if (keyed := self.with_key(deliveries, "", text)).exists():
-            return keyed
+        keyed, ordered = self.with_key(deliveries, "", text), self.in_order(deliveries, "", text)
+        # A path is the order key of its PUTs, which must not hide the other writes that have it in theirs.
+        exact = [each for each in ([keyed] if text.startswith("/") else [keyed, ordered]) if each.exists()]
+        if exact:
+            return reduce(or_, exact)
         with suppress(ValueError):  # A request id may look like an id.
             if (named := deliveries.filter(id=UUID(text))).exists():
                 return named
@@ -63,6 +68,7 @@ class DeliveryFilter(FilterSet):
         failed = Attempt.objects.filter(Q(error__icontains=text) | Q(answer__icontains=text))
         return deliveries.filter(
             Q(target__icontains=text)
+            | Q(id__in=Turn.objects.filter(key=text).values("delivery"))
             | Q(caller_name__icontains=text)
             | Q(detail__icontains=text)
             | Q(trace__iendswith=f" {text}")
@@ -73,3 +79,4 @@ class DeliveryFilter(FilterSet):
 
 class DeliverySelection(Selection[Delivery]):
     model, filter_set, bulky = Delivery, DeliveryFilter, Delivery.BULKY
+    attempt_field = "attempt_count"

@@ -6,10 +6,10 @@ from datetime import datetime
 from django.template.defaultfilters import truncatechars
 from django.utils import timezone
 
-from relay.deliveries import obstacles, ordering
+from relay.deliveries import lines, obstacles, ordering, stalls
 from relay.deliveries.states import REPLAYABLE, Outcome, State
 from relay.messages.headers import STANDARD
-from relay.models import Attempt, Delivery, Pause, Turn
+from relay.models import Attempt, Delivery, Limiter, Pause, Turn
 from relay.routes import find_route
 from seawall.interfaces.formatting import excerpt, span
 from seawall.interfaces.history.timeline import Link, TimelineEntry
@@ -68,10 +68,13 @@ def _present(delivery: Delivery) -> Iterator[TimelineEntry]:
     state = delivery.state
     if state == State.PENDING:
         yield _waiting(delivery)
+        yield from _outage(delivery)
     elif state != State.RUNNING:
         yield TimelineEntry(state.capitalize(), state, delivery.finished_at, list(_advice(delivery)))
     if followers := ordering.successors(delivery):
-        yield _order_key_entry("Holds back later deliveries with", followers, "The next in line is:")
+        for turn in followers:
+            if (hold := lines.hold_by(delivery, turn.digest, turn.key)).held:
+                yield _order_key_entry(f"Holds back {hold.how_many} with", [turn], "The next in line is:")
 
 
 def _order_key_entry(title: str, turns: list[Turn], note: str) -> TimelineEntry:
@@ -81,7 +84,7 @@ def _order_key_entry(title: str, turns: list[Turn], note: str) -> TimelineEntry:
 
 
 def _advice(delivery: Delivery) -> Iterator[str]:
-    if delivery.detail.startswith("Its job"):  # Format 1 recorded this only in `detail`.
+    if delivery.state == State.FAILED and delivery.detail.startswith("Given up"):  # No attempt shows this.
         yield delivery.detail
     if delivery.state == State.UNKNOWN:
         yield (
@@ -93,7 +96,7 @@ def _advice(delivery: Delivery) -> Iterator[str]:
     if delivery.state in REPLAYABLE and ordering.overtaken([delivery.id]):
         yield "A later write with its order key has overtaken it, and a replay could undo that write."
     elif delivery.state == State.FAILED:
-        yield "It can be replayed until it is pruned."
+        yield "It is kept until somebody replays or cancels it."
 
 
 def _waiting(delivery: Delivery) -> TimelineEntry:
@@ -107,8 +110,20 @@ def _waiting(delivery: Delivery) -> TimelineEntry:
     if (route := find_route(name)) is None:
         notes = [f"The configuration no longer has [upstreams.{name}.relay]. Restore that, or cancel this."]
         return TimelineEntry("Waits for its upstream to be configured", "pending", notes=notes)
-    obstacle = obstacles.of(route, delivery.queue) or obstacles.NEXT_POLL
+    obstacle = obstacles.of(route, delivery.queue, delivery)
+    if obstacle is None and stalls.find(name):
+        return TimelineEntry(f"Deliveries to {name} are not moving", "failed", notes=[stalls.ADVICE])
+    obstacle = obstacle or obstacles.NEXT_POLL
     return TimelineEntry(f"Waits for {obstacle.what}", obstacle.kind, notes=[obstacle.advice])
+
+
+def _outage(delivery: Delivery) -> Iterator[TimelineEntry]:
+    """An outage concerns a pending delivery whatever else it waits for, since it may be given up."""
+    route, limiter = find_route(delivery.upstream), Limiter.objects.filter(upstream=delivery.upstream).first()
+    if route and limiter and limiter.failing_since and delivery.due_at <= timezone.now():
+        title = f"Every attempt at {route.name} has failed since"
+        notes = [obstacles.giving_up(route, limiter.failing_since, delivery.due_at, "This delivery")]
+        yield TimelineEntry(title, "failed", limiter.failing_since, notes)
 
 
 def _response(delivery: Delivery) -> str:

@@ -89,7 +89,9 @@ def resend(delivery: Delivery, actor: str) -> bool:
 @transaction.atomic
 def send_now(delivery: Delivery, actor: str) -> bool:
     """End a delivery's pause between attempts. Its caller's delay and its order keys still hold."""
-    if delivery.due_at > timezone.now() or not _lock_to_act(delivery, [State.PENDING], "Sent now", actor):
+    if delivery.due_at > timezone.now() or not _lock_to_act(
+        delivery, [State.PENDING], "Send now requested", actor
+    ):
         return False
     if delivery.run_at:
         delivery.run_at = min(delivery.run_at, delivery.due_at)
@@ -97,13 +99,18 @@ def send_now(delivery: Delivery, actor: str) -> bool:
     return True
 
 
-def _lock_to_act(delivery: Delivery, states: Collection[State], what: str, actor: str) -> bool:
+def lock(delivery: Delivery) -> bool:
+    """Lock a delivery and read its state again. Return False if it was pruned just now."""
     names = [*_CHANGING, "acts", "response_status"]
     try:
         delivery.refresh_from_db(fields=names, from_queryset=Delivery.objects.select_for_update(no_key=True))
-    except Delivery.DoesNotExist:  # It was pruned just now.
+    except Delivery.DoesNotExist:
         return False
-    if delivery.state not in states:
+    return True
+
+
+def _lock_to_act(delivery: Delivery, states: Collection[State], what: str, actor: str) -> bool:
+    if not lock(delivery) or delivery.state not in states:
         return False
     delivery.acts = [*delivery.acts, [timezone.now().isoformat(), what, actor[:200]]][-Delivery.ACTS_KEPT :]
     transaction.on_commit(wakeups.send)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from django.contrib.auth.models import Permission
@@ -232,3 +233,20 @@ def test_lists_read_about_a_page_of_a_large_table_and_need_no_redis(site, postgr
     assert read.pop("overview") < 1000
     assert read.pop("/admin/seawall_jobs/job/?q=nothing") < 2500  # The unfinished jobs, and no others.
     assert {url: rows for url, rows in read.items() if rows > 60} == {}
+
+
+@pytest.mark.parametrize("form", ["list", "page", "confirmation"])
+def test_an_action_applies_only_to_the_attempt_that_was_shown(admin_client, failed, form):
+    if form == "confirmation":
+        page = act(admin_client, "cancel", failed)
+    else:
+        page = admin_client.get(page_of(failed) if form == "page" else reverse(JOBS)).text
+    [shown] = re.findall(r'name="shown" value="([^"]+)"', page)
+    control.retry(failed.id)
+    drain()
+
+    verb = "cancel" if form == "confirmation" else "retry"
+    answer = act(admin_client, verb, failed, shown=shown, confirmed="yes")
+
+    assert "1 job changed after the page was shown" in answer
+    assert Job.objects.values_list("state", "attempt").get() == ("failed", 2)

@@ -25,6 +25,7 @@ class Command(HistoryCommand[Delivery]):
             help="also those that a later write with the same order key has overtaken",
         )
         self.add_action(self.resend)
+        self.add_action(self.send_now)
         self.add_action(self.cancel)
         settle = self.verb(self.settle)
         settle.add_argument(
@@ -62,6 +63,10 @@ class Command(HistoryCommand[Delivery]):
     def resend(self, **options: Any) -> Any:
         """Send unknown deliveries again, although the upstream may have processed them."""
         return self.apply(operations.RESEND, **options)
+
+    def send_now(self, **options: Any) -> Any:
+        """End the pause before pending deliveries' next attempts, and their upstream's wait in an outage."""
+        return self.apply(operations.SEND_NOW, **options)
 
     def cancel(self, **options: Any) -> Any:
         """Cancel pending deliveries, or give up on failed ones. Filters without --state take the pending."""

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
@@ -93,13 +93,15 @@ class ReadOnlyAdmin(ModelAdmin):
         items: Sequence[str] = (),
         *,
         only: Sequence[object] | None = None,
+        fields: Mapping[str, str] | None = None,
         **context: Any,
     ) -> HttpResponse:
         """A page whose button posts the same again, with `confirmed`.
 
         The keys in `only` replace a list's selection, so that no row joins it after the question.
+        `fields` are added to the form.
         """
-        posted = dict(request.POST.lists())
+        posted = dict(request.POST.lists()) | {name: [value] for name, value in (fields or {}).items()}
         if only is not None:
             # One field for all, because Django refuses a form of over 1,000.
             posted |= {ONLY: [" ".join(map(str, only))], ACTION_CHECKBOX_NAME: [str(key) for key in only[:1]]}

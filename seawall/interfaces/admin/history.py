@@ -1,7 +1,8 @@
 """The admin of jobs and deliveries: their list, each row's timeline, and the actions on both."""
 
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Generic
 from uuid import UUID
@@ -9,7 +10,7 @@ from uuid import UUID
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.views.main import ChangeList
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
@@ -23,6 +24,7 @@ from seawall.interfaces.history.selection import BadFilter, Row, Selection
 from seawall.interfaces.history.timeline import Link
 
 _MAX_NAMED = 20
+_SHOWN = "shown"  # The field with the stamps of the rows that a page has shown.
 
 
 def badge(state: str, note: str = "") -> str:
@@ -53,7 +55,14 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
 
     def answers(self, action: Action[Row], targets: Sequence[Row]) -> dict[str, str]:
         """A confirmation's buttons, by the value that each posts as `confirmed`."""
-        return {"yes": f"Yes, {action.verb}"}
+        return {"yes": f"Yes, {action.verb.replace('-', ' ')}"}
+
+    def annotate(self, rows: Sequence[Row]) -> None:
+        """Look up, for a whole page of the list at once, what its columns need."""
+
+    def stamps(self, rows: Iterable[Row]) -> str:
+        """The value of a form's `shown` field, with which its action applies only to what the page shows."""
+        return " ".join(f"{row.pk}={self.select.stamp(row)}" for row in rows)
 
     def get_changelist(self, request: HttpRequest, **_: Any) -> type[ChangeList]:
         return NewestFirstList
@@ -91,6 +100,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
             return page or HttpResponseRedirect(request.get_full_path())
         verbs = [verb for verb, action in allowed.items() if row.state in action.states]
         context = self.timeline_context(request, row) | {"is_open": row.state in self.open_states}
+        context["shown"] = self.stamps([row])
         return self.render(request, "timeline", self.link(row).text, row=row, verbs=verbs, **context)
 
     def redirect(self, page: str, *args: Any) -> HttpResponse:
@@ -128,17 +138,19 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
             return None
         targets = found[:most]
         named = targets if name_each else targets[:_MAX_NAMED]
-        which = f"{'the oldest ' if len(found) > most else ''}{plural(len(targets), action.noun)}"
+        oldest = "the oldest " if len(found) > most and action.takes_oldest_first else ""
+        which = oldest + plural(len(targets), action.noun)
         matching = "" if selection.ids else f"These match your selection ({selection}). "
         if len(found) > most and not name_each:
             matching += f"More remain. `{_command(action, selection)}` takes them all. "
         return self.confirm(
             request,
-            f"{action.verb.capitalize()} {which}?",
+            action.question(which),
             action.verb,
             matching + self.consequences[action.verb],
             only=[row.pk for row in targets],
-            links=list(map(self.link, named)),
+            fields={_SHOWN: self.stamps(targets)},
+            links=[(self.link(row), getattr(row, self.select.attempt_field)) for row in named],
             unnamed=len(targets) - len(named),
             warning=self.warning(action, targets),
             danger=action.verb == "cancel",
@@ -146,6 +158,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         )
 
     def apply(self, request: HttpRequest, action: Action[Row], selection: Selection[Row]) -> None:
+        selection = replace(selection, shown=_shown_in(request))
         self._tell(request, action, selection, action.apply(selection, request.user.get_username()))
 
     def _tell(
@@ -159,13 +172,28 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
                 "." if selection.ids else f", or run `{_command(action, selection)}`, which takes them all."
             )
             self.message_user(request, advice, messages.WARNING)
-        if left := applied.skipped:
+        if outdated := applied.outdated:
+            advice = (
+                f"{plural(outdated, action.noun)} changed after the page was shown, by another attempt or "
+                f"by someone else, and {pluralize(outdated, 'was,were')} not {action.done}. "
+                f"Look at {pluralize(outdated, 'it,them')} again before you repeat this."
+            )
+            self.message_user(request, advice, messages.WARNING)
+        if left := applied.skipped - outdated:
             advice = f"{left} left as {pluralize(left, 'it was,they were')}. {action.rule}"
             self.message_user(request, advice, messages.WARNING)
-        elif not applied.changed:
+        elif not (applied.changed or outdated):
             usual = f"Filters without a state take only {either(action.usual_states)} ones."
             advice = action.rule if "state" in selection.filters else usual
             self.message_user(request, f"No {action.noun} was {action.done}. {advice}", messages.WARNING)
+
+
+def _shown_in(request: HttpRequest) -> dict[UUID, str]:
+    pairs = (each.partition("=") for each in request.POST.get(_SHOWN, "").split())
+    try:
+        return {UUID(id): stamp for id, _, stamp in pairs}
+    except ValueError:
+        raise BadRequest("The form does not say which rows it showed.") from None
 
 
 def _command(action: Action[Any], selection: Selection[Any]) -> str:

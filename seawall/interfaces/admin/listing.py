@@ -45,12 +45,25 @@ class NewestFirstList(ChangeList):
     def get_results(self, request: HttpRequest) -> None:
         rows = [] if self.problem else self.selection.newest(self.list_per_page + 1, self.before)
         self.result_list = rows[: self.list_per_page]
+        self.model_admin.annotate(self.result_list)
+        self.shown = self.model_admin.stamps(self.result_list)
         self.result_count = self.full_result_count = len(self.result_list)
         self.show_admin_actions = bool(rows)
         self.show_full_result_count = self.can_show_all = self.multi_page = False
         has_older = len(rows) > self.list_per_page
         self.older_url = self.get_query_string({CURSOR: self.result_list[-1].id}) if has_older else ""
         self.newest_url = self.get_query_string() if self.before else ""
+
+    @property
+    def active_filters(self) -> list[tuple[str, str, str]]:
+        """The name and the value of each filter in use, and the URL of the list without it."""
+        return [
+            (name.replace("_", " "), value, self._without(name))
+            for name, value in ({} if self.problem else self.selection.filters).items()
+        ]
+
+    def _without(self, name: str) -> str:
+        return self.get_query_string(dict.fromkeys([name, SEARCH_VAR] if name == "search" else [name]))
 
 
 class Offer(admin.SimpleListFilter):

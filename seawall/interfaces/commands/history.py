@@ -34,7 +34,7 @@ class HistoryCommand(VerbCommand, Generic[Row]):
         self.verb(method).add_argument("id", type=typed(self.read_id), help=f"the {self.noun}'s id")
 
     def add_action(self, method: Callable[..., Any]) -> CommandParser:
-        parser = self.verb(method)
+        parser = self.verb(method, method.__name__.replace("_", "-"))
         parser.add_argument("ids", nargs="*", type=typed(self.read_id), metavar="ID", help="or use filters")
         parser.add_argument("--dry-run", action="store_true", help=f"only count the {many(self.noun)}")
         self._add_filters(parser)

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import ClassVar, Generic
@@ -20,12 +20,16 @@ MAX_WORK_DURATION = 10.0
 IDS_IN_A_RECORD = 1000
 
 Progress = Callable[[int], object]
+# Rows to change together, after the `after` with which an action that stops before them would go on.
+Step = tuple[UUID, Sequence[Row]]
+START = UUID(int=0)
 
 
 @dataclass
 class Applied:
     changed: int = 0
     skipped: int = 0  # Chosen by id but missing or in another state, or changed by someone else meanwhile.
+    outdated: int = 0  # Those of `skipped` that have changed since a page showed them.
     stopping: int = 0  # Those of `changed` that were running, and so have only been asked to stop.
     next: UUID | None = None  # If it stopped early, the `after` with which to go on.
 
@@ -33,6 +37,7 @@ class Applied:
 @dataclass(frozen=True)
 class Action(ABC, Generic[Row]):
     noun: ClassVar[str]
+    takes_oldest_first: ClassVar[bool] = True
 
     verb: str
     done: str
@@ -42,8 +47,19 @@ class Action(ABC, Generic[Row]):
     note: str = field(default="", kw_only=True)  # For the audit record.
 
     @abstractmethod
-    def change(self, row: Row, actor: str, *, recorded: bool) -> bool:
-        """Act on one row, and `record` that in the same transaction. False if its state forbade it."""
+    def change(self, row: Row, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
+        """Act on one row, and `record` that in the same transaction.
+
+        Return False if its state forbade it, or if it no longer has `stamp` once it is locked.
+        """
+
+    def change_all(self, rows: Sequence[Row], selection: Selection[Row], actor: str) -> list[Row]:
+        """Act on the rows of one step, and return those that were changed."""
+        recorded, shown = bool(selection.ids), selection.shown
+        return [row for row in rows if self.change(row, actor, recorded=recorded, stamp=shown.get(row.pk))]
+
+    def question(self, which: str) -> str:
+        return f"{self.verb.capitalize()} {which}?"
 
     @property
     def rule(self) -> str:
@@ -63,13 +79,23 @@ class Action(ABC, Generic[Row]):
     def record(self, actor: str, target: str, ids: Collection[UUID] = ()) -> None:
         operators.record(actor, f"{many(self.noun)}.{self.verb}", target + self.note, ids)
 
-    def targets(self, selection: Selection[Row], after: UUID | None = None) -> Iterator[Row]:
+    def states_in(self, selection: Selection[Row]) -> Collection[str]:
+        return self.states if selection.ids or "state" in selection.filters else self.usual_states
+
+    def candidates(self, selection: Selection[Row], after: UUID | None) -> Iterator[Row]:
         """The selected rows that it applies to, oldest first."""
-        if selection.ids:
-            return selection.oldest_first(self.states, after)
-        states = self.states if "state" in selection.filters else self.usual_states
+        rows = selection.oldest_first(self.states_in(selection), after)
         start = new_id()  # Rows that keep arriving must not keep this going.
-        return takewhile(lambda row: row.pk < start, selection.oldest_first(states, after))
+        return rows if selection.ids else takewhile(lambda row: row.pk < start, rows)
+
+    def steps(self, selection: Selection[Row], after: UUID | None) -> Iterator[Step[Row]]:
+        for row in self.candidates(selection, after):
+            yield after or START, [row]
+            after = row.pk
+
+    def targets(self, selection: Selection[Row], after: UUID | None = None) -> Iterator[Row]:
+        """The selected rows that it applies to, in the order in which it takes them."""
+        return (row for _, rows in self.steps(selection, after) for row in rows)
 
     def apply(
         self,
@@ -80,8 +106,9 @@ class Action(ABC, Generic[Row]):
         bounded: bool = True,
         progress: Progress = lambda changed: None,
     ) -> Applied:
-        """Each row has its own transaction, so an interruption keeps what was done, and its record."""
-        ids, applied, stop_at, last = selection.ids, Applied(), time.monotonic() + MAX_WORK_DURATION, None
+        """Each step has its own transaction, so an interruption keeps what was done, and its record."""
+        ids, applied, stop_at, seen = selection.ids, Applied(), time.monotonic() + MAX_WORK_DURATION, 0
+        left = set(ids)
         unrecorded: list[UUID] = []
 
         def record_batch() -> None:  # A record for each row of a large backlog would push out all others.
@@ -90,24 +117,27 @@ class Action(ABC, Generic[Row]):
             unrecorded.clear()
 
         try:
-            for seen, row in enumerate(self.targets(selection, after)):
-                if bounded and last and (seen == MAX_AT_ONCE or time.monotonic() > stop_at):
-                    applied.next = last
+            for resume_after, rows in self.steps(selection, after):
+                if bounded and seen and (seen + len(rows) > MAX_AT_ONCE or time.monotonic() > stop_at):
+                    applied.next = resume_after
                     break
-                changed = self.change(row, actor, recorded=bool(ids))
-                applied.changed += changed
-                applied.skipped += not changed
-                applied.stopping += changed and self.is_stopping(row)
-                if changed and not ids:
+                changed = self.change_all(rows, selection, actor)
+                seen += len(rows)
+                applied.changed += len(changed)
+                applied.skipped += len(rows) - len(changed)
+                left.difference_update(row.pk for row in changed)
+                for row in () if ids else changed:
                     unrecorded.append(row.pk)
-                if len(unrecorded) == IDS_IN_A_RECORD:
-                    record_batch()
-                last = row.pk
+                    if len(unrecorded) == IDS_IN_A_RECORD:
+                        record_batch()
+                applied.stopping += sum(map(self.is_stopping, changed))
                 progress(applied.changed)
         finally:
             if unrecorded:
                 record_batch()
         if ids:
-            reached = [id for id in ids if (not after or id > after) and id <= (applied.next or id)]
-            applied.skipped = len(reached) - applied.changed
+            left = {id for id in left if (not after or id > after) and id <= (applied.next or id)}
+            applied.skipped = len(left)
+            shown = selection.rows.filter(id__in=left & selection.shown.keys()).defer(*selection.bulky)
+            applied.outdated = sum(selection.stamp(row) != selection.shown[row.pk] for row in shown)
         return applied

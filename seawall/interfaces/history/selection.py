@@ -28,10 +28,13 @@ class Selection(Generic[Row]):
     model: ClassVar[Any]
     filter_set: ClassVar[type[FilterSet]]
     bulky: ClassVar[Sequence[str]]  # Columns that neither a list nor an action reads.
+    attempt_field: ClassVar[str]  # The column with the number of a row's latest attempt.
 
     rows: QuerySet[Row]
     ids: Sequence[UUID] = ()
     filters: Mapping[str, str] = field(default_factory=dict)
+    # The stamps that rows had on the page from which the operator acts. One that has another is left alone.
+    shown: Mapping[UUID, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, ids: Collection[UUID]) -> Self:
@@ -46,6 +49,12 @@ class Selection(Generic[Row]):
         if not chosen.is_valid():
             raise BadFilter(" ".join(f"`{name}`: {why[0]}" for name, why in chosen.errors.items()))
         return cls(chosen.qs, filters=filters)
+
+    @classmethod
+    def stamp(cls, row: Any) -> str:
+        """Text that changes when the row has another attempt, ends, or is started again."""
+        ended = f"{row.finished_at.timestamp():.6f}" if row.finished_at else ""
+        return f"{getattr(row, cls.attempt_field)}/{ended}"
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.filters.items()) or "no filter"
