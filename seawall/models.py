@@ -55,7 +55,7 @@ class Presence(models.Model):
     host = models.CharField(max_length=255)
     pid = models.PositiveIntegerField()
     last_seen = models.DateTimeField()
-    queues = models.JSONField(null=True)  # Those that a worker serves. Workers of format 1 do not say.
+    queues = models.JSONField(null=True)  # Those that a worker serves.
 
     class Meta:
         default_permissions = ["view"]

@@ -31,11 +31,11 @@ class Fetcher:
         # The keys of limits that are reached and have more queued jobs than one statement can block.
         self._skipped_keys: deque[str] = deque(maxlen=MAX_SKIPPED_KEYS)
 
-    def start(self, job_id: UUID, task_id: str = "") -> Job | None:
+    def start(self, job_id: UUID) -> Job | None:
         # Skip Django's health check, because a claim that fails is retried on a new connection.
         connection.health_check_done = True
         return retry_on_disconnect(
-            lambda: admission.start(job_id, self.worker, self.claim, task_id, self._skipped_keys)
+            lambda: admission.start(job_id, self.worker, self.claim, self._skipped_keys)
         )
 
     def next(self) -> Job | None:

@@ -12,10 +12,10 @@ from seawall.sql.transactions import bounded_transaction
 
 
 def start(
-    job_id: UUID, worker: str, claim: UUID, task_id: str = "", saturated: MutableSequence[str] | None = None
+    job_id: UUID, worker: str, claim: UUID, saturated: MutableSequence[str] | None = None
 ) -> Job | None:
     """A limit's key is added to `saturated` if that limit has more queued jobs than one call can block."""
-    if started := claims.claim(job_id, worker, claim, task_id):
+    if started := claims.claim(job_id, worker, claim):
         return started
     job = Job.objects.filter(id=job_id, state=State.QUEUED).only(*limits.FIELDS).first()
     if job is None or not job.limit_key:
@@ -25,7 +25,7 @@ def start(
         if not Job.objects.filter(id=job_id, state=State.QUEUED, limit_key=job.limit_key).exists():
             return None  # Another process had the limit's lock first, and has dealt with it.
         if limit.admits(job):
-            if started := claims.claim(job_id, worker, claim, task_id, admitted=True):
+            if started := claims.claim(job_id, worker, claim, admitted=True):
                 limit.count(started)
             return started
         if limit.block(job) >= limits.MAX_BLOCKED and saturated is not None:

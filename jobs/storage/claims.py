@@ -51,7 +51,7 @@ class NextJob(NamedTuple):
     recorded: bool = False  # Whether the previous job still had its claim, and is now marked as succeeded.
 
 
-def claim(job_id: UUID, worker: str, claim: UUID, task_id: str = "", *, admitted: bool = False) -> Job | None:
+def claim(job_id: UUID, worker: str, claim: UUID, *, admitted: bool = False) -> Job | None:
     """Start an attempt, unless the job is no longer queued. Of concurrent callers, only one succeeds.
 
     A job in a paused queue is left alone, and so is one with a limit until it has been `admitted`.
@@ -63,7 +63,7 @@ def claim(job_id: UUID, worker: str, claim: UUID, task_id: str = "", *, admitted
             AND (%s OR {_needs_no_check()})
         RETURNING {COLUMNS}
         """,
-        [claim.hex, worker, task_id[:64] or f"{job_id}.{secrets.token_hex(4)}", job_id.hex, admitted],
+        [claim.hex, worker, f"{job_id}.{secrets.token_hex(4)}", job_id.hex, admitted],
     )
     return rows.as_job(found[0]) if found else None
 

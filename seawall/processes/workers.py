@@ -12,7 +12,7 @@ def why_unserved(queue: str, workers: Sequence[presence.Process] | None = None) 
     """The reason and what to change, or nothing if a worker serves the queue."""
     if not (workers := presence.present("worker") if workers is None else workers):
         return NO_WORKER
-    if any(worker.queues is None or queue in worker.queues for worker in workers):
+    if any(queue in (worker.queues or ()) for worker in workers):
         return ""
     served = sorted({name for worker in workers for name in worker.queues or ()})
     start = f"`celery -A project worker -Q {shlex.quote(queue)}`"
