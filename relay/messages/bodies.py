@@ -1,5 +1,6 @@
 """Reads a caller's body, and changes bodies that come in parts."""
 
+import io
 import zlib
 from collections.abc import AsyncIterator, Iterator
 
@@ -110,12 +111,12 @@ async def read_start(source: Source, length: int | None, limit: int) -> bytes | 
     """The whole body if it is within `limit`, so that it can be sent again. Otherwise its parts."""
     if length is not None and length > limit:
         return Parts(b"", source)
-    parts, size = [], 0
+    body = io.BytesIO()  # Joining a list of parts would take twice the memory.
     while part := await source.read():
-        parts.append(part)
-        if (size := size + len(part)) > limit:
-            return Parts(b"".join(parts), source)
-    return b"".join(parts)
+        body.write(part)
+        if body.tell() > limit:
+            return Parts(body.getvalue(), source)
+    return body.getvalue()
 
 
 async def read_whole(source: Source, length: int | None, limit: int) -> bytes:

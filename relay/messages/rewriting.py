@@ -1,5 +1,6 @@
 """Swaps the upstream's URLs for the relay's and back, and takes secrets out of bodies. It does no I/O."""
 
+import io
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -27,6 +28,7 @@ _SLASH = rb"(?:/|\\/|\\u002[Ff])"  # JSON may escape it.
 _END = rb"""(?=[/?#&"'<>\s{})\]]|\\|\Z)"""
 _ATTRIBUTE = rb"""(?P<attribute>\b(?i:href|src|action) {0,4}= {0,4}["']?)"""
 _MAX_SPELLING = 6  # The most bytes that one character of a URL is written with.
+_SLICE = 1024**2  # A larger body is never copied whole, except into the result.
 
 
 class _Search(NamedTuple):
@@ -59,7 +61,19 @@ class Replacer:
         return b"".join([*pieces, text[done:certain]])
 
     def whole(self, body: bytes) -> bytes:
-        return self._search.pattern.sub(self._replacement, body) if self._may_match(body) else body
+        if len(body) <= _SLICE:
+            return self._search.pattern.sub(self._replacement, body) if self._may_match(body) else body
+        slices = (body[at : at + _SLICE + self._search.longest] for at in range(0, len(body), _SLICE))
+        if not any(map(self._may_match, slices)):
+            return body
+        changed, view, done = io.BytesIO(), memoryview(body), 0
+        for found in self._search.pattern.finditer(body):
+            changed.writelines((view[done : found.start()], self._replacement(found)))
+            done = found.end()
+        if not done:
+            return body
+        changed.write(view[done:])
+        return changed.getvalue()
 
     def _may_match(self, text: bytes) -> bool:
         return any(map(text.lower().__contains__, self._search.hints))

@@ -3,17 +3,32 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.models import CharField, JSONField, Model
 from django.db.models.functions import Now
 
+from seawall.sql.rows import binary_cursor
+
 # Of one statement. SQLite takes 32,766 parameters, and PostgreSQL a message of 1 GB.
 MAX_ROWS = 500
 MAX_BYTES = 8 * 1024**2
+# On PostgreSQL a longer binary value is a parameter of its own. As hex in JSON it takes 20 times its size.
+MAX_INLINE = 256 * 1024
+
+_BINARY = (bytes, memoryview)
 
 NOW = {"postgresql": "STATEMENT_TIMESTAMP()", "sqlite": "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW')"}
+
+
+class _Table(NamedTuple):
+    """Rows as a subquery, which a statement names `new`."""
+
+    sql: str
+    parameters: list[Any]
+    values: list[str]  # The expression for each field.
+    large: list[bytes]  # The parameters of those expressions.
 
 
 def insert(rows: Sequence[Model]) -> set[object]:
@@ -36,13 +51,12 @@ def insert(rows: Sequence[Model]) -> set[object]:
     with transaction.mark_for_rollback_on_error(), connection.cursor() as cursor:
         for (fields, timed), values in alike.items():
             columns = ", ".join(f'"{field.column}"' for field in (*fields, *timed))
-            selected = ", ".join(["*", *[NOW[connection.vendor]] * len(timed)])
-            for new, parameters in _tables(fields, values):
+            for new in _tables(fields, values):
+                selected = ", ".join([*new.values, *[NOW[connection.vendor]] * len(timed)])
                 # Without a WHERE, SQLite takes ON for the start of a join's condition.
-                source = f"SELECT {selected} FROM ({new}) AS new WHERE TRUE"
+                source = f"SELECT {selected} FROM ({new.sql}) AS new WHERE TRUE"
                 sql = f"INSERT INTO {options.db_table} ({columns}) {source} ON CONFLICT DO NOTHING"
-                cursor.execute(sql, parameters)
-                stored += cursor.rowcount
+                stored += _execute(cursor, sql, new)
     if stored == len(rows):
         return {row.pk for row in rows}
     return present(rows) if stored else set()
@@ -64,24 +78,42 @@ def update(rows: Sequence[Model], names: Iterable[str], by: Sequence[str] = ()) 
     options = rows[0]._meta
     keys: list[Any] = [*map(options.get_field, by)] or [options.pk]
     fields: list[Any] = [*keys, *map(options.get_field, names)]
-    pairs = [f'"{field.column}" = new.column{n}' for n, field in enumerate(fields, 1)]
-    table, changes = options.db_table, ", ".join(pairs[len(keys) :])
-    condition = " AND ".join(f"{table}.{pair}" for pair in pairs[: len(keys)])
+    table = options.db_table
     with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
-        for new, parameters in _tables(fields, [[getattr(row, it.attname) for it in fields] for row in rows]):
-            cursor.execute(f"UPDATE {table} SET {changes} FROM ({new}) AS new WHERE {condition}", parameters)
+        for new in _tables(fields, [[getattr(row, it.attname) for it in fields] for row in rows]):
+            pairs = [f'"{field.column}" = {value}' for field, value in zip(fields, new.values, strict=True)]
+            changes = ", ".join(pairs[len(keys) :])
+            condition = " AND ".join(f"{table}.{pair}" for pair in pairs[: len(keys)])
+            _execute(cursor, f"UPDATE {table} SET {changes} FROM ({new.sql}) AS new WHERE {condition}", new)
 
 
-def _tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[tuple[str, list[Any]]]:
-    """The rows as subqueries, each with its parameters. The columns are named column1, column2 and so on."""
+def _execute(cursor: Any, sql: str, new: _Table) -> int:
+    """Return the number of rows that were written."""
+    if not new.large:
+        cursor.execute(sql, new.parameters)
+        return int(cursor.rowcount)
+    with transaction.atomic(savepoint=False), binary_cursor() as binary:
+        # A plan that is made for the given parameters holds another copy of them.
+        cursor.execute("SET LOCAL plan_cache_mode = force_generic_plan")
+        binary.execute(sql, [*new.large, *new.parameters])
+        cursor.execute("SET LOCAL plan_cache_mode = DEFAULT")
+        return int(binary.rowcount)
+
+
+def _tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[_Table]:
     connection = connections[DEFAULT_DB_ALIAS]
     for batch in _batches(rows):
+        selected, large = [f"new.column{n}" for n in range(1, len(fields) + 1)], []
         if connection.vendor == "postgresql":
+            for index, value in enumerate(batch[0]):
+                if _is_large(value):  # Then the row is alone in its batch.
+                    large.append(bytes(value))
+                    selected[index], batch[0][index] = "%s", None
             # One parameter holds them all, because psycopg parses and quotes each parameter in Python.
             # Without the LIMIT the planner expects a hundred rows, and for so many it may read a whole table.
             columns = _from_json(tuple(fields))
             sql = f"SELECT {columns} FROM jsonb_array_elements(%s::jsonb) AS item LIMIT {len(batch)}"
-            yield sql, [json.dumps(batch, default=_as_text, ensure_ascii=False)]
+            yield _Table(sql, [json.dumps(batch, default=_as_text, ensure_ascii=False)], selected, large)
         else:
             marks = f"({', '.join(['%s'] * len(fields))})"
             parameters = [
@@ -89,7 +121,7 @@ def _tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[tuple[str,
                 for values in batch
                 for field, value in zip(fields, values, strict=True)
             ]
-            yield f"VALUES {', '.join([marks] * len(batch))}", parameters
+            yield _Table(f"VALUES {', '.join([marks] * len(batch))}", parameters, selected, large)
 
 
 @cache
@@ -105,13 +137,23 @@ def _from_json(fields: tuple[Any, ...]) -> str:
 
 
 def _as_text(value: object) -> str:
-    return f"\\x{value.hex()}" if isinstance(value, bytes | memoryview) else str(value)
+    return f"\\x{value.hex()}" if isinstance(value, _BINARY) else str(value)
+
+
+def _is_large(value: Any) -> bool:
+    return isinstance(value, _BINARY) and len(value) > MAX_INLINE
 
 
 def _batches(rows: list[list[Any]]) -> Iterator[list[list[Any]]]:
-    start = size = 0
-    for end, values in enumerate(rows, 1):
-        size += sum(len(value) for value in values if isinstance(value, bytes))
-        if end == len(rows) or end - start == MAX_ROWS or size >= MAX_BYTES:
-            yield rows[start:end]
-            start, size = end, 0
+    """The rows in their order. One that may have a large value is a batch of its own."""
+    batch: list[list[Any]] = []
+    size = 0
+    for values in rows:
+        own = sum(len(value) for value in values if isinstance(value, _BINARY))
+        if batch and (own > MAX_INLINE or len(batch) == MAX_ROWS or size >= MAX_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(values)
+        size += MAX_BYTES if own > MAX_INLINE else own
+    if batch:
+        yield batch

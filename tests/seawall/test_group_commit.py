@@ -133,3 +133,48 @@ def test_every_kind_of_value_survives_an_insert_and_an_update(peer):
     """)
 
     assert (inserted, updated, has_time) == (expected, expected, True)
+
+
+def test_large_and_small_values_survive_an_insert_an_update_and_a_read(peer):
+    assert peer.ask(r"""
+        import os
+        from seawall.sql import rows
+        sizes = [10, batches.MAX_INLINE + 1, 0, 2 * rows.MIN_SLICE + 1, batches.MAX_INLINE]
+        notes = [Note(name=f"%s{n}", body=os.urandom(size), at=Now()) for n, size in enumerate(sizes)]
+        duplicate = Note(name="%s1", body=notes[1].body, at=Now())
+
+        def are_stored():
+            return all(rows.read_binary(it, "body") == it.body for it in notes)
+
+        inserted = batches.insert([*notes, duplicate]) == {it.pk for it in notes} and are_stored()
+        for note, size in zip(notes, reversed(sizes)):
+            note.body, note.data = memoryview(b"a" * size), {"size": size}
+        batches.update(notes, ["data", "body"])
+        inserted, are_stored(), all(Note.objects.get(pk=it.pk).data == it.data for it in notes)
+    """) == [True, True, True]
+
+
+def test_a_write_of_a_large_value_can_be_cancelled(redis_server, postgres_url):
+    with Peer(redis_server.url, database_url=postgres_url, apps=APPS) as peer:
+        peer.ask(SETUP)
+        assert peer.ask(r"""
+            import psycopg
+            from seawall.sql import wrapper
+            wrapper.install()
+            note = Note.objects.create(name="a")
+            note.body = bytes(batches.MAX_INLINE + 1)
+            other = psycopg.connect(**connection.get_connection_params())
+            other.execute("LOCK TABLE notes_note")
+
+            def cancel_once_it_waits():
+                eventually(lambda: other.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+                scope.cancel(Reason.DEADLINE)
+
+            try:
+                with Scope() as scope:
+                    threading.Thread(target=cancel_once_it_waits).start()
+                    batches.update([note], ["body"])
+            except Cancelled:
+                other.close()
+            other.closed, Note.objects.get().body
+        """) == [True, None]
