@@ -23,6 +23,9 @@ class Options:
     load_small: bool = False  # With `stream`, still read a body that is known to be small.
     # On the event loop, it is awaited with the size so far after each part of a body, and so can pause that.
     on_body: Callable[[int], Awaitable[None]] | None = None
+    # It is called just before each write of the request, in every attempt, and must not block. If it raises,
+    # the request is left incomplete and the call raises that error.
+    before_send: Callable[[], object] | None = None
     decode: bool = True  # Undo the body's Content-Encoding.
     must_decode: bool = False  # Refuse a compressed body that cannot be decoded within the size limit.
     timeout: Any = None  # For single socket operations, as requests takes it.
@@ -51,6 +54,7 @@ class Call:
     token: str | None = None
     total: Scope | None = None
     attempt_scope: Scope | None = None
+    veto: BaseException | None = None  # What stopped a write of the latest attempt.
 
     @property
     def at_home(self) -> bool:

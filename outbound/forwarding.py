@@ -31,6 +31,7 @@ __all__ = [
     "read_part",
     "read_whole",
     "secrets_of",
+    "status_received",
 ]
 
 
@@ -80,6 +81,11 @@ async def read_whole(response: Response) -> bytes:
 def is_decoded(response: Response) -> bool:
     """Whether the body has lost the Content-Encoding and Content-Length that the headers give."""
     return isinstance(response, BoundedResponse) and response.is_decoded
+
+
+def status_received(error: BaseException) -> int | None:
+    """The final status that had arrived before a call raised `error`, if any."""
+    return getattr(error, "status_received", None)
 
 
 @lru_cache(maxsize=1024)

@@ -54,6 +54,7 @@ async def send(
         return await assemble(client.stages)(call)
     except (Exception, Cancelled) as error:
         error.may_have_reached = progress.sent  # type: ignore[union-attr]
+        error.status_received = progress.status  # type: ignore[union-attr]
         if isinstance(error, UpstreamError):
             error.request = request
             _add_earlier_causes(error, progress.causes)

@@ -20,7 +20,11 @@ class Progress:
     sent: bool = False  # Whether any byte of any attempt has been sent.
     hooks: object = None  # requests gives each redirect the first request's hooks, so they identify the call.
     phase: Phase = Phase.QUEUE  # Of the latest attempt.
+    status: int | None = None  # Of the latest attempt, if it failed after its final status line had come.
     causes: list[str] = field(default_factory=list)  # Of the attempts that have failed.
+
+    def answered(self, status: int) -> None:
+        self.status = status
 
     def covers(self, request: PreparedRequest) -> bool:
         hooks = request.hooks

@@ -10,28 +10,30 @@ import re
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
-from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from requests import PreparedRequest, Response
 from requests.exceptions import InvalidHeader, InvalidProxyURL, InvalidURL
 from requests.utils import get_encoding_from_headers, select_proxy
+from urllib3.exceptions import DecodeError
 from yarl import URL
 
 from outbound.call import Call
 from outbound.causes import Phase
 from outbound.wire import failures, outgoing, streams
+from outbound.wire.async_parser import Body
 from outbound.wire.async_pools import Sending, async_pools, sending
+from outbound.wire.decoding import Decoder
 from outbound.wire.failures import Kind
 from outbound.wire.headers import Headers
+from outbound.wire.heads import Malformed
 from outbound.wire.response import BoundedResponse
 from seawall import Cancelled
 from seawall.cancellation.interrupts import interruptible
 from seawall.cancellation.scopes import current
 
-_DECODED = ("gzip", "deflate", "br", "zstd")
-_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+_FAILURES = (aiohttp.ClientError, Malformed, DecodeError, OSError)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _MAX_SINGLE_WRITE = 1024**2  # aiohttp warns of a longer body that is not a file.
 
@@ -39,6 +41,7 @@ _MAX_SINGLE_WRITE = 1024**2  # aiohttp warns of a longer body that is not a file
 class AsyncResponse(BoundedResponse):
     read_errors = _FAILURES
     on_end: Callable[[], object] | None = None
+    _decoder: Decoder | None = None
 
     def __init__(self, received: aiohttp.ClientResponse) -> None:
         # The parent's constructor would spend as long on a cookie jar as the rest of this takes.
@@ -46,6 +49,7 @@ class AsyncResponse(BoundedResponse):
         self._received_response, self._loop = received, asyncio.get_running_loop()
         self.status_code, self.reason = received.status, received.reason or ""
         self.headers = Headers.merged(received.raw_headers)
+        self._body = cast(Body, received.content)
         if "Set-Cookie" in self.headers:
             cookies = (value for name, value in received.raw_headers if name.lower() == b"set-cookie")
             self.set_cookies = [value.decode("latin-1") for value in cookies]
@@ -60,12 +64,14 @@ class AsyncResponse(BoundedResponse):
             return vars(self).setdefault(name, getattr(Response(), name))
         raise AttributeError(name)
 
-    @property
-    def is_decoded(self) -> bool:
-        return self.decode and self.headers.get("Content-Encoding", "").lower() in _DECODED
+    def start_body(self) -> None:
+        if "Content-Encoding" in self.headers and self.is_decoded:
+            self._decoder = Decoder(self.headers["Content-Encoding"], self._body.read)
+        else:
+            self._body.take_if_complete()
 
     async def _read(self) -> bytes:
-        part = await self._received_response.content.readany()
+        part = await (self._decoder or self._body).read()
         if not part:
             self._end()
         return part
@@ -140,8 +146,10 @@ def exchange(call: Call) -> Awaitable[Response]:
 
 async def _exchange(call: Call) -> Response:
     request = outgoing.real_request(call)
-    response = AsyncResponse(await _send(call, request))
+    response = await _send(call, request)
+    response.decode = call.options.decode
     try:
+        response.start_body()
         outgoing.hide_real_url(call, request, response)
         if streams.bound(call, response, _translate):
             response.on_end = streams.guard(call, response, _translate, response.cut).__exit__
@@ -153,7 +161,7 @@ async def _exchange(call: Call) -> Response:
     return response
 
 
-async def _send(call: Call, request: PreparedRequest) -> aiohttp.ClientResponse:
+async def _send(call: Call, request: PreparedRequest) -> AsyncResponse:
     pools, url, body = async_pools(), str(request.url), _body(call, request.body)
     proxy = _proxy(call, url)
     context: Any = True
@@ -169,18 +177,18 @@ async def _send(call: Call, request: PreparedRequest) -> aiohttp.ClientResponse:
             headers=headers,
             data=body,
             allow_redirects=False,
-            auto_decompress=call.options.decode,
             proxy=proxy,
             ssl=context,
             timeout=_socket_timeouts(call.options.timeout),
         )
     except _FAILURES as error:
         own = body.error if isinstance(body, _Upload) else None
-        failure = own or streams.explain(call, current.get(), error, _translate)
+        failure = call.veto or own or streams.explain(call, current.get(), error, _translate)
     else:
+        response = AsyncResponse(received)
         if now.age is not None:
-            now.age.answered(received.headers.get("Keep-Alive"))
-        return received
+            now.age.answered(response.headers.get("Keep-Alive"))
+        return response
     finally:
         sending.reset(token)
     raise failure  # Out here it has no link to aiohttp's error, which holds the URL and the secret headers.
@@ -239,7 +247,7 @@ def _translate(call: Call, error: Exception) -> BaseException:
         kind = Kind.TIMEOUT
     elif isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
         kind = Kind.PROXY
-    elif any(isinstance(each, aiohttp.ClientResponseError | ContentEncodingError) for each in chain):
+    elif any(isinstance(each, Malformed | DecodeError) for each in chain):
         kind = Kind.MALFORMED
     else:
         kind = Kind.OTHER

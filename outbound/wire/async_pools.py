@@ -17,16 +17,16 @@ from aiohttp.connector import Connection
 from outbound.call import Call
 from outbound.causes import Phase
 from outbound.clients import Client
-from outbound.wire import public_addresses, tls
+from outbound.wire import async_parser, public_addresses, tls
+from outbound.wire.checked_writes import CheckedTransport
 from outbound.wire.connecting import resolver
 from outbound.wire.keep_alive import ConnectionAge
 from seawall import cancellation
 from seawall.cancellation.io_modes import SYNC, start_task
+from seawall.internals.aiohttp import use_parser
 from seawall.processes.state import per_process
 
 MAX_IDLE = 30.0
-READ_AHEAD = 64 * 1024  # aiohttp stops reading a socket when twice this much of a body is unread.
-MAX_HEADER_SIZE = 65536  # As in http.client.
 
 
 @dataclass(slots=True)
@@ -79,6 +79,7 @@ class _Connector(aiohttp.TCPConnector):
             timeout_ceil_threshold=math.inf,
         )
         self._ages: WeakKeyDictionary[Any, ConnectionAge] = WeakKeyDictionary()
+        use_parser(self, async_parser.parse)
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         now = sending.get()
@@ -93,8 +94,16 @@ class _Connector(aiohttp.TCPConnector):
             if cancellation.cancelled():  # A stage's thread may have reported already that nothing was sent.
                 connection.close()
                 cancellation.check()
-            now.call.progress.sent, now.call.progress.phase = True, Phase.RESPONSE
+            _start_request(connection.protocol, now.call)
             return connection
+
+
+def _start_request(protocol: Any, call: Call) -> None:
+    call.progress.phase, protocol.on_status = Phase.RESPONSE, call.progress.answered
+    if call.options.before_send and protocol.transport is not None:
+        protocol.transport = CheckedTransport(protocol.transport, call)
+    else:
+        call.progress.sent = True
 
 
 class _LoopSessions:
@@ -172,9 +181,6 @@ def _new_session(client: Client) -> aiohttp.ClientSession:
         connector=_Connector(client),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
-        read_bufsize=READ_AHEAD,
-        max_line_size=MAX_HEADER_SIZE,
-        max_field_size=MAX_HEADER_SIZE,
     )
     # Otherwise aiohttp itself sends a GET, PUT or DELETE again after a reset. It has no public switch.
     session._retry_connection = False

@@ -23,9 +23,10 @@ async def attempt(call: Call) -> Response:
     cancellation.check()
     started = time.monotonic()
     outcome, cause, detail = "error", "", ""
+    call.veto = call.progress.status = None
     try:
         response = await (_in_span(call) if traces.enabled() else faults.inject(call, _exchange))
-        status = response.status_code
+        status, call.progress.status = response.status_code, None
         outcome = str(status)
         if is_error(status):
             cause = causes.of_status(status)
@@ -39,7 +40,10 @@ async def attempt(call: Call) -> Response:
             outcome = "cancelled"
         raise
     except Exception as error:
-        cause, detail = (error.cause, str(error)) if isinstance(error, UpstreamError) else ("other", "")
+        if error is call.veto:  # It says nothing about the upstream.
+            outcome = "cancelled"
+        else:
+            cause, detail = (error.cause, str(error)) if isinstance(error, UpstreamError) else ("other", "")
         raise
     except BaseException:
         outcome = "cancelled"

@@ -1,6 +1,7 @@
 """A response whose body is bounded in size and time, whenever it is read."""
 
 import copy
+import io
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Self
 
@@ -24,12 +25,13 @@ class BoundedResponse(Response):
     set_cookies: list[str] | None = None  # `headers` joins them with commas, which cannot be undone.
     read_errors: tuple[type[Exception], ...] = (urllib3.exceptions.HTTPError, OSError)
     _received = 0
+    _carrier: Any = None  # urllib3's connection.
     _failure: BaseException | None = None
 
     @classmethod
     def of(cls, request: PreparedRequest, raw: Any) -> Self:
         response = cls()
-        response.raw = raw
+        response.raw, response._carrier = raw, raw.connection
         response.status_code = raw.status
         response.reason = raw.reason
         response.headers = CaseInsensitiveDict(dict(raw.headers.itermerged()))
@@ -56,12 +58,12 @@ class BoundedResponse(Response):
     async def aread(self, on_part: Callable[[int], Awaitable[None]] | None = None) -> bytes:
         """Read the rest of the body, after which `content` has it. On a thread this never suspends."""
         if not isinstance(self._content, bytes):
-            parts = []
+            body = io.BytesIO()  # Joining a list of parts would take twice the memory.
             while part := await self.read_part():
-                parts.append(part)
+                body.write(part)
                 if on_part:
                     await on_part(self._received)
-            self._content, self._content_consumed = b"".join(parts), True
+            self._content, self._content_consumed = body.getvalue(), True
         return self._content
 
     async def read_part(self) -> bytes:
@@ -95,6 +97,8 @@ class BoundedResponse(Response):
         """Keep the error for every later read, and close the connection."""
         if self._failure is None:
             self._failure = self.explain(error) if self.explain else error
+            if self._carrier is not None:
+                self._carrier.is_spoiled = True
         self.close()
         return copy.copy(self._failure)
 

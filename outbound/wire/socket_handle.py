@@ -9,6 +9,12 @@ from contextvars import ContextVar
 
 from outbound.progress import Progress
 
+FITS_IDLE_SOCKET = 8 * 1024  # The kernel takes so much at once, if nothing else waits to be sent.
+
+
+class Vetoed(Exception):
+    """Carries a veto through urllib3, which would take some errors for the connection's."""
+
 
 class SocketHandle:
     """Shutting a socket down wakes whoever is blocked on it, which no timeout on single reads can do."""
@@ -17,6 +23,8 @@ class SocketHandle:
         self.url_is_secret = url_is_secret
         self.progress = progress
         self.repeatable = repeatable
+        self.may_write: Callable[[], bool] | None = None  # Set if the call has a `before_send`.
+        self.is_reusable = True  # False once the connection has carried anything odd.
         self.was_cut = False
         self.on_release: Callable[[], object] | None = None
         self._descriptor: int | None = None

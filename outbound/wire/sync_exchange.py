@@ -3,6 +3,7 @@
 import copy
 import http.client
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import urllib3.exceptions
 from requests import PreparedRequest, RequestException, Response, exceptions
@@ -11,18 +12,28 @@ from outbound.call import Call
 from outbound.causes import Phase
 from outbound.retry_policy import is_in_memory
 from outbound.wire import failures, outgoing, socket_handle, streams
+from outbound.wire.checked_writes import may_write
 from outbound.wire.failures import Kind
+from outbound.wire.heads import Malformed
 from outbound.wire.response import BoundedResponse
 from seawall.cancellation.scopes import Watch, current
 
 _TIMEOUTS = (exceptions.Timeout, urllib3.exceptions.ReadTimeoutError, TimeoutError)
-_MALFORMED = (urllib3.exceptions.DecodeError, http.client.LineTooLong, urllib3.exceptions.InvalidHeader)
+_MALFORMED = (
+    Malformed,
+    urllib3.exceptions.DecodeError,
+    http.client.LineTooLong,
+    http.client.UnknownProtocol,
+    urllib3.exceptions.InvalidHeader,
+)
 
 
 def exchange(call: Call) -> Response:
     addresses = call.client.addresses
     is_secret = call.at_home and addresses is not None and not addresses.are_plain
     handle = socket_handle.SocketHandle(call.progress, repeatable=call.is_read, url_is_secret=is_secret)
+    if call.options.before_send:
+        handle.may_write = partial(may_write, call)
     token = socket_handle.current.set(handle)
     try:
         with Watch(handle.cut):
@@ -48,6 +59,9 @@ def _send(call: Call) -> BoundedResponse:
         response = pools.send(
             request, True, options.timeout, options.verify, outgoing.certificate(call), proxies
         )
+    except socket_handle.Vetoed:
+        assert call.veto is not None
+        failure = call.veto
     except RequestException as error:
         failure = streams.explain(call, current.get(), error, _translate)
     else:

@@ -9,7 +9,7 @@ from typing import cast
 from requests import RequestException, Response, Timeout
 
 import outbound
-from outbound.forwarding import describe, is_decoded, read_whole, secrets_of
+from outbound.forwarding import describe, is_decoded, read_whole, secrets_of, status_received
 from relay import events
 from relay.deliveries import retry_safety, timing
 from relay.deliveries.signing import signature_headers
@@ -85,9 +85,11 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
         with Scope() as reading:  # This scope also governs the later read of the response body.
             claim.check_lease()
             response = await calls.deliver(
-                route, delivery.method, delivery.target, sent, body, io, delivery.in_doubt
+                route, delivery.method, delivery.target, sent, body, io, delivery.in_doubt, claim.check_lease
             )
     except (Exception, Cancelled) as error:
+        if (status := status_received(error)) is not None:  # The headers were broken, or never ended.
+            return AttemptResult(_outcome(claim, status), _since(started), status, error=_summary(error))
         reached = outbound.may_have_reached(error)
         if isinstance(error, LeaseLost):
             return LOST if getattr(error, "may_have_reached", False) else WITHDRAWN
@@ -113,20 +115,24 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
     # caller, and would not count the failure.
     reading.move_deadline(started + timing.longest_attempt(route.upstream))
     content, body_error = await _body(route, response)
-    outcome = retry_safety.outcome_of_status(
-        response.status_code,
-        policy.retry_statuses,
-        key_may_be_held=delivery.in_doubt and route.upstream.honours_idempotency_key,
-        may_be_deleted=delivery.in_doubt and delivery.method == "DELETE",
-    )
     return AttemptResult(
-        outcome,
+        _outcome(claim, response.status_code),
         _since(started),
         status=response.status_code,
         headers=route.headers.to_caller(response.status_code, response.headers, decoded=is_decoded(response)),
         body=content,
         error=_summary(body_error) if body_error else "",
         retry_after=outbound.retry_after(response),
+    )
+
+
+def _outcome(claim: Claim, status: int) -> Outcome:
+    route, delivery = claim.route, claim.delivery
+    return retry_safety.outcome_of_status(
+        status,
+        route.relay.delivery.retry_statuses,
+        key_may_be_held=delivery.in_doubt and route.upstream.honours_idempotency_key,
+        may_be_deleted=delivery.in_doubt and delivery.method == "DELETE",
     )
 
 

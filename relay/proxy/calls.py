@@ -1,7 +1,7 @@
 """Sends the relay's requests to upstreams."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Self
 
@@ -100,9 +100,12 @@ async def deliver(
     body: bytes,
     io: IOMode,
     in_doubt: bool,
+    before_send: Callable[[], object] | None = None,
 ) -> Response:
     """Send a write once. Return as soon as the status arrives, so a broken body cannot hide a success."""
-    options = Options(stream=True, max_rate_wait=MAX_RATE_WAIT, fall_back=not in_doubt)
+    options = Options(
+        stream=True, max_rate_wait=MAX_RATE_WAIT, fall_back=not in_doubt, before_send=before_send
+    )
     sent, limit = _with_defaults(route, headers), route.relay.max_response_size
     return await forward(
         route.name, method, target, sent, body, options, io, retry=False, max_response_size=limit
