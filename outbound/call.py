@@ -34,6 +34,7 @@ class Options:
     max_rate_wait: float | None = None
     is_read: bool = False  # The request changes nothing, whatever its method.
     fall_back: bool = True
+    count_errors: bool = True  # An error status counts towards opening the circuit.
     verify: bool | str = True
     cert: Any = None
     proxies: Any = None

@@ -200,6 +200,7 @@ class Limiter(models.Model):
     failed_rounds = models.PositiveIntegerField(default=0)  # Since the upstream last gave a clear answer.
     unknown_rounds = models.PositiveIntegerField(default=0)  # Those that left a write `unknown`.
     failing_since = models.DateTimeField(null=True)
+    failed_at = models.DateTimeField(null=True)
     succeeded_at = models.DateTimeField(null=True)
     probe_at = models.DateTimeField(null=True)  # No delivery that has failed is tried again before it.
     risk_at = models.DateTimeField(null=True)  # No attempt that could end as `unknown` starts before it.

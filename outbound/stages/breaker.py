@@ -43,7 +43,8 @@ async def breaker(call: Call, send: AsyncSend) -> Response:
     failed: bool | None = None  # Stays None when the attempt says nothing about the upstream.
     try:
         response = await send(call)
-        failed = is_failure(response.status_code)
+        if call.options.count_errors or not is_failure(response.status_code):
+            failed = is_failure(response.status_code)
         return response
     except (ConnectionFailed, AttemptTimeout):
         failed = True

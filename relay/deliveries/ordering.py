@@ -17,7 +17,7 @@ from uuid import UUID
 
 from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet
-from django.db.models.functions import Now
+from django.db.models.functions import Least, Now
 
 from relay.deliveries.fingerprints import Write
 from relay.deliveries.states import CLOSED, State, TurnState
@@ -189,7 +189,7 @@ def lock_for_requeue(delivery: Delivery) -> None:
 
 def requeue(delivery: Delivery) -> None:
     """Give a replayed delivery its former place, ahead of the later ones that are still pending."""
-    if not delivery.turns.update(state=TurnState.WAITING):
+    if not delivery.turns.update(state=TurnState.WAITING, place=Least("place", Now())):
         return
     Delivery.objects.filter(id=delivery.id).update(in_line=True)
     holding = Turn.objects.filter(_BEHIND, digest=OuterRef("digest"), state=TurnState.HOLDING)

@@ -15,7 +15,15 @@ from relay.deliveries.states import Outcome
 from relay.models import Delivery, Limiter
 from seawall.limits.backoff import backoff
 
-FIELDS = ("failed_rounds", "unknown_rounds", "failing_since", "succeeded_at", "probe_at", "risk_at")
+FIELDS = (
+    "failed_rounds",
+    "unknown_rounds",
+    "failing_since",
+    "failed_at",
+    "succeeded_at",
+    "probe_at",
+    "risk_at",
+)
 
 DOWN_AFTER = 2  # Failed rounds in a row.
 # After so many rounds, writes that have failed before are tried more rarely. An untried one need not wait,
@@ -25,6 +33,9 @@ MAX_PROBE_PAUSE = 5
 # Before a write that cannot be repeated is risked again. An hour of failures then costs about 25 of them.
 MAX_RISK_PAUSE = 300
 MAX_RETRY_PAUSE = 60  # Of one write during an outage, so that the end of the outage is noticed.
+# Failures further apart are not one outage, since nothing was tried between them. It is twice the longest
+# `Retry-After` that is obeyed.
+MAX_GAP = timedelta(hours=2)
 
 
 class Candidate(NamedTuple):
@@ -61,7 +72,10 @@ def note(limiter: Limiter, claim: Claim, outcome: Outcome, *, is_unknown: bool, 
         if outcome == Outcome.ACCEPTED:
             limiter.succeeded_at = now
         return
-    limiter.failing_since = limiter.failing_since or now
+    gap = MAX_GAP + timedelta(seconds=claim.route.relay.delivery.delay)
+    if not (limiter.failing_since and now - (limiter.failed_at or now) <= gap):
+        limiter.failing_since = now
+    limiter.failed_at = now
     limiter.failed_rounds += claim.failed_rounds >= limiter.failed_rounds
     if (slow := limiter.failed_rounds - QUICK_PROBES) > 0:
         limiter.probe_at = now + timedelta(seconds=backoff(slow, 0.1, MAX_PROBE_PAUSE, 0))

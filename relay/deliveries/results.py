@@ -174,7 +174,8 @@ def _give_up(limiter: Limiter, now: datetime) -> None:
             )
         transitions.save(old)
 
-    waiting = Delivery.objects.filter(state=State.PENDING, upstream=limiter.upstream, due_at__lte=since)
+    # One that is parked waits for its order key, and not for the upstream.
+    waiting = Delivery.objects.filter(QUEUED, upstream=limiter.upstream, due_at__lte=since)
     waiting = waiting.order_by("due_at").select_for_update(skip_locked=True, no_key=True)
     rows.isolating(fail, list(waiting.values_list("id", flat=True)[:GIVEN_UP_AT_ONCE]), _report)
 

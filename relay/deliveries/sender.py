@@ -168,7 +168,16 @@ class Sender:
     ) -> None:
         """The slots of the results that this transaction has recorded are free, though only if it commits."""
         recorded = [claim for claim, _ in finished]
-        ours = [self.destinations[name] for name in claiming.locked if name in self.destinations]
+        # A claim whose commit failed may be pending again. If it were claimed anew, under the same number,
+        # its withdrawal would be taken for that of the new call, which would then be made twice.
+        unsure = {
+            it.route.name for it, result in self.unrecorded.items() if result.withdrawn and it not in recorded
+        }
+        ours = [
+            self.destinations[name]
+            for name in claiming.locked
+            if name in self.destinations and name not in unsure
+        ]
         self._count(recorded, -1)
         try:
             for destination in ours:

@@ -52,7 +52,7 @@ class SenderSidecar(Sidecar):
         pending = Delivery.objects.filter(state=State.PENDING)
         Turn.objects.update(place=F("place") - step)
         pending.update(**{name: F(name) - step for name in ("run_at", "due_at", "failed_at")})
-        times = ("failing_since", "succeeded_at", "probe_at", "risk_at")
+        times = ("failing_since", "failed_at", "succeeded_at", "probe_at", "risk_at")
         Limiter.objects.update(**{name: F(name) - step for name in times})
         for limiter in Limiter.objects.all():
             limiter.starts = rates.aged(limiter.starts, step.total_seconds())

@@ -14,7 +14,8 @@ def signature_headers(secrets: Sequence[SecretStr], id: str, now: float, body: b
     if not secrets:
         return {}
     timestamp = str(int(now))
-    signed = f"{id}.{timestamp}.".encode() + body
-    digests = (hmac.digest(signing_key(secret), signed, "sha256") for secret in secrets)
-    signatures = " ".join(f"v1,{base64.b64encode(digest).decode()}" for digest in digests)
+    macs = [hmac.new(signing_key(secret), f"{id}.{timestamp}.".encode(), "sha256") for secret in secrets]
+    for mac in macs:
+        mac.update(body)  # Joining it to the prefix would copy it.
+    signatures = " ".join(f"v1,{base64.b64encode(mac.digest()).decode()}" for mac in macs)
     return {"webhook-id": id, "webhook-timestamp": timestamp, "webhook-signature": signatures}

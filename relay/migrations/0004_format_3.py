@@ -227,6 +227,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="limiter",
+            name="failed_at",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AddField(
+            model_name="limiter",
             name="risk_at",
             field=models.DateTimeField(null=True),
         ),

@@ -106,6 +106,9 @@ async def deliver(
     options = Options(
         stream=True, max_rate_wait=MAX_RATE_WAIT, fall_back=not in_doubt, before_send=before_send
     )
+    # Deliveries pace themselves in an outage. If a few bad ones opened the circuit, they would hold up the
+    # good ones, and the reads. Only a move to a fallback needs that.
+    options.count_errors = bool(route.upstream.fallback_urls)
     sent, limit = _with_defaults(route, headers), route.relay.max_response_size
     return await forward(
         route.name, method, target, sent, body, options, io, retry=False, max_response_size=limit

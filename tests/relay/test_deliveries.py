@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from standardwebhooks import Webhook, WebhookVerificationError
 
+import outbound
 import relay
 from jobs import JobError, control
 from jobs.schedules import operations as schedules
@@ -250,20 +251,23 @@ def test_retry_after_sets_the_pause_up_to_an_hour(ana, upstream, asked, pause):
 
 
 def test_an_open_circuit_holds_a_delivery_without_spending_an_attempt(ana, configure, upstream):
-    configure(breaker={"minimum_calls": 2, "open_for": 60})
+    configure(breaker={"minimum_calls": 1, "open_for": 60}, retry=False)
     upstream.script(ORDERS, Reply(503))
+    outbound.session("shop").get("orders")
 
     delivery = deliver(ana, method="PUT")
 
-    assert (delivery["state"], statuses(delivery), delivery["attempt_count"]) == ("pending", [503, 503], 2)
+    assert (delivery["state"], delivery["attempt_count"]) == ("pending", 0)
 
 
 @pytest.mark.parametrize("obstacle", ["pause", "queue", "circuit", "rate", "concurrency", "delay"])
 def test_what_cannot_be_sent_yet_is_neither_loaded_nor_written(ana, configure, upstream, obstacle):
     configure(delivery={"rate": "1/h" if obstacle == "rate" else False}, breaker={"minimum_calls": 1})
     upstream.script(ORDERS, Reply(503 if obstacle == "circuit" else 200))
-    if obstacle in ("rate", "circuit"):
+    if obstacle == "rate":
         deliver(ana)
+    if obstacle == "circuit":
+        outbound.session("shop").post("orders")
     for _ in range(20):
         ana.send(headers={"Seawall-Delay": "1h"} if obstacle == "delay" else {})
     {

@@ -143,7 +143,7 @@ def test_an_unknown_delivery_holds_its_key_until_it_is_settled_and_the_admin_say
     waiting, holding = (admin_client.get(f"{PAGE}{id}/change/").text for id in (second, first))
     assert "Waits for another delivery with the order key &lt;k&gt;" in waiting
     assert f"{PAGE}{first}/change/" in waiting
-    assert "Holds back later deliveries" in holding
+    assert "Holds back 1 " in holding
     assert [each["id"] for each in command("list", "--order-key", "<k>", "--json")] == [second, first]
 
     command("settle", first, "--as", "delivered")

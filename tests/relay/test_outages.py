@@ -9,7 +9,8 @@ from django.db import connection
 from jobs.testing import Clock, drain
 from outbound.testing import Reply
 from relay import deliver
-from relay.deliveries import outages
+from relay.deliveries import outages, transitions
+from relay.deliveries.claims import Claiming
 from relay.deliveries.sender import Sender
 from relay.deliveries.sending import AttemptResult
 from relay.deliveries.states import Outcome
@@ -22,8 +23,10 @@ pytestmark = pytest.mark.django_db
 
 @pytest.fixture
 def configure(configure):
-    """Without a breaker, whose own clock a test cannot move."""
-    return lambda delivery=None, **options: configure(delivery=delivery, breaker=False, **options)
+    """Refused connections open the circuit, whose own clock a test cannot move."""
+    return lambda delivery=None, **options: configure(
+        delivery=delivery, **{"breaker": "url" not in options}, **options
+    )
 
 
 def store(count, method="PUT", path="/items"):
@@ -59,9 +62,9 @@ def test_an_outage_uses_no_retries_and_its_backlog_goes_at_once_when_it_ends(con
 def test_a_write_is_given_up_after_three_days_of_outage_and_a_later_one_is_not(configure):
     configure({"delay": 30}, url=f"http://127.0.0.1:{free_port()}")
     store(2)
-    pass_time("1d", 2)
+    pass_time("2h", 24)
     store(1, path="/later")
-    pass_time("23h", 1)
+    pass_time("1h", 23)
     drain()
     assert set(states()) == {"pending"}
 
@@ -69,6 +72,61 @@ def test_a_write_is_given_up_after_three_days_of_outage_and_a_later_one_is_not(c
 
     assert states() == ["failed", "failed", "pending"]
     assert Delivery.objects.last().detail.startswith("Given up after 3 d")
+
+
+def test_two_failures_with_nothing_tried_between_them_are_not_one_outage(configure, upstream):
+    configure({"delay": 30})
+    upstream.script("*", Reply(503))
+    store(8)
+    drain()
+    Clock().advance("9d")
+
+    drain()
+
+    assert set(states()) == {"pending"}
+
+
+def test_a_write_that_waits_for_an_unknown_one_is_not_given_up(configure, upstream):
+    configure({"give_up_after": "1h"})
+    upstream.script("*", Reply(500))
+    store(1, "PATCH"), store(1)
+    pass_time("90m", 1)
+    store(1, "POST", "/other")
+
+    drain()
+
+    assert states() == ["unknown", "pending", "unknown"]
+
+
+def test_claims_whose_commit_failed_are_not_withdrawn_after_they_were_claimed_again(configure, monkeypatch):
+    configure({"concurrency": 128})
+    store(120, "POST")
+    sender, accepted = Sender("test"), AttemptResult(Outcome.ACCEPTED, 1, 200)
+    sent = [claim for _ in range(3) for claim in sender.step(["default"])]
+    for claim in sent:
+        sender.finished(claim, accepted)
+    claim_all = Claiming.claim
+    with monkeypatch.context() as patch:
+        patch.setattr(Claiming, "claim", lambda *arguments: (claim_all(*arguments), 1 / 0))
+        with pytest.raises(ZeroDivisionError):
+            sender.step(["default"])
+
+    for _ in range(20):
+        sent += sender.step(["default"])
+
+    assert sorted(Counter(claim.delivery.id for claim in sent).values()) == [1] * 120
+
+
+def test_a_delayed_write_that_is_replayed_goes_before_later_ones(configure, upstream):
+    configure()
+    upstream.script("*", Reply(200))
+    first = deliver("shop", "PUT", "/a", body="1", delay="1h")
+    transitions.cancel(first, "test"), transitions.replay(first, "test")
+    deliver("shop", "PUT", "/a", body="2")
+
+    drain()
+
+    assert [it.body for it in upstream.calls()] == [b"1", b"2"]
 
 
 def test_a_backlog_that_is_merely_old_is_not_given_up(configure, upstream):
