@@ -1,10 +1,12 @@
-"""Cancels a request at its deadline or when its client disconnects, unless it has committed a write."""
+"""Cancels a request at its deadline or when its client disconnects, unless its view has written."""
 
 import math
 import threading
 import time
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 
+from seawall import cancellation
 from seawall.cancellation import interrupts
 from seawall.cancellation.scopes import Scope
 from seawall.errors import Reason
@@ -18,44 +20,71 @@ class Control:
         self.scope = Scope(deadline, parent)
         self.request_id = request_ids.current.get()
         self.safe = method in SAFE_METHODS
+        self.wrote = False
+        self.outer_transactions: Collection[object] = ()
         self._cancels_on_disconnect = self.safe
         self._client_left = False
-        self.wrote = False
+        self._is_streaming = False
+        self._keeps_deadline = False
+        self._release_tasks: list[Callable[[], None]] = []
         self._lock = threading.RLock()
+
+    @property
+    def is_unsafe_to_repeat(self) -> bool:
+        return self.wrote and not self.safe
 
     def client_left(self) -> None:
         with self._lock:
             self._client_left = True
-            if self._cancels_on_disconnect and not self.wrote:
+            if self._cancels_on_disconnect and (self._is_streaming or not self.wrote):
                 self.scope.cancel(Reason.ABANDONED)
 
-    def cancel_on_disconnect(self, minds: bool) -> None:
+    def cancel_on_disconnect(self, cancels: bool) -> None:
         with self._lock:
-            self._cancels_on_disconnect = minds
+            self._cancels_on_disconnect = cancels
             if self._client_left:
                 self.client_left()
-            if not minds and self.scope.reason is Reason.ABANDONED:  # It left while the middleware ran.
-                deadline = self.scope.deadline
-                self.scope.uncancel()
-                self.scope.move_deadline(deadline)
+            if not cancels and self.scope.reason is Reason.ABANDONED:  # It left while the middleware ran.
+                self.scope.uncancel(self.scope.deadline)
 
     def set_deadline(self, seconds: float | None) -> None:
+        """Replace the default deadline. With a safe method, the new one stays in force after a write."""
         with self._lock:
-            if not self.wrote:
+            self._keeps_deadline = self.safe
+            if not self.is_unsafe_to_repeat:
                 self.scope.move_deadline(math.inf if seconds is None else time.monotonic() + seconds)
 
-    # These two methods implement `seawall.sql.commits.WriteListener` for unsafe requests.
+    def start_streaming(self) -> None:
+        """A stream has no deadline and may be endless, so it stops for a disconnect even after a write."""
+        with self._lock:
+            self._is_streaming = True
+            self.set_deadline(None)
+            if self._client_left:
+                self.client_left()
+
+    # These methods implement `seawall.sql.commits.WriteListener`.
 
     def writing(self) -> None:
         # Cancelling an async view's task cannot stop the thread that is writing for it, which might
-        # then commit. From here on only Seawall's own waits are interrupted.
-        interrupts.hold_back()
+        # then commit. Until it has, only Seawall's own waits are interrupted.
+        with self._lock:
+            self._release_tasks.append(interrupts.hold_back())
+
+    def committing(self) -> None:
+        with self._lock:
+            cancellation.check()
+            if not self._keeps_deadline:
+                self.scope.move_deadline(math.inf)
+                cancellation.check()  # The deadline's timer does not take our lock, and may just have fired.
+            self.committed()
 
     def committed(self) -> None:
-        """A client that is told "timed out" tries again, so a stored write must never be reported so."""
+        """The commit may have overtaken a cancellation, which is then taken back."""
         with self._lock:
             self.wrote = True
-            self.scope.uncancel()
+            self.scope.uncancel(self.scope.deadline if self._keeps_deadline else math.inf)
+            while self._release_tasks:
+                self._release_tasks.pop()()
 
 
 # Seawall's ASGI and WSGI applications set this. Under Django's own, only `@deadline` makes a control.

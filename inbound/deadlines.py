@@ -26,7 +26,8 @@ class Deadline(Layer):
             active.set_deadline(self.limit)
             return proceed()
         # Under Django's own handler, this layer must send the 504 and limit lazy rendering itself.
-        own = control.Control(call.request.method, self.limit, parent=scopes.current.get())
+        own = control.Control(call.request.method, None, parent=scopes.current.get())
+        own.set_deadline(self.limit)
         with own.scope:
             outcome = run_view(own, lambda: call.render(proceed()))
         if not isinstance(outcome, Reason):
@@ -34,7 +35,8 @@ class Deadline(Layer):
         from rest_framework.views import set_rollback  # It cannot be imported before the apps are loaded.
 
         set_rollback()  # ATOMIC_REQUESTS would take a response for success, and commit half the work.
-        return refusals.cancelled(call.request.method, call.request.path, outcome, wrote=own.wrote)
+        request = call.request
+        return refusals.cancelled(request.method, request.path, outcome, wrote=own.is_unsafe_to_repeat)
 
 
 class CancelOnDisconnect(Layer):
@@ -65,5 +67,5 @@ def cancel_on_disconnect(minds: bool = True, /) -> Callable[[ViewT], ViewT]: ...
 @overload
 def cancel_on_disconnect(view: ViewT, /) -> ViewT: ...
 def cancel_on_disconnect(minds: Any = True, /) -> Any:
-    """Whether the view is stopped when its client leaves. Without this, only safe methods are."""
+    """Whether the view is stopped if its client leaves before it writes. The default is for safe methods."""
     return CancelOnDisconnect(True)(minds) if callable(minds) else CancelOnDisconnect(bool(minds))

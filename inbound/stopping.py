@@ -16,11 +16,8 @@ _ANSWERS = (BadRequest, Http404, PermissionDenied, SuspiciousOperation)
 def run_view(control: Control, view: Callable[[], HttpResponseBase]) -> HttpResponseBase | Reason:
     """The response, or why there is none. Only the view's own writes count: not those of middleware."""
     try:
-        if control.safe:
+        with commits.reporting_to(control):
             response = view()
-        else:
-            with commits.reporting_to(control):
-                response = view()
     except BaseException as error:
         if (reason := stopped_by(control, error)) is None:
             raise

@@ -18,6 +18,7 @@ from outbound.errors import ConnectionFailed
 from outbound.operator_overrides import overrides_of
 from outbound.wire.response import BoundedResponse
 from seawall.config.values import Duration, Ratio, Section, Status, seconds
+from seawall.sql import commits
 
 
 def _range(value: Any) -> Any:
@@ -93,6 +94,8 @@ async def _with_fault(call: Call, exchange: AsyncSend) -> Response:
     fault = active(decided.fault, decided.fault_until)
     if fault is None or random.random() >= fault.rate:
         return await exchange(call)
+    if not call.is_read:
+        commits.begin_sending()
     events.fault_injected(upstream=call.client.name)
     call.progress.sent = True  # As with the real thing, nobody can tell whether the upstream acted.
     call.progress.phase = Phase.RESPONSE

@@ -1,6 +1,6 @@
 """Django's synchronous middleware chain, as the ASGI and WSGI applications both run it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from functools import partial, wraps
@@ -8,18 +8,20 @@ from http import HTTPMethod
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
+from django.db import connections
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from inbound import control, refusals
-from inbound.server import idle_connections
+from inbound.server import idle_connections, libraries
 from inbound.server.lazy_bodies import LAZY_BODY
 from inbound.stopping import run_view, stopped_by
 from seawall import problems
 from seawall.cancellation import scopes
 from seawall.cancellation.interrupts import interruptible
 from seawall.errors import Reason, Unavailable
-from seawall.internals.django import GetResponse, HookedHandler, mark_logged
+from seawall.internals.django import GetResponse, HookedHandler, mark_logged, wrap_view_hooks
 from seawall.limits.thread_budget import OverBudget
+from seawall.sql import commits
 from seawall.telemetry import traces
 
 MAY_PARK = "seawall.may_park"  # A key of `request.META`.
@@ -29,6 +31,7 @@ class Handler(HookedHandler):
     def load_middleware(self, is_async: bool = False) -> None:
         super().load_middleware(is_async)
         self.wrap_middleware(_around_middleware)
+        wrap_view_hooks(self, _outside_view)
         idle_connections.install()
         if traces.enabled():
             self.wrap_middleware(_in_span)
@@ -37,6 +40,8 @@ class Handler(HookedHandler):
         # This runs inside the middleware, so the response for a cancelled view still passes through it.
         active = control.current.get()
         assert active is not None
+        # Middleware gets a response from a stopped view, not an exception, so it would commit half the work.
+        active.outer_transactions = [c for c in connections.all(initialized_only=True) if c.in_atomic_block]
         try:
             outcome = run_view(active, partial(get_response, request))
         except BaseException:
@@ -53,6 +58,7 @@ class Handler(HookedHandler):
         return outcome
 
     def make_view_atomic(self, view: Any) -> Any:
+        libraries.watch_imported()  # By now the URLs have been loaded, and with them the view's module.
         view = super().make_view_atomic(view)
         if not iscoroutinefunction(view):
             return view
@@ -77,7 +83,21 @@ class Handler(HookedHandler):
 def parks_until(request: HttpRequest, response: HttpResponseBase) -> Future[Any] | None:
     """What to wait for, if running the request again would be better than sending this response."""
     error = problems.error_behind(response)
-    return error.retry_when if isinstance(error, OverBudget) and request.META.get(MAY_PARK) else None
+    if not (isinstance(error, OverBudget) and request.META.get(MAY_PARK)):
+        return None
+    active = control.current.get()
+    return None if active and active.wrote else error.retry_when  # Another run would repeat the write.
+
+
+def _outside_view(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """Django runs some methods of middleware together with the view, but their writes are not the view's."""
+
+    def run(*args: Any) -> Any:
+        with commits.reporting_to(None):
+            return hook(*args)
+
+    run.__self__ = getattr(hook, "__self__", hook)  # type: ignore[attr-defined]  # Django's errors name it.
+    return run
 
 
 def _around_middleware(chain: GetResponse, request: HttpRequest) -> HttpResponseBase:
@@ -117,4 +137,5 @@ def _stopped(request: HttpRequest, reason: Reason) -> HttpResponse:
         mark_logged(response)
         return response
     active = control.current.get()
-    return refusals.cancelled(request.method or "", request.path, reason, wrote=bool(active and active.wrote))
+    wrote = active is not None and active.is_unsafe_to_repeat
+    return refusals.cancelled(request.method or "", request.path, reason, wrote=wrote)

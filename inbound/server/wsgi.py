@@ -121,7 +121,7 @@ class WsgiApplication:
         finally:
             if not isinstance(response, HttpResponseBase):
                 stop_watching()
-        active.set_deadline(None)  # Middleware may have made a stream.
+        active.start_streaming()  # Middleware may have made a stream.
         if isinstance(response, HttpResponseBase):
             return _InContext(response, context, stop_watching)
         return response  # The server must recognise its own file wrapper to use sendfile.

@@ -21,10 +21,11 @@ from outbound.wire import async_parser, public_addresses, tls
 from outbound.wire.checked_writes import CheckedTransport
 from outbound.wire.connecting import resolver
 from outbound.wire.keep_alive import ConnectionAge
-from seawall import cancellation
+from seawall import Cancelled, cancellation
 from seawall.cancellation.io_modes import SYNC, start_task
 from seawall.internals.aiohttp import use_parser
 from seawall.processes.state import per_process
+from seawall.sql import commits
 
 MAX_IDLE = 30.0
 
@@ -69,6 +70,8 @@ def _new_socket(address: public_addresses.AddressInfo) -> socket.socket:
 
 
 class _Connector(aiohttp.TCPConnector):
+    reports_own_writes = True  # For `inbound.server.libraries`.
+
     def __init__(self, client: Client) -> None:
         super().__init__(
             limit=0,  # The pipeline has the limit.
@@ -91,9 +94,13 @@ class _Connector(aiohttp.TCPConnector):
             elif now.age.is_stale(now.call.policy, now.call.is_read):
                 connection.close()
                 continue
-            if cancellation.cancelled():  # A stage's thread may have reported already that nothing was sent.
+            try:
+                cancellation.check()  # A stage's thread may have reported already that nothing was sent.
+                if not now.call.is_read:
+                    commits.begin_sending()
+            except Cancelled:
                 connection.close()
-                cancellation.check()
+                raise
             _start_request(connection.protocol, now.call)
             return connection
 

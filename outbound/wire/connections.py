@@ -16,6 +16,7 @@ from outbound.wire.connecting import dial
 from outbound.wire.keep_alive import ConnectionAge
 from outbound.wire.public_addresses import Networks
 from seawall.config.upstreams import Policy
+from seawall.sql import commits
 
 
 class _Reader(io.RawIOBase):
@@ -101,6 +102,7 @@ class _Response(http.client.HTTPResponse):
 
 class Connection(HTTPConnection):
     response_class = _Response
+    reports_own_writes = True  # For `inbound.server.libraries`.
     handle: "socket_handle.SocketHandle | None" = None
     networks: Networks | None = None
     age: ConnectionAge
@@ -139,6 +141,8 @@ class Connection(HTTPConnection):
         if self.sock is None:
             self.connect()  # First, so that a failure to connect counts as nothing sent.
         handle = socket_handle.current.get()
+        if not handle.repeatable:
+            commits.begin_sending()
         handle.progress.phase, self._may_write = Phase.RESPONSE, handle.may_write
         if handle.may_write is None:
             handle.progress.sent = True

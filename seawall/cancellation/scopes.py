@@ -82,13 +82,13 @@ class Scope:
             if self._watches:
                 self._arm()
 
-    def uncancel(self) -> None:
-        """Lift the deadline, and take back any cancellation but a shutdown's."""
+    def uncancel(self, deadline: float = math.inf) -> None:
+        """Replace the deadline, and take back any cancellation but a shutdown's."""
         with self._lock:
-            self._deadline = math.inf
-            self._disarm()
+            self._deadline = deadline
             if self._reason is not Reason.SHUTDOWN:
                 self._reason = None
+        self.move_deadline(deadline)
 
     def _add(self, watch: "Watch") -> None:
         with self._lock:

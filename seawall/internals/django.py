@@ -61,3 +61,13 @@ class HookedHandler(BaseHandler):
 
     def _get_response(self, request: HttpRequest) -> HttpResponseBase:
         return self.around_view(super()._get_response, request)  # type: ignore[misc]
+
+
+def wrap_view_hooks(handler: Any, wrapper: Callable[[Any], Any]) -> None:
+    """Wrap the middleware's `process_view`, `process_template_response` and `process_exception` methods."""
+    for hooks in (
+        handler._view_middleware,
+        handler._template_response_middleware,
+        handler._exception_middleware,
+    ):
+        hooks[:] = map(wrapper, hooks)

@@ -1,6 +1,9 @@
-"""Shields `on_commit` hooks from cancellation, and tells a listener when a write has been committed."""
+"""Shields `on_commit` hooks from cancellation, and tells a listener when a write can no longer be undone.
 
-from collections.abc import Callable, Iterator
+A write is a change to a database, or a call that may change something in another system.
+"""
+
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
@@ -11,13 +14,37 @@ from seawall.internals.django import commit_hooks, in_test_transaction
 
 
 class WriteListener(Protocol):
+    wrote: bool
+    outer_transactions: Collection[object]  # The connections whose transaction a cancellation would not undo.
+
     def writing(self) -> None:
-        """A write is about to start."""
+        """A write is about to start, and can still be stopped or rolled back."""
+
+    def committing(self) -> None:
+        """A write is about to start, and cannot be taken back. Raises `Cancelled` if it must not start."""
 
     def committed(self) -> None: ...
 
 
 listener: ContextVar[WriteListener | None] = ContextVar("seawall_write_listener", default=None)
+
+
+def waiting_listener() -> WriteListener | None:
+    """The listener, unless it has heard of a write already. Only the first one matters."""
+    found = listener.get()
+    return None if found is None or found.wrote else found
+
+
+def begin_sending() -> None:
+    """Call this before the first byte of a call that may change something. It may raise `Cancelled`."""
+    if found := waiting_listener():
+        found.committing()
+
+
+def can_roll_back(connection: Any, writer: WriteListener) -> bool:
+    """Whether an exception out of the view would undo what this connection writes now."""
+    in_own_block = connection.in_atomic_block and connection not in writer.outer_transactions
+    return bool(in_own_block and connection.commit_on_exit)  # With autocommit off, the caller commits.
 
 
 @contextmanager

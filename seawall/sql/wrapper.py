@@ -11,7 +11,7 @@ from django.db.backends.signals import connection_created
 
 from seawall.cancellation.scopes import Scope, current
 from seawall.errors import Cancelled
-from seawall.sql import commits, statements
+from seawall.sql import commits, functions, statements
 from seawall.sql.interruption import Interruption
 from seawall.sql.write_queue import WriteQueue
 
@@ -55,16 +55,19 @@ class Guard:
         if scope is None:
             return execute(sql, params, many, context)
         ends_work = statements.ends_work(sql)
-        writer = commits.listener.get()
-        if writer is not None and (ends_work or not statements.may_write(sql)):
+        writer = commits.waiting_listener()
+        if writer is not None and not self._may_write(connection, scope, sql):
             writer = None
         if connection.in_atomic_block:
             commits.note_statement(connection, writer)
-        if ends_work:
-            return execute(sql, params, many, context)
-        if writer is not None:
+        stored_for = None if writer is None or commits.can_roll_back(connection, writer) else writer
+        if stored_for is not None and not ends_work and (many or statements.may_commit_in_parts(sql)):
+            stored_for.committing()  # If it were stopped halfway, its first parts would stay.
+        elif writer is not None:
             writer.writing()
-        if self._must_finish(connection, sql, many):
+        if ends_work:
+            result = execute(sql, params, many, context)
+        elif self._must_finish(connection, sql, many):
             scope.check()
             result = execute(sql, params, many, context)
         else:
@@ -74,9 +77,18 @@ class Guard:
             if lazy and not isinstance(cursor.cursor, _LazyCursor):
                 cursor.cursor = _LazyCursor(cursor.cursor, connection, self)
                 self._cursors.add(cursor.cursor)
-        if writer is not None and not connection.in_atomic_block:
-            writer.committed()
+        if stored_for is not None:
+            stored_for.committed()
         return result
+
+    def _may_write(self, connection: Any, scope: Scope, sql: Any) -> bool:
+        if statements.may_write(sql):
+            return True
+        if connection.vendor != "postgresql":
+            return False
+        if (known := functions.known_to_write(connection, sql)) is not None:
+            return known
+        return bool(self.run(connection, scope, functions.look_up, connection, sql))
 
     def run(self, connection: Any, scope: Scope, statement: Callable[..., Any], *arguments: Any) -> Any:
         scope.check()

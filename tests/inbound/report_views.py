@@ -25,6 +25,8 @@ from seawall import cancellation
 from seawall.http import front
 from seawall.telemetry.counters import counters
 
+from . import writing
+
 cluster.LEASE = 2
 if os.environ.get("CRASH"):
     keys.CLAIM_DURATION = 1
@@ -226,5 +228,8 @@ VIEWS = {
     "cluster": concurrency_limit(permits=2, queue=1, cluster=True, name="cluster")(patient),
     "pay": idempotent(pay),
     "groups": groups,
+    "writes": writing.view(note, slow_query),
+    "async-writes": writing.async_view(note),
+    "hasty/writes": hasty(writing.view(note, slow_query)),
 }
 urlpatterns = [path(name, csrf_exempt(view)) for name, view in VIEWS.items()]

@@ -14,6 +14,7 @@ from tests.support.waiting import eventually
 SETTINGS = """
 from project.settings import *
 
+MIDDLEWARE = [*MIDDLEWARE, "reports.writing.Middleware"]
 DATABASES["second"] = dict(DATABASES["default"])
 if "postgresql" in DATABASES["default"]["ENGINE"]:
     pool = {"min_size": 1, "max_size": 1, "timeout": 5}
@@ -22,7 +23,8 @@ if "postgresql" in DATABASES["default"]["ENGINE"]:
 
 
 def install(site):
-    site.add_app("reports", {"urls.py": Path(__file__).with_name("report_views.py").read_text()})
+    files = {"urls.py": "report_views.py", "writing.py": "writing_views.py"}
+    site.add_app("reports", {name: Path(__file__).with_name(it).read_text() for name, it in files.items()})
     site.write("report_settings.py", SETTINGS)
     site.env |= {"DJANGO_SETTINGS_MODULE": "report_settings", "no_proxy": "*"}
 

@@ -8,7 +8,7 @@ import pytest
 from outbound.testing import Reply, Upstream
 from tests.inbound.reports import Reports, install, new_id
 from tests.support.databases import migrated_copy
-from tests.support.servers import NginxServer
+from tests.support.servers import NginxServer, free_port
 from tests.support.site import Site
 from tests.support.waiting import eventually
 
@@ -152,7 +152,7 @@ def test_a_write_that_was_not_committed_is_rolled_back_and_reported_as_a_timeout
 
 
 @pytest.mark.parametrize("query", [{}, {"atomic": 1}])
-def test_a_committed_write_disarms_the_deadline_of_an_unsafe_method_only(web, query):
+def test_a_committed_write_lifts_a_views_own_deadline_for_an_unsafe_method_only(web, query):
     assert web.send("hasty/write", "POST", id=new_id(), **query).text == "1"
     assert web.send("hasty/write", id=new_id(), **query).status_code == 504
 
@@ -170,6 +170,81 @@ def test_a_shield_protects_a_block_of_an_async_view(web):
     name = new_id()
     assert web.send("hasty/async-shielded", id=name).status_code == 504
     assert web.groups(name) == [name]
+
+
+@pytest.fixture(scope="module")
+def partner():
+    with Upstream() as upstream:
+        upstream.script("*", Reply())
+        yield upstream
+
+
+def finishes_without_its_client(web, view, **query):
+    name = new_id()
+    with web.impatiently(view, id=name, **query):
+        web.wait_for(f"{name} started")
+    web.wait_for(f"{name} ended")
+    return f"{name} recorded" in web.groups(name)
+
+
+def test_a_get_that_has_written_finishes_after_its_client_has_left(web):
+    kinds = ["orm", "atomic", "second database", "raw", "batch", "job", "manual commit", "shielded"]
+    kinds += ["function", "callproc", "copy", "script"] if web.database == "postgres" else ["executescript"]
+    assert [kind for kind in kinds if not finishes_without_its_client(web, "writes", first=kind)] == []
+    assert finishes_without_its_client(web, "async-writes", first="orm")
+
+
+def test_so_does_one_that_has_called_a_partner_with_an_unsafe_method(web, partner):
+    clients = [("writes", it) for it in ("session", "adapter", "transport", "requests", "httpx")]
+    clients += [("async-writes", it) for it in ("transport", "httpx", "aiohttp")]
+    for view, client in clients[web.database == "sqlite" :: 2]:  # Each runs once under each server.
+        assert finishes_without_its_client(web, view, first=client, url=partner.url), (view, client)
+
+
+def test_a_commit_that_overtakes_the_disconnect_takes_it_back(web):
+    assert finishes_without_its_client(web, "writes", first="late commit")
+
+
+def test_a_write_in_a_transaction_that_middleware_will_commit_counts_at_once(web):
+    assert finishes_without_its_client(web, "writes", first="orm", middleware="atomic")
+
+
+def test_reads_and_the_writes_of_middleware_leave_a_view_cancellable(web, partner):
+    cases = [{"first": "read"}, {"first": "rolled back"}, {"first": "read", "middleware": "writes"}]
+    cases += [{"first": it, "url": partner.url, "verb": "GET"} for it in ("session", "requests", "httpx")]
+    cases += [{"first": "session", "url": f"http://127.0.0.1:{free_port()}"}]  # Nothing is sent.
+    cases += [{"first": "copy out"}] if web.database == "postgres" else []
+    assert [it for it in cases if finishes_without_its_client(web, "writes", **it)] == []
+
+
+@pytest.mark.parametrize("client", ["session", "requests"])
+def test_a_call_does_not_start_once_the_request_is_cancelled(web, partner, client):
+    path = f"/{new_id()}"
+    assert not finishes_without_its_client(web, "writes", first="read", then=client, url=partner.url + path)
+    assert partner.calls(path) == []
+
+
+def test_a_charge_that_outlasts_the_deadline_is_recorded_and_answered(web, partner):
+    partner.script("/slow", Reply(delay=0.45))
+    cases = [("writes", "POST", "session"), ("writes", "GET", "requests")]
+    cases += [("async-writes", "POST", "transport"), ("hasty/writes", "POST", "session")]
+
+    def charge(case):
+        view, method, client = case
+        query = {"first": client, "url": f"{partner.url}/slow", "middleware": "hurries", "stays": 1}
+        return web.send(view, method, id=new_id(), **query).status_code
+
+    for view, _, client in cases:  # The first call of a kind imports its library, which takes its time.
+        web.send(view, "POST", id=new_id(), first=client, url=partner.url, stays=1)
+    with ThreadPoolExecutor(4) as clients:
+        assert list(clients.map(charge, cases)) == [201] * 4
+
+
+def test_the_stream_of_a_view_that_has_written_still_stops_when_its_client_leaves(web):
+    name = new_id()
+    with web.impatiently("writes", id=name, first="orm", stream=1):
+        web.wait_for(f"{name} started")
+    web.wait_for(f"{name} stream ended")
 
 
 def test_the_disconnect_arrives_through_nginx(web):

@@ -197,6 +197,12 @@ def test_a_frozen_server_loses_its_connection_and_the_caller_is_freed(redis_serv
         ("with gone as (delete from t returning *) select * from gone", True),
         ("insert into t values (1)", True),
         ("CALL charge()", True),
+        ("""WITH a AS (SELECT replace("update", 'delete', ';') FROM t) SELECT * FROM a""", False),
+        ("SET LOCAL jit = off; SELECT 1; -- done", False),
+        ("SAVEPOINT a", False),
+        ("BEGIN; UPDATE t SET a = 1; COMMIT", True),
+        ("SELECT * INTO copy FROM t", True),
+        ("EXPLAIN ANALYZE DELETE FROM t", True),
         (object(), True),
     ],
 )

@@ -1,0 +1,34 @@
+"""Asks PostgreSQL whether a query calls a function that may write, as `SELECT close_account(7)` does."""
+
+from typing import Any
+
+from seawall.sql import statements
+
+MAX_NAMES = 4096
+
+# Only a volatile function can write. Built-in ones, such as random() and pg_sleep(), change no row.
+_VOLATILE = """
+    SELECT lower(proname) FROM pg_catalog.pg_proc
+    WHERE lower(proname) = ANY(%s) AND provolatile = 'v' AND pronamespace <> 'pg_catalog'::regnamespace
+"""
+
+# By the database's alias and the function's name. A process asks about each name once.
+_may_write: dict[tuple[str, str], bool] = {}
+
+
+def known_to_write(connection: Any, sql: str) -> bool | None:
+    """None if the query has a name that `look_up` has not seen yet."""
+    answers = {_may_write.get((connection.alias, name)) for name in statements.called_names(sql)}
+    return True if True in answers else None if None in answers else False
+
+
+def look_up(connection: Any, sql: str) -> bool:
+    names = statements.called_names(sql)
+    # The driver's own cursor passes no execute wrapper, and is not counted among the view's queries.
+    with connection.wrap_database_errors, connection.connection.cursor() as cursor:
+        cursor.execute(_VOLATILE, [list(names)])
+        volatile = {name for (name,) in cursor.fetchall()}
+    if len(_may_write) > MAX_NAMES:
+        _may_write.clear()
+    _may_write.update({(connection.alias, name): name in volatile for name in names})
+    return bool(volatile)
