@@ -1,3 +1,4 @@
+from datetime import timedelta
 from typing import Any
 
 import knox.admin  # noqa: F401  It must have registered its page, whatever the order of the apps.
@@ -7,17 +8,23 @@ from django.contrib.auth import get_user_model
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
+from django.utils import timezone
+from django.utils.cache import add_never_cache_headers
+from knox.crypto import hash_token
 from knox.models import AuthToken
 
 from dashboard import tokens
 from dashboard.models import Token
 from seawall.interfaces.admin import ReadOnlyAdmin
 from seawall.interfaces.admin.base import ONLY
-from seawall.interfaces.admin.submissions import ACTED
+from seawall.interfaces.admin.submissions import ACTED, secret_of
 from seawall.interfaces.formatting import plural, timestamp
+from seawall.sql.routing import primary
 
 # knox's admin page shows a new token in a message, which Django would store in a cookie.
 admin.site.unregister(AuthToken)
+
+SHOW_AGAIN_FOR = timedelta(seconds=30)
 
 
 class TokenForm(forms.Form):
@@ -25,6 +32,9 @@ class TokenForm(forms.Form):
         max_length=255, help_text="As the relay's callers list it. A new name creates the user."
     )
     expires = forms.CharField(required=False, max_length=100, help_text="Such as 90d. Without it, never.")
+    metrics = forms.BooleanField(
+        required=False, label="Metrics only", help_text="The token can read /metrics and nothing else."
+    )
 
     def clean_expires(self) -> float | None:
         try:
@@ -35,10 +45,10 @@ class TokenForm(forms.Form):
 
 @admin.register(Token)
 class TokenAdmin(ReadOnlyAdmin):
-    list_display = ["short_id", "user", "status", "created_at", "expires"]
+    list_display = ["short_id", "user", "scope", "status", "created_at", "expires"]
     list_display_links = None
     list_select_related = ["user"]
-    fields = ["short_id", "user", "created", "expiry"]
+    fields = ["short_id", "user", "scope", "created", "expiry"]
     search_fields = [f"user__{get_user_model().USERNAME_FIELD}", "^digest"]
     actions = ["revoke"]
 
@@ -61,14 +71,35 @@ class TokenAdmin(ReadOnlyAdmin):
         if form.is_valid():
             name, lifetime = form.cleaned_data["user"], form.cleaned_data["expires"]
             try:
-                secret = tokens.create(name, actor=actor, lifetime=lifetime)
+                secret = tokens.create(
+                    name,
+                    actor=actor,
+                    metrics=form.cleaned_data["metrics"],
+                    lifetime=lifetime,
+                    existing_user=name == actor or "confirmed" in request.POST,
+                    secret=secret_of(request),
+                )
+            except tokens.PersonalAccount as error:
+                consequence = f"{error} For a program, go back and choose a new name."
+                return self.confirm(request, f"Create a token for {name}?", "use this account", consequence)
             except tokens.TokenError as error:
                 form.add_error("user", str(error))
-            else:  # A redirect would have to keep the secret somewhere.
-                page = self.render(request, "create", f"A new token for {name}", secret=secret)
-                setattr(page, ACTED, True)
-                return page
+            else:
+                return self._show(request, name, secret)
         return self.render(request, "create", "Create an API token", form=form)
+
+    def repeated(self, request: HttpRequest) -> HttpResponse | None:
+        secret, since = secret_of(request), timezone.now() - SHOW_AGAIN_FOR
+        with primary():
+            token = Token.objects.filter(digest=hash_token(secret), created__gt=since).first()
+            return self._show(request, token.user.get_username(), secret) if token else None
+
+    def _show(self, request: HttpRequest, name: str, secret: str) -> HttpResponse:
+        """There is no redirect, because that would have to keep the secret somewhere."""
+        page = self.render(request, "create", f"A new token for {name}", secret=secret)
+        setattr(page, ACTED, True)
+        add_never_cache_headers(page)
+        return page
 
     @admin.display(description="state")
     def status(self, token: Token) -> str:

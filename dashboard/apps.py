@@ -19,4 +19,4 @@ class DashboardApp(AppConfig):
 
         access_changes.watch()
         panels.register()
-        identities.recognise_with(authentication.recognise)
+        identities.check_tokens_with(authentication.BearerAuthentication, authentication.recognise)

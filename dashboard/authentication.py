@@ -1,16 +1,17 @@
 """`Authorization: Bearer <token>`, checked against django-rest-knox's hashed tokens."""
 
 import re
+from itertools import dropwhile
 from typing import Any
 
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from knox.crypto import hash_token
 from rest_framework.authentication import BaseAuthentication
-from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.exceptions import AuthenticationFailed, PermissionDenied
 from rest_framework.request import Request
 
 from dashboard.token_cache import token_cache
-from seawall.identities import Identity
+from seawall.identities import BAD_TOKEN, Identity
 
 _TOKEN = re.compile(r"[!-~]{1,200}")
 
@@ -20,13 +21,23 @@ class BearerAuthentication(BaseAuthentication):
         secret = _secret_in(request.META.get("HTTP_AUTHORIZATION", ""))
         if secret is None:
             return None
-        if not _TOKEN.fullmatch(secret):
-            raise AuthenticationFailed("Send the header as `Authorization: Bearer <token>`.")
-        tokens, digest = token_cache(), hash_token(secret)
-        cached = tokens.get(digest) or tokens.load(digest)
+        cached, refusal = None, "Send the header as `Authorization: Bearer <token>`."
+        if _TOKEN.fullmatch(secret):
+            tokens, digest = token_cache(), hash_token(secret)
+            cached, refusal = tokens.get(digest) or tokens.load(digest), BAD_TOKEN
         if cached is None:
-            raise AuthenticationFailed("The token is unknown, revoked or expired, or its user is inactive.")
+            if self._is_followed_by_another_scheme(request):
+                return None
+            raise AuthenticationFailed(refusal)
+        view = (request.parser_context or {}).get("view")
+        if cached.token.metrics_only and not getattr(view, "accepts_metrics_tokens", False):
+            raise PermissionDenied("This token can only read metrics.")
         return cached.credentials()
+
+    def _is_followed_by_another_scheme(self, request: Request) -> bool:
+        """Whether a later class may know this bearer token. None of DRF's own classes reads one."""
+        later = list(dropwhile(lambda each: each is not self, request.authenticators or ()))[1:]
+        return any(type(each).__module__ != BaseAuthentication.__module__ for each in later)
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"
@@ -48,7 +59,7 @@ def recognise(authorization: str) -> Identity | None:
     if tokens is None or not secret or not _TOKEN.fullmatch(secret):
         return None
     cached = tokens.get(hash_token(secret))
-    return cached.identity if cached else None
+    return cached.identity if cached and not cached.token.metrics_only else None
 
 
 def _secret_in(header: str) -> str | None:

@@ -7,6 +7,9 @@ class Token(AuthToken):
     """django-rest-knox's token, under Seawall's name and permissions."""
 
     ID_LENGTH = 12
+    # knox finds a token by its first characters, in `token_key`. Seawall keeps one of these scopes there
+    # instead, so a site that uses knox for its own API does not accept Seawall's tokens.
+    FULL, METRICS = "seawall", "seawall metrics"
 
     class Meta:
         proxy = True
@@ -24,8 +27,16 @@ class Token(AuthToken):
         return "expired" if self.expiry and self.expiry <= timezone.now() else "active"
 
     @property
+    def metrics_only(self) -> bool:
+        return bool(self.token_key == self.METRICS)
+
+    @property
+    def scope(self) -> str:
+        return "metrics" if self.metrics_only else "full"
+
+    @property
     def short_id(self) -> str:
-        """A prefix of the hash. knox's `token_key` is not used, because it is a prefix of the secret."""
+        """A prefix of the hash, which says nothing about the secret."""
         return str(self.digest[: self.ID_LENGTH])
 
 

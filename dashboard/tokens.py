@@ -1,5 +1,6 @@
 """Creating and revoking API tokens."""
 
+import secrets
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -9,6 +10,7 @@ from django.contrib.auth.models import Group, Permission
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q
+from django.utils import timezone
 from knox.crypto import hash_token
 
 from dashboard.models import Token
@@ -22,6 +24,10 @@ class TokenError(SeawallError):
     """A token cannot be created or found. The message says why."""
 
 
+class PersonalAccount(TokenError):
+    """The name belongs to an account that a person uses, and nobody has confirmed that it is meant."""
+
+
 @transaction.atomic
 def create(
     name: str,
@@ -29,10 +35,19 @@ def create(
     actor: str,
     operator: bool = False,
     groups: Sequence[str] = (),
+    metrics: bool = False,
     lifetime: float | None = None,
+    existing_user: bool = False,
+    secret: str | None = None,
 ) -> str:
     """Return a new token for the user `name`. It is stored hashed, so it cannot be shown again."""
+    if metrics and (operator or groups):
+        raise TokenError("A metrics token can only read metrics, so leave out --operator and --group.")
     user = _user(name.strip())
+    if not existing_user and (sign := _sign_of_a_person(user)):
+        raise PersonalAccount(
+            f"The user {user.get_username()} exists and {sign}, so it may be a person's account."
+        )
     if operator:
         app_label, codename = operators.PERMISSION.split(".")
         user.user_permissions.add(
@@ -43,10 +58,16 @@ def create(
         _check(Group, "name", group)
         user.groups.add(Group.objects.get_or_create(name=group)[0])
         operators.record(actor, "user.join_group", f"{user.get_username()} to {group}")
-    expiry = None if lifetime is None else timedelta(seconds=lifetime)
-    token, secret = Token.objects.create(user=user, expiry=expiry)  # type: ignore[no-untyped-call]
-    operators.record(actor, "token.create", str(token))
-    return str(secret)
+    secret = secret or secrets.token_hex(32)
+    token = Token(
+        digest=hash_token(secret),
+        token_key=Token.METRICS if metrics else Token.FULL,
+        user=user,
+        expiry=None if lifetime is None else timezone.now() + timedelta(seconds=lifetime),
+    )
+    token.save(force_insert=True)
+    operators.record(actor, "token.create", f"{token}, for metrics" if metrics else str(token))
+    return secret
 
 
 def lifetime_of(text: str | None) -> float | None:
@@ -87,6 +108,16 @@ def _user(name: str) -> Any:
     if not user.is_active:
         raise TokenError(f"The user {name} is inactive, so a token would not work. Activate it in the admin.")
     return user
+
+
+def _sign_of_a_person(user: Any) -> str | None:
+    """An account that was made for tokens has none of these. Single sign-on needs no password."""
+    if user.password and user.has_usable_password():
+        return "has a password"
+    if getattr(user, "last_login", None):
+        return "has logged in"
+    email = user.get_email_field_name()
+    return "has an email address" if email != user.USERNAME_FIELD and getattr(user, email, None) else None
 
 
 def _check(model: Any, field: str, name: str) -> None:

@@ -10,7 +10,7 @@ from django.core.management import execute_from_command_line, load_command_class
 from django.core.management.base import handle_default_options
 from django.db import OperationalError, ProgrammingError
 
-from project import config_copies, demo, environment
+from project import config_copies, demo, environment, host_projects
 from project.data_folder import DataFolder
 from seawall.errors import ConfigError, SeawallError
 
@@ -18,7 +18,6 @@ _ABOUT_THE_FILE = ("up", "reload", "config", "check")
 
 
 def main() -> None:
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
     parser = ArgumentParser(prog="seawall", add_help=False, allow_abbrev=False)
     parser.add_argument("--settings")
     parser.add_argument("--pythonpath")
@@ -38,8 +37,10 @@ def main() -> None:
             if options.settings:
                 raise ConfigError("--demo has settings of its own. Leave out --settings.")
             demo.enter()
+        command = next(iter(arguments), "")
+        host_projects.choose_settings(command)
         # Load the settings now. Django would hide an error in them and report our commands as unknown.
-        _load_settings(next(iter(arguments), ""))
+        _load_settings(command)
         execute_from_command_line(["seawall", *words])
         sys.stdout.flush()
     except BrokenPipeError:  # As in `seawall jobs list | head`. Python would fail again as it exits.

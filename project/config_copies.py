@@ -5,17 +5,16 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from project.data_folder import DataFolder
+from project.data_folder import CONFIG_COPIES, DataFolder
 from seawall.config.file import read
 
 VARIABLE = "SEAWALL_CONFIG_COPY"
-_FOLDER = "config"
 
 
 def take(data: DataFolder, file: Path) -> Path:
     """Copy the file, and raise `ConfigError` if it has changed for the worse since it was checked."""
-    data.file(_FOLDER).mkdir(exist_ok=True)
-    descriptor, name = tempfile.mkstemp(".toml", dir=data.file(_FOLDER))  # Only its owner can read it.
+    data.file(CONFIG_COPIES).mkdir(exist_ok=True)
+    descriptor, name = tempfile.mkstemp(".toml", dir=data.file(CONFIG_COPIES))  # Only its owner can read it.
     with open(descriptor, "wb") as copy:
         copy.write(file.read_bytes() if file.exists() else b"")
     read(Path(name))
@@ -24,7 +23,7 @@ def take(data: DataFolder, file: Path) -> Path:
 
 def in_use(data: DataFolder) -> Path:
     """A link to the copy that `up` runs with. It exists only while `up` does."""
-    return data.path / _FOLDER / "current"
+    return data.path / CONFIG_COPIES / "current"
 
 
 def adopt(data: DataFolder, copy: Path) -> None:
@@ -34,4 +33,4 @@ def adopt(data: DataFolder, copy: Path) -> None:
 
 
 def discard_all(data: DataFolder) -> None:
-    shutil.rmtree(data.path / _FOLDER, ignore_errors=True)
+    shutil.rmtree(data.path / CONFIG_COPIES, ignore_errors=True)

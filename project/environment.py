@@ -48,7 +48,7 @@ def database(data: DataFolder) -> dict[str, Any]:
         except ValueError:  # The error is dropped, because its message may quote the password.
             entry = {}
     else:
-        entry = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(data.file("db.sqlite3"))}
+        entry = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(data.database())}
 
     if entry.get("ENGINE") == "django.db.backends.sqlite3":
         # A deferred transaction that meets another writer fails at once, whatever the timeout.

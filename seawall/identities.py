@@ -17,6 +17,9 @@ class Identity:
 
 Recogniser = Callable[[str], Identity | None]
 
+BAD_TOKEN = "The token is unknown, revoked or expired, or its user is inactive."
+
+token_class: type[Any] | None = None  # The DRF authentication class for tokens, if an app provides them.
 _recogniser: Recogniser | None = None
 
 
@@ -38,6 +41,6 @@ def recognise(authorization: str) -> Identity | None:
     return _recogniser(authorization) if _recogniser else None
 
 
-def recognise_with(recogniser: Recogniser) -> None:
-    global _recogniser
-    _recogniser = recogniser
+def check_tokens_with(authentication: type[Any], recogniser: Recogniser) -> None:
+    global token_class, _recogniser
+    token_class, _recogniser = authentication, recogniser

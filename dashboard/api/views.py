@@ -10,6 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from seawall.interfaces.api import IsOperator, OperatorView, exception_handler
+from seawall.interfaces.api.authentication import AcceptsTokens
 
 
 class SchemaView(OperatorView):
@@ -17,7 +18,7 @@ class SchemaView(OperatorView):
         return Response(SchemaGenerator().get_schema(public=True))  # type: ignore[no-untyped-call]
 
 
-class Viewer(SpectacularSwaggerView):
+class Viewer(AcceptsTokens, SpectacularSwaggerView):
     permission_classes = [IsOperator]
     url_name = "seawall_openapi:schema"
     title = "Seawall API"

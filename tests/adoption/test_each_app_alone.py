@@ -225,6 +225,11 @@ def test_the_dashboard_works_alone_on_a_custom_admin_site(host):
         from django.contrib.auth.models import User
         client.force_login(User.objects.create(username="operator", is_staff=True, is_superuser=True))
         links = set(re.findall(r'href="(/\\w+/seawall[^".]*)"', client.get("/ours/").text))
+        from dashboard import tokens
+        from django.conf import settings
+        scraper = {"Authorization": f"Bearer {tokens.create('prometheus', actor='test', metrics=True)}"}
+        assert Client().get("/metrics", headers=scraper | {"Host": "localhost"}).status_code == 200
+        assert not hasattr(settings, "REST_FRAMEWORK")
         assert links and all(it.startswith("/ours/") and client.get(it).status_code == 200 for it in links)
     """
     assert host.apps_loaded_by(use) == set()

@@ -72,13 +72,13 @@ def test_an_operator_finds_causes_and_acts_safely(site, database_url):
         browser.find_element("name", "username").send_keys("ada", Keys.TAB, "correct horse", Keys.ENTER)
         assert re.search(r"Groups\s+Users\s+API", see("need"))
 
-        # A token is shown once.
+        # A form that is sent twice makes one token, and shows it both times.
         visit("seawall_dashboard/token/create/")
         fill("user", "ana" + Keys.ENTER)
         token = re.search(r"[0-9a-f]{64}", see("Copy it now"))[0]
         keep("token")
         browser.refresh()
-        assert token not in see("sent twice")
+        assert token in see("Copy it now")
 
         def call(method, path, web=two):
             return requests.request(

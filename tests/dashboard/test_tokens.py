@@ -7,14 +7,15 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.core.management import CommandError, call_command
 from django.utils import timezone
-from rest_framework.exceptions import AuthenticationFailed
+from rest_framework.exceptions import AuthenticationFailed, PermissionDenied
 from rest_framework.request import Request
 from rest_framework.test import APIRequestFactory
 
 from dashboard.authentication import BearerAuthentication
 from dashboard.models import Token
+from seawall.identities import recognise
 from seawall.interfaces.operators import is_operator
-from seawall.models import AuditRecord
+from seawall.models import AuditRecord, Submission
 
 pytestmark = pytest.mark.django_db
 
@@ -51,14 +52,56 @@ def test_create_prints_only_a_token_of_a_new_user_who_cannot_log_in():
 def test_the_secret_is_in_no_row_and_no_listing():
     secret = token("create", "storefront").strip()
 
-    assert secret not in str(list(Token.objects.values()))
+    assert secret[:8] not in str(list(Token.objects.values()))
     assert secret[:8] not in token("list") + token("list", "--json") + str(list(AuditRecord.objects.values()))
 
 
-def test_an_existing_user_keeps_their_password_and_gains_what_is_asked():
+@pytest.mark.parametrize("flags", [[], ["--operator"], ["--group", "mobile"], ["--metrics"]])
+@pytest.mark.parametrize(
+    "sign",
+    [{"password": "md5$a$b"}, {"last_login": timezone.now()}, {"email": "ops@example.com"}],
+    ids=lambda it: next(iter(it)),
+)
+def test_a_persons_account_gets_no_token_and_no_role_without_a_confirmation(flags, sign):
+    User.objects.create(username="ops", **sign)
+
+    with pytest.raises(CommandError, match="ops exists and has .* --existing-user"):
+        token("create", "ops", *flags)
+
+    user = User.objects.get()
+    assert not any([is_operator(user), user.groups.exists(), Token.objects.exists(), audit()])
+
+
+def test_a_metrics_token_reads_metrics_and_nothing_else_even_if_its_user_is_an_operator(client, settings):
+    settings.SEAWALL = {"upstreams": {"shop": {"url": "http://127.0.0.1:9", "relay": {"callers": ["ops"]}}}}
+    token("create", "ops", "--operator")
+    header = f"Bearer {token('create', 'ops', '--metrics').strip()}"
+    client.defaults["HTTP_AUTHORIZATION"] = header
+
+    assert "seawall_redis_up" in client.get("/metrics").text
+    assert recognise(header) is None  # The relay's entry in front of Django asks this.
+    for path in ["/api/v1/jobs/", "/api/v1/deliveries/", "/api/schema/", "/api/docs/", "/relay/shop/refunds"]:
+        for refused in (client.get(path), client.post(path)):
+            assert (refused.status_code, refused.json()["detail"]) == (
+                403,
+                "This token can only read metrics.",
+            )
+    with pytest.raises(PermissionDenied):  # As in a view of the site's own.
+        who(header)
+    assert [row["scope"] for row in json.loads(token("list", "--json"))] == ["metrics", "full"]
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 403), (["--metrics"], 200), (["--operator"], 200)])
+def test_metrics_are_for_metrics_tokens_and_operators(client, flags, status):
+    headers = {"Authorization": f"Bearer {token('create', 'prometheus', *flags).strip()}"}
+
+    assert client.get("/metrics", headers=headers).status_code == status
+
+
+def test_a_confirmed_existing_user_keeps_their_password_and_gains_what_is_asked():
     User.objects.create_user("ana", password="kept")
 
-    token("create", " ana ", "--operator", "--group", "mobile")
+    token("create", " ana ", "--operator", "--group", "mobile", "--existing-user")
 
     user = User.objects.get()
     assert user.check_password("kept")
@@ -75,6 +118,8 @@ def test_an_existing_user_keeps_their_password_and_gains_what_is_asked():
         ([""], "cannot name a user"),
         (["Ana"], "Write ana"),
         (["gone"], "inactive"),
+        (["new", "--metrics", "--operator"], "leave out --operator"),
+        (["new", "--metrics", "--group", "mobile"], "leave out --operator"),
         (["new", "--group", ""], "cannot name a group"),
         (["new", "--expires", "soon"], "not a duration"),
         (["new", "--expires", "0"], "never expires"),
@@ -154,6 +199,44 @@ def test_the_admin_lists_tokens_but_cannot_show_or_make_one(admin_client):
         assert secret[:8] not in text
     assert admin_client.get(f"{PAGE}add/").status_code == 403
     assert admin_client.get("/admin/knox/authtoken/add/").status_code == 404
+
+
+def create_in_admin(client, **fields):
+    return client.post(f"{PAGE}create/", {"csrfmiddlewaretoken": "of one page"} | fields)
+
+
+def test_the_admin_asks_before_it_uses_somebody_elses_account(admin_client):
+    User.objects.create_user("ops", password="a customer's")
+
+    assert "ops exists and has a password" in create_in_admin(admin_client, user="ops").text
+    assert not Token.objects.exists()
+
+    assert (
+        who(f"Bearer {create_in_admin(admin_client, user='ops', confirmed='yes').context['secret']}") == "ops"
+    )
+    assert create_in_admin(admin_client, user="admin", metrics="on").context["secret"]
+    assert Token.objects.first().metrics_only
+
+
+def test_a_double_click_on_create_makes_one_token_and_shows_it(admin_client):
+    first, second = (create_in_admin(admin_client, user="ana") for _ in "12")
+
+    secret = second.context["secret"]
+    assert (secret, who(f"Bearer {secret}"), Token.objects.count()) == (first.context["secret"], "ana", 1)
+    assert "no-store" in second["Cache-Control"]
+    assert secret not in str(list(Submission.objects.values())) + str(second.cookies)
+
+    Token.objects.update(created=timezone.now() - timedelta(minutes=1))
+    assert create_in_admin(admin_client, user="ana").status_code == 302
+
+
+def test_sending_the_form_again_never_brings_a_revoked_token_back(admin_client):
+    secret = create_in_admin(admin_client, user="ana").context["secret"]
+    token("revoke", secret)
+
+    assert create_in_admin(admin_client, user="ana").status_code == 302
+    Submission.objects.all().delete()
+    assert create_in_admin(admin_client, user="ana").context["secret"] != secret
 
 
 def test_the_admin_revokes_after_a_confirmation(admin_client):

@@ -1,6 +1,7 @@
 import os
 import runpy
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -37,6 +38,32 @@ def test_the_defaults_are_private_and_the_same_on_every_start(load, tmp_path):
     assert first["CACHES"] == second["CACHES"]
     assert (tmp_path / ".seawall").stat().st_mode & 0o777 == 0o700
     assert (tmp_path / ".seawall/secret-key").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("folder", [".seawall", "data", "."])
+def test_git_takes_the_users_files_and_none_of_the_data(load, tmp_path, folder):
+    (tmp_path / "mine.py").touch()
+    (tmp_path / ".gitignore").write_text("*.log")
+    (tmp_path / "mine.log").touch()
+
+    load(SEAWALL_DATA_DIR=folder)["DATA_FOLDER"].secret("flower-password", size=10)
+
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "add", "."], check=True)
+    assert subprocess.check_output(["git", "ls-files"], text=True).split() == [".gitignore", "mine.py"]
+
+
+@pytest.mark.parametrize("present", [[], ["secret-key", "db.sqlite3", "db.sqlite3-wal"]])
+def test_files_in_an_existing_folder_are_private(load, tmp_path, present):
+    (folder := tmp_path / "data").mkdir(mode=0o755)
+    for name in [*present, "mine"]:
+        (folder / name).write_text("x")
+        (folder / name).chmod(0o644)
+
+    load(SEAWALL_DATA_DIR="data")
+
+    modes = {name: (folder / name).stat().st_mode & 0o777 for name in [*present, "db.sqlite3", "mine"]}
+    assert modes == dict.fromkeys(modes, 0o600) | {"mine": 0o644}
 
 
 def test_a_site_set_up_by_variables_writes_nothing(load, tmp_path):

@@ -21,6 +21,14 @@ class Command(VerbCommand):
         create.add_argument(
             "--group", action="append", default=[], help="put the user in this group; may be repeated"
         )
+        create.add_argument(
+            "--metrics", action="store_true", help="the token can read /metrics and nothing else"
+        )
+        create.add_argument(
+            "--existing-user",
+            action="store_true",
+            help="confirm that NAME is meant, if it is a person's account",
+        )
         create.add_argument("--expires", metavar="DURATION", help="such as 90d; by default, never")
         self.verb(self.show, "list")
         revoke = self.verb(self.revoke)
@@ -28,13 +36,35 @@ class Command(VerbCommand):
             "which", help="a token's id, the token itself, or a user's name for all of theirs"
         )
 
-    def create(self, name: str, operator: bool, group: list[str], expires: str | None, **_: Any) -> str:
+    def create(
+        self,
+        name: str,
+        operator: bool,
+        group: list[str],
+        metrics: bool,
+        existing_user: bool,
+        expires: str | None,
+        **_: Any,
+    ) -> str:
         """Print a new token. It cannot be shown again."""
         try:
             lifetime = tokens.lifetime_of(expires)
         except ValueError as error:
             raise CommandError(f"--expires: {error}") from None
-        return tokens.create(name, actor=self.actor, operator=operator, groups=group, lifetime=lifetime)
+        try:
+            return tokens.create(
+                name,
+                actor=self.actor,
+                operator=operator,
+                groups=group,
+                metrics=metrics,
+                lifetime=lifetime,
+                existing_user=existing_user,
+            )
+        except tokens.PersonalAccount as error:
+            raise CommandError(
+                f"{error} Choose another name, or add --existing-user if you mean it."
+            ) from None
 
     def show(self, **_: Any) -> list[dict[str, Any]]:
         """List the tokens, without their secrets."""
@@ -59,6 +89,7 @@ def _row(token: Token) -> dict[str, Any]:
         "id": token.short_id,
         "user": identity.name,
         "state": token.state,
+        "scope": token.scope,
         "operator": identity.operator,
         "groups": sorted(identity.groups),
         "created": token.created.replace(microsecond=0),

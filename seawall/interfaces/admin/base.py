@@ -37,7 +37,7 @@ class ReadOnlyAdmin(ModelAdmin):
         def protected(request: HttpRequest, **arguments: str) -> HttpResponse:
             try:
                 if request.method == "POST" and self.has_operate_permission(request):
-                    return once(request, partial(view, request, **arguments))
+                    return once(request, partial(view, request, **arguments), partial(self.repeated, request))
                 return view(request, **arguments)
             except PermissionDenied:
                 page = self.render(
@@ -47,6 +47,10 @@ class ReadOnlyAdmin(ModelAdmin):
                 return page
 
         return protected
+
+    def repeated(self, request: HttpRequest) -> HttpResponse | None:
+        """The page for a form that has acted and is sent again. None gives a message that says so."""
+        return None
 
     def operators_only(self, view: Callable[[HttpRequest], HttpResponse]) -> Callable[..., HttpResponse]:
         def checked(request: HttpRequest) -> HttpResponse:

@@ -39,7 +39,9 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> Any:
         errors = _by_field(handled.data)
         response = problems.problem(400, "invalid", _summary(errors), errors=errors)
     else:
-        detail = error.detail if isinstance(error, exceptions.APIException) else handled.data["detail"]
+        detail: Any = error.detail if isinstance(error, exceptions.APIException) else handled.data["detail"]
+        if isinstance(error, exceptions.AuthenticationFailed) and isinstance(detail, dict):  # simplejwt's is.
+            detail = exceptions.AuthenticationFailed(str(detail.get("detail", "")) or None).detail
         response = problems.problem(handled.status_code, getattr(detail, "code", "error"), str(detail))
     for name, value in handled.items():
         response.setdefault(name, value)

@@ -10,6 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 
+from seawall.interfaces.api.authentication import AcceptsTokens
 from seawall.interfaces.api.errors import TooLarge, exception_handler
 from seawall.interfaces.api.fields import check_query
 from seawall.interfaces.api.listing import Pagination
@@ -52,7 +53,7 @@ class _OneFormat(DefaultContentNegotiation):
         raise exceptions.UnsupportedMediaType("", "Send JSON, with `Content-Type: application/json`.")
 
 
-class ProblemView(views.APIView):
+class ProblemView(AcceptsTokens):
     """A view that speaks JSON and reports its errors as problem documents."""
 
     http_method_names = ["get", "head", "post", "put", "patch", "delete"]
