@@ -29,14 +29,14 @@ class BearerAuthentication(BaseAuthentication):
             if self._is_followed_by_another_scheme(request):
                 return None
             raise AuthenticationFailed(refusal)
-        view = (request.parser_context or {}).get("view")
+        view = getattr(request, "parser_context", {}).get("view")  # Middleware may pass Django's request.
         if cached.token.metrics_only and not getattr(view, "accepts_metrics_tokens", False):
             raise PermissionDenied("This token can only read metrics.")
         return cached.credentials()
 
     def _is_followed_by_another_scheme(self, request: Request) -> bool:
         """Whether a later class may know this bearer token. None of DRF's own classes reads one."""
-        later = list(dropwhile(lambda each: each is not self, request.authenticators or ()))[1:]
+        later = list(dropwhile(lambda each: each is not self, getattr(request, "authenticators", ())))[1:]
         return any(type(each).__module__ != BaseAuthentication.__module__ for each in later)
 
     def authenticate_header(self, request: Request) -> str:
