@@ -118,7 +118,7 @@ def test_the_service_reminds_those_who_have_not_paid(shop):
 
 def test_the_users_database_and_redis_are_left_alone(site):
     assert not (site.folder / "production.sqlite3").exists()
-    assert [path.name for path in (site.folder / ".seawall").iterdir()] == ["demo"]
+    assert {path.name for path in (site.folder / ".seawall").iterdir()} == {".gitignore", "demo"}
     assert site.redis.client().keys() == []
 
 
