@@ -11,20 +11,22 @@ from tests.support.servers import PostgresServer
 from tests.support.waiting import eventually
 
 BACKLOG = 100_000
-WINDOW = 10  # Two of the worker's sweeps, and two probes of an open circuit.
+WINDOW = 10  # Two of the worker's sweeps.
 PROBES = 10
 CONFIGURATION = """
     [upstreams]
     paused = {{ url = "{url}", relay = {{}} }}
     limited = {{ url = "{url}", relay = {{ delivery = {{ rate = "10/m" }} }} }}
+    refused = {{ url = "{url}", relay = {{}} }}
     failing = {{ url = "{url}", relay = {{}} }}
     healthy = {{ url = "{url}", relay = {{ callers = ["storefront"] }} }}
 """
-# The upstream, the path, and how many calls it takes to spend the rate or to open the circuit.
+# The upstream, the path, and how many calls it takes to spend the rate or to slow an outage's probes.
 HELD = {
     "paused": ("paused", "/paused", 0),
     "rate-limited": ("limited", "/limited", 10),
-    "behind an open circuit": ("failing", "/down", 100),
+    "behind an open circuit": ("refused", "/refused", 0),
+    "in an outage": ("failing", "/down", 8),
 }
 
 
@@ -65,9 +67,10 @@ def run():
         caller.trust_env = False
         caller.headers["Authorization"] = f"Bearer {site.run('token', 'create', 'storefront').stdout.strip()}"
         site.run("deliveries", "pause", "paused")
+        site.run("upstreams", "open", "refused")
         worker, web = site.worker("--task-events", concurrency=8), site.web("--no-access-log")
         servers.enter(site)
         milliseconds_to_arrive()
         idle = yield from worker_load("idle")
-        for what, how in HELD.items():  # Each backlog stays, so the last is measured beside the other two.
+        for what, how in HELD.items():  # Each backlog stays, so the last is measured beside the others.
             yield from held(what, *how)
