@@ -53,7 +53,9 @@ def silent_port():
 )
 def test_a_bad_answer(cause_of, upstream, reply, cause):
     upstream.script("/", reply)
-    assert cause_of(attempt_timeout=1) == cause
+    # A busy machine must not turn one of the other causes into a timeout.
+    timeout = 1 if cause.startswith("timeout") else 30
+    assert cause_of(attempt_timeout=timeout, total_timeout=60) == cause
 
 
 @every_caller

@@ -198,7 +198,10 @@ def test_large_json_keeps_its_length_or_is_refused_if_it_would_have_to_change(re
     assert partner.sent()[0].headers["Content-Length"] == "2000004"
     refused = relay("proxy/bulk", "POST", json=["x" * 2_000_000, relay.url("proxy/a")])
     assert (refused.status_code, refused.json()["code"]) == (400, "unmapped_url")
-    assert not any(b"relay" in it.body for it in partner.sent())
+    # The upstream notes the call that was cut off only later, and the next test must not take it for its own.
+    [cut_off] = eventually(lambda: partner.sent()[1:], 30)
+    assert len(cut_off.body) < int(cut_off.headers["Content-Length"])
+    assert b"relay" not in cut_off.body
 
 
 @pytest.mark.parametrize("many", [1, 30_000])
