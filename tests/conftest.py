@@ -18,6 +18,24 @@ hypothesis_settings.load_profile("seawall")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# Fixtures that start processes for several tests. Without a group, every xdist worker would start its own.
+SHARED_PROCESSES = {
+    "tests/cache_app/test_cluster.py": "peers",
+    "tests/cache_app/test_public_pages.py": "base",
+    "tests/inbound/": "serve",
+    "tests/seawall/test_sql.py": "database",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for place, fixture in SHARED_PROCESSES.items():
+            is_user = item.nodeid.startswith(place) and fixture in item.fixturenames
+            if is_user and not item.get_closest_marker("xdist_group"):
+                item.add_marker(pytest.mark.xdist_group(fixture))
+
+
 def caches_on(server):
     return {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": server.url}}
 

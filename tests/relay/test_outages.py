@@ -164,7 +164,7 @@ def test_an_hour_of_503s_leaves_few_posts_unknown(configure, upstream):
     upstream.script("*", Reply(503))
     store(100, "POST")
 
-    pass_time(1, 16), pass_time(16, 224)
+    pass_time(1, 16), pass_time(16, 34), pass_time(100, 31)  # The steps grow as the pauses do.
 
     assert 10 < Counter(states())["unknown"] <= 30
     upstream.script("*", Reply(200))
