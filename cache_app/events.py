@@ -9,6 +9,20 @@ oversize = Event(
     "A {kind} value of {size} bytes is over cache.max_value_size and was not cached",
     WARNING,
 )
+too_many_tags = Event(
+    "cache.too_many_tags", "A {kind} value was made from values with {count} tags and was not cached", WARNING
+)
+unknown_state = Event(
+    "cache.unknown_state",
+    "Calls of {function} are not cached, because an argument's attribute {attribute} does not pickle; "
+    "give its class a __cache_key__() method",
+    WARNING,
+)
+tag_failed = Event(
+    "cache.tag_failed",
+    "Making a tag for a row of {model} failed with {error}, so all like it are invalidated",
+    WARNING,
+)
 unreadable = Event("cache.unreadable", "A cached {kind} value no longer unpickles ({error})", WARNING)
 missed_too_many = Event(
     "cache.missed_too_many", "Redis has missed too many invalidations; the cache will be cleared", WARNING
@@ -16,4 +30,4 @@ missed_too_many = Event(
 
 
 def kind_of(key: str) -> str:
-    return repr(key.partition(":")[0][:60])
+    return repr(key.partition(":")[0].partition("\0")[0][:60])

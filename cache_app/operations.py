@@ -6,9 +6,11 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from cache_app.data.bulk import checked_keys
+from cache_app.data.cache import literal_cache as literal_cache
 from cache_app.data.keys import (
     DELETE,
     EVERYTHING,
+    INTERNAL,
     INVALIDATE,
     MAX_KEY_LENGTH,
     MAX_TAG_LENGTH,
@@ -17,6 +19,7 @@ from cache_app.data.keys import (
     checked_tags,
 )
 from cache_app.data.levels import levels
+from cache_app.data.naming import copies_of
 from seawall.errors import SeawallError, Unavailable
 from seawall.interfaces import operators
 from seawall.redis import RedisDown
@@ -64,26 +67,28 @@ def inspect(key: str) -> dict[str, Any]:
     """Everything about an entry but its value, which may be private.
 
     For a URL it is the newest entry of its path, and `variants` counts those for all queries and headers.
+    With a `KEY_FUNCTION` it is the newest of the tenants' entries, and `variants` counts those.
     """
     shared, urls = levels().shared, resolve(key)
+    starts = [url.key_prefix for url in urls] or ([key + INTERNAL] if levels().key_function else [])
     with _needing_redis():
-        keys = [it for url in urls for it in shared.keys_starting_with(url.key_prefix, MAX_SEARCH_DURATION)]
-        keys = keys if urls else [checked_key(key)]
+        keys = [it for start in starts for it in shared.keys_starting_with(start, MAX_SEARCH_DURATION)]
+        keys = keys if urls else [checked_key(key), *keys]
         found = {each: entry for each in keys if (entry := shared.inspect(each))}
     if not found:
         raise NoSuchEntry(f"The cache has nothing under {key!r}.")
     key, entry = max(found.items(), key=lambda item: item[1].stored_at)
     now = time.monotonic()
     return {
-        "key": key,
+        "key": key.partition(INTERNAL)[0],
         "state": "fresh" if now < entry.fresh_until else "stale",
         "size": len(entry.payload),
-        "tags": sorted(entry.tags),
+        "tags": sorted(tag for tag in entry.tags if INTERNAL not in tag),
         "age": round(now - entry.stored_at, 1),
         "fresh_for": round(max(0.0, entry.fresh_until - now), 1),
         "kept_for": round(entry.keep_until - now, 1),
         "sliding": entry.sliding or None,
-    } | ({"variants": len(found)} if urls else {})
+    } | ({"variants": len(found)} if starts else {})
 
 
 def resolve(name: str) -> list[CachedURL]:
@@ -102,8 +107,11 @@ def _literal(names: Sequence[str], max_length: int) -> list[str]:
 def delete(keys: Sequence[str], actor: str) -> dict[str, Any]:
     changes = [Change(DELETE, key) for key in checked_keys(_literal(keys, MAX_KEY_LENGTH))]
     changes += [Change(INVALIDATE, tag) for key in keys for tag in _tags_of_url(key)]
+    deleted = [change.name for change in changes]
+    if levels().key_function:
+        changes += [Change(INVALIDATE, copies_of(key)) for key in keys]
     _announce("delete", changes, actor)
-    return {"deleted": [change.name for change in changes]}
+    return {"deleted": deleted}
 
 
 def invalidate(tags: Sequence[str], actor: str) -> dict[str, Any]:
@@ -132,7 +140,7 @@ def _announce(action: str, changes: list[Change], actor: str) -> None:
     # Recorded either way: this process has made the change, and tells Redis later if it lives that long.
     # A URL's query is left out, since it may hold a secret.
     names = (it.name.partition("?")[0] if resolve(it.name) else it.name for it in changes)
-    target = ", ".join(names) or "everything"
+    target = ", ".join(name for name in names if INTERNAL not in name) or "everything"
     operators.record(actor, f"cache.{action}", target if sent else f"(Redis did not answer) {target}")
     if not sent:
         raise CacheUnreachable(CacheUnreachable.public_message)

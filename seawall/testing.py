@@ -26,7 +26,11 @@ __all__ = ["OfflineMixin", "offline", "reading", "recording", "run_loop", "run_t
 @contextmanager
 def offline() -> Iterator[None]:
     """Keep Seawall off Redis and the broker, with empty caches, closed breakers and free limits."""
-    memory = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "LOCATION": uuid4().hex}
+    memory = {
+        "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+        "LOCATION": uuid4().hex,
+        "KEY_FUNCTION": settings.CACHES.get(config().redis.alias, {}).get("KEY_FUNCTION"),
+    }
     with ExitStack() as stack:
         # A change of this setting also drops all that the process has remembered.
         stack.enter_context(override_settings(CACHES={**settings.CACHES, config().redis.alias: memory}))

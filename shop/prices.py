@@ -1,4 +1,4 @@
-"""Shows the data cache. `apps.py` invalidates the tag whenever a price is saved."""
+"""Shows the data cache. `apps.py` invalidates the tag whenever a price changes."""
 
 from typing import Any
 

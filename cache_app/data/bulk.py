@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from cache_app.data import transactions
-from cache_app.data.entry import MISSING, Found, encode
+from cache_app.data.entry import encode
 from cache_app.data.io_modes import SYNC, IOMode
 from cache_app.data.keys import checked_key
-from cache_app.data.levels import Levels
-from cache_app.data.load_context import Load
+from cache_app.data.levels import Levels, Snapshot
+from cache_app.data.load_context import BULK, Load, Running, inherit, may_use_memory, used
+from cache_app.data.naming import Naming
 from cache_app.data.options import Rules
 from cache_app.data.writing import make_entry, store_at_commit
 from cache_app.errors import InvalidKey
@@ -29,56 +30,72 @@ def checked_keys(keys: Iterable[str]) -> list[str]:
 
 
 async def read_many(
-    levels: Levels, keys: list[str], loader: Callable[[list[str]], Any], rules: Rules, mode: IOMode
+    levels: Levels,
+    naming: Naming,
+    names: list[str],
+    loader: Callable[[list[str]], Any],
+    rules: Rules,
+    mode: IOMode,
 ) -> dict[str, Any]:
+    name_of = await naming.with_tenant(mode, lambda: {naming.stored(name): name for name in names})
     overlaid = mode is SYNC and bool(transactions.overlays())
-    values = {key: MISSING if overlaid else levels.memory.hit(key, False) for key in keys}
-    wanted = [key for key, value in values.items() if value is MISSING]
-    if not wanted:
-        return values
-    snapshot, seen = await mode.io(levels.look_many, wanted, rules.memory_ttl)
-    missing = _fill(levels, values, dict(zip(wanted, seen, strict=True)), overlaid, grace=0)
-    if not missing:
-        return values
-    cancellation.check()
-    levels.count("cache.misses", len(missing))
-    levels.count("cache.loads")
-    try:
-        loaded = await mode.call(partial(loader, list(missing)))
-    except Exception:
-        levels.count("cache.failed_loads")
-        if rules.stale_if_error:
-            _, seen = await mode.io(levels.look_many, missing, rules.memory_ttl)
-            stale = dict(zip(missing, seen, strict=True))
-            if not _fill(levels, values, stale, overlaid, rules.stale_if_error):
-                return values
-        raise
-    if not isinstance(loaded, Mapping):
-        raise TypeError(f"A bulk loader returns a mapping of key to value, not {type(loaded).__name__}.")
-    loaded = {key: loaded[key] for key in missing if key in loaded}
-    values.update(loaded)
-    packed = await mode.io(_make_entries, levels, rules, loaded)
-    if mode.sees_uncommitted():
-        for key, found in packed.items():
-            store_at_commit(levels, key, found, snapshot, rules.memory_ttl)
-    elif packed:
-        await mode.io(levels.store, packed, snapshot, rules.memory_ttl)
-    return {key: value for key, value in values.items() if value is not MISSING}
+    found = {
+        key: levels.memory.find(key, False) if not overlaid and may_use_memory(key) else None
+        for key in name_of
+    }
 
+    async def look(keys: list[str], grace: float) -> tuple[Snapshot, list[str]]:
+        """Puts the usable entries in `found`, and returns the other keys."""
+        snapshot, seen = await mode.io(levels.look_many, keys, rules.memory_ttl)
+        now = time.monotonic()
+        for key, committed in zip(keys, seen, strict=True):
+            visible = transactions.with_uncommitted(key, committed) if overlaid else committed
+            if visible is not None and visible.entry.within(grace, now):
+                found[key] = levels.served(visible)
+        return snapshot, [key for key in keys if found[key] is None]
 
-def _fill(
-    levels: Levels, values: dict[str, Any], seen: Mapping[str, Found | None], overlaid: bool, grace: float
-) -> list[str]:
-    """Puts the usable values in `values`, and returns the other keys."""
-    now = time.monotonic()
-    for key, committed in seen.items():
-        found = transactions.with_uncommitted(key, committed) if overlaid else committed
-        if found is not None and found.entry.within(grace, now):
-            values[key] = levels.served(found).value
-    return [key for key in seen if values[key] is MISSING]
+    async def load(missing: list[str], snapshot: Snapshot) -> None:
+        cancellation.check()
+        levels.count("cache.misses", len(missing))
+        levels.count("cache.loads")
+        tags = await naming.with_tenant(
+            mode, lambda: {key: naming.entry_tags(name_of[key], rules.tags) for key in missing}
+        )
+        running = Load(BULK, (), None)
+        try:
+            with Running(running):
+                loaded = await mode.call(partial(loader, [name_of[key] for key in missing]))
+        except Exception:
+            levels.count("cache.failed_loads")
+            if rules.stale_if_error and not (await look(missing, rules.stale_if_error))[1]:
+                return
+            raise
+        finally:  # An outer loader also depends on the keys that have no value.
+            inherit(running._inherited.union(*tags.values()))
+        if not isinstance(loaded, Mapping):
+            raise TypeError(f"A bulk loader returns a mapping of key to value, not {type(loaded).__name__}.")
+        storable = {}
 
+        def make_entries() -> None:
+            for key in missing:
+                if name_of[key] in loaded:
+                    own, value = Load(key, (), None), loaded[name_of[key]]
+                    entry = make_entry(
+                        levels, rules, own, tags[key] | running._inherited, value, encode(value)
+                    )
+                    found[key] = entry
+                    if own._stores:
+                        storable[key] = entry
 
-def _make_entries(levels: Levels, rules: Rules, values: Mapping[str, Any]) -> dict[str, Found]:
-    loads = {key: Load(key, rules.tags, None) for key in values}
-    packed = {key: make_entry(levels, rules, loads[key], it, encode(it)) for key, it in values.items()}
-    return {key: found for key, found in packed.items() if loads[key]._stores}
+        await (naming.with_tenant(mode, make_entries) if naming.key_function else mode.io(make_entries))
+        if mode.sees_uncommitted():
+            for key, entry in storable.items():
+                store_at_commit(levels, key, entry, snapshot, rules.memory_ttl)
+        elif storable:
+            await mode.io(levels.store, storable, snapshot, rules.memory_ttl)
+
+    if wanted := [key for key, it in found.items() if it is None]:
+        snapshot, missing = await look(wanted, grace=0)
+        if missing:
+            await load(missing, snapshot)
+    return {name_of[key]: used(key, it).value for key, it in found.items() if it is not None}

@@ -15,7 +15,7 @@ from seawall.limits import thread_budget
 
 def refresh(request: LoadRequest, previous: Found, mode: IOMode) -> None:
     flights = request.levels.flights
-    flight, new = flights.join(request.key, request.rules.tags, cold=False, affinity=mode.affinity())
+    flight, new = flights.join(request.key, request.tags, cold=False, affinity=mode.affinity())
     flight.background = True
     flights.leave(flight)
     if new and not lead_in_background(request, flight, _own_copy(request, previous), mode):
@@ -41,7 +41,7 @@ async def load_shared(request: LoadRequest, previous: Found | None, mode: IOMode
     flights, memory = request.levels.flights, request.levels.memory
     arrived, version = time.monotonic(), memory.version
     while True:
-        flight, leads = flights.join(request.key, request.rules.tags, previous is None, mode.affinity())
+        flight, leads = flights.join(request.key, request.tags, previous is None, mode.affinity())
         if mode.would_deadlock(flight.affinity):
             flights.leave(flight)
             break

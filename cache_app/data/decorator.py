@@ -4,14 +4,16 @@ import functools
 import hashlib
 import inspect
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
-from cache_app.data.arguments import serialize
+from cache_app import events
+from cache_app.data.arguments import UnknownState, call_of, variant_of
 from cache_app.data.cache import data_cache
-from cache_app.data.keys import MAX_TAG_LENGTH, checked_tags, fitted_tags
+from cache_app.data.keys import INTERNAL, MAX_TAG_LENGTH, checked_tags, filled, fitted_tags
+from cache_app.data.locale import Locale
 from cache_app.data.options import Options, rules_for
 from seawall.config.cache import CacheConfig
 
@@ -38,6 +40,8 @@ class Cached(Generic[P, R]):
         self._function = function
         self._signature = inspect.signature(function)
         self._name = _fitted(f"function:{name or _name_of(function)}")
+        self._tag = INTERNAL + self._name
+        self._warned: set[str] = set()
         self._ignore = {ignore} if isinstance(ignore, str) else set(ignore)
         if unknown := self._ignore - self._signature.parameters.keys():
             raise TypeError(f"{function.__name__}() has no argument {min(unknown)!r} to ignore.")
@@ -45,34 +49,34 @@ class Cached(Generic[P, R]):
         rules_for(options, CacheConfig())  # A mistake shows at import, not at the first miss.
         self._options: Any = {**options, "shared": shared}
         self._bound: tuple[Any, ...] = ()
-        self._get_or_set: Any = data_cache.get_or_set
-        if iscoroutinefunction(function):
-            self._get_or_set = data_cache.aget_or_set
+        self._is_async = iscoroutinefunction(function)
+        if self._is_async:
             markcoroutinefunction(self)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         arguments = self._arguments(args, kwargs)
-        tags = [self._name, *fitted_tags(tag.format_map(arguments) for tag in self._tags)]
         load = functools.partial(self._function, *self._bound, *args, **kwargs)
-        return cast(R, self._get_or_set(self._key(arguments), load, tags=tags, **self._options))
+        if self._is_async:
+            return cast(R, self._awaited(arguments, load))
+        return cast(R, self._read(data_cache.get_or_set, arguments, load))
 
     def key(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """The data cache's key for this call."""
-        return self._key(self._arguments(args, kwargs))
+        """The data cache's key for this call, in the active language and time zone."""
+        return self._key(self._arguments(args, kwargs)) or self._unique_key()
 
     def invalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        """Forget the result of this call."""
-        data_cache.delete(self.key(*args, **kwargs))
+        """Forget this call's results, in every language and time zone."""
+        data_cache.invalidate(self._call_tag(self._arguments(args, kwargs)))
 
     async def ainvalidate(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        await data_cache.adelete(self.key(*args, **kwargs))
+        await data_cache.ainvalidate(self._call_tag(self._arguments(args, kwargs)))
 
     def invalidate_all(self) -> None:
         """Forget the results of all calls, on every instance."""
-        data_cache.invalidate(self._name)
+        data_cache.invalidate(self._tag)
 
     async def ainvalidate_all(self) -> None:
-        await data_cache.ainvalidate(self._name)
+        await data_cache.ainvalidate(self._tag)
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
@@ -90,16 +94,57 @@ class Cached(Generic[P, R]):
         bound.apply_defaults()
         return bound.arguments
 
-    def _key(self, arguments: dict[str, Any]) -> str:
-        serialized = serialize({name: value for name, value in arguments.items() if name not in self._ignore})
-        return f"{self._name}:{hashlib.sha256(serialized.encode()).hexdigest()[:32]}"
+    async def _awaited(self, arguments: dict[str, Any], load: Callable[[], Any]) -> Any:
+        """The function runs in the language that is active when it is awaited, so the key is made then."""
+        return await self._read(data_cache.aget_or_set, arguments, load)
+
+    def _read(self, get_or_set: Any, arguments: dict[str, Any], load: Callable[[], Any]) -> Any:
+        if key := self._key(arguments):
+            return get_or_set(key, load, tags=self._tags_of(arguments), **self._options)
+        return get_or_set(self._unique_key(), load, tags=self._tags_of(arguments), ttl=0)
+
+    def _key(self, arguments: dict[str, Any]) -> str | None:
+        """None if this variant of the call cannot be told from others."""
+        try:
+            variant = variant_of(self._keyed(arguments))
+        except UnknownState as unknown:
+            if (attribute := str(unknown)) not in self._warned:
+                self._warned.add(attribute)
+                events.unknown_state(function=self._function.__qualname__, attribute=attribute)
+            return None
+        language, zone = Locale.current()
+        return f"{self._name}:{_digest(f'{language!r} {zone!r} {variant}')}"
+
+    def _unique_key(self) -> str:
+        return f"{self._name}:{secrets.token_hex(16)}"
+
+    def _tags_of(self, arguments: dict[str, Any]) -> Iterator[str]:
+        """This is a generator so that a hit in memory, which needs no tags, does not make them."""
+        yield self._tag
+        yield self._call_tag(arguments)
+        yield from fitted_tags(filled(tag, arguments) for tag in self._tags)
+
+    def _call_tag(self, arguments: dict[str, Any]) -> str:
+        """All the variants of a call have this tag."""
+        return f"{INTERNAL}call:{_digest(self._name + call_of(self._keyed(arguments)))}"
+
+    def _keyed(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return (
+            {name: it for name, it in arguments.items() if name not in self._ignore}
+            if self._ignore
+            else arguments
+        )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _fitted(name: str) -> str:
     """The name is also a tag. A long one ends in a digest, or functions that start alike would share keys."""
-    if len(name) <= MAX_TAG_LENGTH:
+    if len(name) < MAX_TAG_LENGTH:
         return name
-    return f"{name[: MAX_TAG_LENGTH - 33]}#{hashlib.sha256(name.encode()).hexdigest()[:32]}"
+    return f"{name[: MAX_TAG_LENGTH - 34]}#{_digest(name)}"
 
 
 def _name_of(function: Any) -> str:

@@ -3,7 +3,7 @@
 import io
 import pickle
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, NoReturn, Self, TypeAlias, TypeVar
 
 from cache_app import events
@@ -52,6 +52,8 @@ class Result(Generic[T]):
     age: float  # Seconds since it was stored.
     ttl: float  # Seconds of freshness left; negative once it is stale.
     stale: bool
+    # As they are stored, for a copy of the value that must be invalidated together with it.
+    _tags: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
 
     @property
     def hit(self) -> bool:
@@ -68,7 +70,8 @@ class Found(NamedTuple):
         now = time.monotonic()
         ttl = self.entry.fresh_until - now
         stale = ttl <= 0 and self.source in ("memory", "redis")
-        return Result(self.value, self.source, max(0.0, now - self.entry.stored_at), ttl, stale)
+        age = max(0.0, now - self.entry.stored_at)
+        return Result(self.value, self.source, age, ttl, stale, self.entry.tags)
 
 
 def encode(value: object) -> bytes:

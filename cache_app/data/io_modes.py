@@ -11,6 +11,7 @@ from asgiref.sync import AsyncToSync, iscoroutinefunction, sync_to_async
 
 from cache_app.data import transactions
 from cache_app.data.entry import encode, encode_if_plain
+from cache_app.data.locale import Locale
 from seawall.cancellation import io_modes
 from seawall.cancellation.interrupts import interruptible
 from seawall.internals.asgiref import calling_loop, is_temporary, sync_thread_owner
@@ -85,10 +86,15 @@ class AsyncMode(io_modes.AsyncMode):
         """The loader as a plain function. Its async part still runs on this loop, if the loop will last."""
         loop = asyncio.get_running_loop()
         lasting = not is_temporary(loop)  # Under WSGI it ends with the view.
+        locale = Locale.current()
+
+        async def localized(work: Awaitable[Any]) -> Any:
+            with locale.activated():
+                return await interruptible(work)
 
         async def run(work: Awaitable[Any]) -> Any:
             if lasting and loop is not asyncio.get_running_loop() and loop.is_running():
-                work = _result_from(loop, asyncio.run_coroutine_threadsafe(interruptible(work), loop))
+                work = _result_from(loop, asyncio.run_coroutine_threadsafe(localized(work), loop))
             return await interruptible(work)
 
         def load(*arguments: Any) -> Any:

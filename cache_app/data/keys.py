@@ -1,17 +1,24 @@
 """Validation and encoding of keys and tags, and the changes that can be made to them."""
 
 from codecs import unicode_escape_encode
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from string import Formatter
+from typing import Any, NamedTuple
+
+from django.db.models import Model
 
 from cache_app.errors import InvalidKey
 
 MAX_KEY_LENGTH = 1000
 MAX_TAG_LENGTH = 200
 MAX_TAGS = 1000
+# With those that an entry inherits and those that the cache adds. Redis checks each of them on every read.
+MAX_STORED_TAGS = 10_000
 
 # Every entry carries this tag, so that clearing the cache is an invalidation like any other.
 EVERYTHING = ""
+# This begins the tags that the cache adds, and the tenant's part of a name.
+INTERNAL = "\0"
 
 
 class Change(NamedTuple):
@@ -39,6 +46,17 @@ def checked_tags(tags: Iterable[str] | str) -> frozenset[str]:
 def fitted_tags(tags: Iterable[str | None]) -> set[str]:
     """Drop empty tags and cut long ones. Tags made from a URL, a row or an argument can be either."""
     return {tag[:MAX_TAG_LENGTH] if isinstance(tag, str) else tag for tag in tags if tag}
+
+
+class _TagFormatter(Formatter):
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        is_row = conversion is None and isinstance(value, Model)
+        return value.pk if is_row else super().convert_field(value, conversion)
+
+
+def filled(template: str, values: Mapping[str, Any]) -> str:
+    """The tag that a template such as "tenant:{tenant}" makes. A row stands for its id."""
+    return _TagFormatter().vformat(template, (), values) if "{" in template or "}" in template else template
 
 
 def _checked(what: str, name: object, longest: int) -> str:

@@ -13,6 +13,7 @@ from cache_app.data.entry import Found
 from cache_app.data.io_modes import SYNC, IOMode
 from cache_app.data.levels import Snapshot
 from cache_app.data.load_request import LoadRequest, run_loader
+from cache_app.data.locale import Locale
 from cache_app.data.locks import POLL_EVERY, TOKEN_LENGTH, ClusterLock
 from cache_app.data.single_flight import Failed, Flight, Loaded, Outcome
 from cache_app.data.writing import store_at_commit
@@ -70,15 +71,20 @@ async def lead(request: LoadRequest, flight: Flight, previous: Found | None, mod
 
 
 def lead_in_background(request: LoadRequest, flight: Flight, previous: Found | None, mode: IOMode) -> bool:
-    """Lead on a thread of its own. False if all the background threads are taken."""
-    if not request.levels.background.acquire(blocking=False):
+    """Lead on a thread of its own. False if all the background threads are taken, or none will do."""
+    if request.is_thread_bound or not request.levels.background.acquire(blocking=False):
         return False
-    threaded = request._replace(loader=mode.for_thread(request.loader))
+    threaded, locale = request._replace(loader=mode.for_thread(request.loader)), Locale.current()
 
     def run() -> None:
         thread_budget.current.set(None)
         try:
-            SYNC.run(lead(threaded, flight, previous, SYNC))
+            with locale.activated():
+                if request.is_for_current_tenant():
+                    SYNC.run(lead(threaded, flight, previous, SYNC))
+                else:  # From now on callers load on their own threads, as this flight's waiters will.
+                    request.levels.tenant_is_thread_bound = True
+                    request.levels.flights.end(flight, None)
         except asyncio.CancelledError:
             pass  # The loader's event loop has ended.
         finally:

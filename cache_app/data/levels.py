@@ -10,6 +10,7 @@ from cache_app.data.entry import CacheEntry, Found, decode
 from cache_app.data.keys import DELETE, Change
 from cache_app.data.local import Memory
 from cache_app.data.locks import LockRenewer
+from cache_app.data.naming import Naming, configured_key_function
 from cache_app.data.shared import Shared
 from cache_app.data.single_flight import Flights
 from seawall.cancellation.io_modes import SYNC, IOMode
@@ -32,6 +33,11 @@ class Snapshot:
 class Levels:
     def __init__(self) -> None:
         self.config = config().cache
+        self.key_function = configured_key_function()
+        self.naming = Naming(self.key_function, families=True)
+        self.tenant_is_thread_bound = (
+            False  # True once a background thread has not known its caller's tenant.
+        )
         self.count = counters().add
         self.memory = Memory(self.config.memory_size, pubsub())
         self.flights = Flights()

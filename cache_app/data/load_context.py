@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
 
-from cache_app.data.entry import Result
+from cache_app.data.entry import Found, Result
 from cache_app.errors import RecursiveLoad
 from seawall.config.values import DurationLike
+
+# The key of a bulk loader's load, which only collects inherited tags.
+BULK = ""
 
 
 class Load:
@@ -17,12 +20,14 @@ class Load:
         self.stale = stale  # What the cache held before, if it still has it.
         self.tags = set(tags)  # Add to these.
         self.ttl: DurationLike | None = None  # Set this to replace the call's `ttl`.
+        self._inherited: set[str] = set()  # The stored tags of the cached values that the loader has used.
+        self._read: set[str] = set()  # The keys of those values.
         self._stores = True
         self._shares = True
         self._stale_for: float | None = None
         self._drops_stale = False
         self._running = True
-        self._outer = _current.get()
+        self._outer = innermost.get()
 
     def skip_store(self) -> None:
         """Give the result to the callers who are waiting for it, but do not cache it."""
@@ -49,12 +54,12 @@ class Load:
         self._stores = self._shares = False
 
 
-_current: ContextVar[Load | None] = ContextVar("seawall_load", default=None)
+innermost: ContextVar[Load | None] = ContextVar("seawall_load", default=None)
 
 
 def current_load() -> Load:
     """The load that the calling loader is making."""
-    if (load := _current.get()) is None:
+    if (load := innermost.get()) is None or load.key == BULK:
         raise RuntimeError("current_load() works only inside a loader.")
     return load
 
@@ -66,15 +71,41 @@ class Running:
         self._load = load
 
     def __enter__(self) -> None:
-        self._token = _current.set(self._load)
+        self._token = innermost.set(self._load)
 
-    def __exit__(self, *_: object) -> None:
-        _current.reset(self._token)
+    def __exit__(self, error: object, *_: object) -> None:
+        innermost.reset(self._token)
+        if error:  # An outer loader may make its value from the error.
+            inherit(self._load._inherited)
         self._load._running = False  # A task that the loader started may outlive it, with its context.
 
 
+def inherit(tags: Iterable[str]) -> None:
+    """Give these stored tags to the value that is being loaded, if one is."""
+    if (load := innermost.get()) is not None and load._running:
+        load._inherited.update(tags)
+
+
+def used(key: str, found: Found) -> Found:
+    """Note that the caller gets this entry. If the caller is a loader, its value inherits the tags."""
+    if (load := innermost.get()) is not None and load._running:
+        load._inherited.update(found.entry.tags)
+        load._read.add(key)
+    return found
+
+
+def may_use_memory(key: str) -> bool:
+    """A loader's first read of each key goes to Redis.
+
+    Memory hears of an invalidation a moment late. If that came just before the load began, nothing else
+    would keep a value that was made from the old one out of Redis.
+    """
+    load = innermost.get()
+    return load is None or not load._running or key in load._read
+
+
 def refuse_recursion(key: str) -> None:
-    load = _current.get()
+    load = innermost.get()
     while load is not None:
         if load.key == key and load._running:
             raise RecursiveLoad(

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from cache_app import events
 from cache_app.data import transactions
-from cache_app.data.entry import Found, Result
+from cache_app.data.entry import Found, Result, encode
 from cache_app.data.io_modes import SYNC, IOMode
-from cache_app.data.keys import DELETE, Change
+from cache_app.data.keys import DELETE, Change, checked_tags
 from cache_app.data.levels import Levels, Snapshot
 from cache_app.data.load_context import Load, Running
+from cache_app.data.naming import Naming
 from cache_app.data.options import Reuse, Rules
 from cache_app.data.writing import change, make_entry
 from cache_app.errors import LoadTimeout
@@ -25,11 +26,25 @@ class LoadRequest(NamedTuple):
     """The key, loader and options of one `get_or_set` call."""
 
     levels: Levels
+    naming: Naming
+    name: str  # The key as the caller gave it. `key` and `tags` are as they are stored.
     key: str
+    tags: frozenset[str]
     loader: Callable[[], Any]
     rules: Rules
     shared: bool
     policy: ReusePolicy | None = None
+
+    @property
+    def is_thread_bound(self) -> bool:
+        """Whether another thread would run the loader for the wrong tenant."""
+        return self.naming.key_function is not None and self.levels.tenant_is_thread_bound
+
+    def is_for_current_tenant(self) -> bool:
+        try:
+            return self.naming.stored(self.name) == self.key
+        except Exception:  # The key function finds no tenant at all.
+            return False
 
     def reuse_of(self, found: Found | None) -> Reuse:
         if self.policy is None:
@@ -78,8 +93,16 @@ async def run_loader(request: LoadRequest, load: Load, mode: IOMode) -> Found:
     except Exception:
         request.levels.count("cache.failed_loads")
         raise
-    payload = await mode.encode(value) if load._shares or load._stores else b""
-    found = make_entry(request.levels, request.rules, load, value, payload)
+    naming, tags, payload = request.naming, request.tags, b""
+    if load.tags != request.rules.tags:
+        tags = await naming.with_tenant(
+            mode, lambda: naming.entry_tags(request.name, checked_tags(load.tags))
+        )
+    if load._shares or load._stores:  # Pickling a QuerySet runs its query, which needs the tenant.
+        payload = await (
+            naming.with_tenant(mode, lambda: encode(value)) if naming.key_function else mode.encode(value)
+        )
+    found = make_entry(request.levels, request.rules, load, tags | load._inherited, value, payload)
     if load._drops_stale and load.stale and not load._stores:
         await mode.io(change, request.levels, [Change(DELETE, load.key)])
     return found

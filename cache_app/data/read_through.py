@@ -25,8 +25,9 @@ async def read(request: LoadRequest, mode: IOMode, overlaid: bool = False) -> Fo
     private = mode.sees_uncommitted()
     if usable is not None:
         backing_off = now < usable.entry.retry_at
-        if usable.entry.within(0 if private else reuse.stale_while_revalidate, now):
-            if not (backing_off or private):
+        can_refresh = not (private or request.is_thread_bound)
+        if usable.entry.within(reuse.stale_while_revalidate if can_refresh else 0, now):
+            if can_refresh and not backing_off:
                 refresh(request, usable, mode)
             return levels.served(usable)
         if backing_off and usable.entry.within(reuse.stale_if_error, now):

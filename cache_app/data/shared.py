@@ -20,6 +20,7 @@ from seawall.redis import Script
 
 _HEAD = struct.Struct(">dI6d")
 _BEFORE_META = 12
+_SHORT_META = 8192
 _LIFETIME = struct.Struct(">4d")
 
 
@@ -127,7 +128,7 @@ def _entry(asked_at: float, reply: bytes | None) -> CacheEntry | None:
     shift = asked_at - now / 1000
     return CacheEntry(
         reply[value_at:],
-        _tags(reply[_HEAD.size : value_at]),
+        (_tags if meta_size > _SHORT_META else _remembered_tags)(reply[_HEAD.size : value_at]),
         stored / 1000 + shift,
         fresh / 1000 + shift,
         refresh / 1000 + shift,
@@ -137,6 +138,8 @@ def _entry(asked_at: float, reply: bytes | None) -> CacheEntry | None:
     )
 
 
-@lru_cache(maxsize=128)
 def _tags(lines: bytes) -> frozenset[str]:
     return frozenset(from_wire(line.partition(b" ")[2]) for line in lines.split(b"\n")) - {EVERYTHING}
+
+
+_remembered_tags = lru_cache(maxsize=128)(_tags)

@@ -1,7 +1,9 @@
 import threading
 
 import pytest
+from django.db.models import signals
 
+from cache_app.data import model_tags
 from cache_app.data.levels import levels
 
 
@@ -9,6 +11,18 @@ from cache_app.data.levels import levels
 def empty_memory():
     yield
     levels.reset()
+
+
+@pytest.fixture
+def own_watches():
+    """Undoes the test's calls of `invalidate_on_change`."""
+    before = len(model_tags._watches)
+    yield
+    for watch in model_tags._watches[before:]:
+        for model in watch.models():
+            signals.pre_delete.disconnect(model_tags._delete_by_id, model)
+    del model_tags._watches[before:]
+    model_tags._links_by_table.cache_clear()
 
 
 class Loader:

@@ -3,20 +3,24 @@ import dataclasses
 import datetime
 import inspect
 import os
+import random
 import subprocess
 import sys
+from collections import OrderedDict, defaultdict
 from decimal import Decimal
 
 import pytest
 from asgiref.sync import iscoroutinefunction
 from django.contrib.auth.models import User
 from django.http import HttpRequest, QueryDict
+from django.utils import dateformat, timezone, translation
 from django.utils.functional import SimpleLazyObject
+from django.utils.safestring import mark_safe
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cache_app import Uncacheable, cached, data_cache
-from cache_app.data.arguments import serialize
+from cache_app.data.arguments import call_of
 
 calls = []
 
@@ -161,22 +165,136 @@ plain = st.recursive(
 
 @given(plain, plain)
 def test_keys_are_equal_exactly_when_arguments_are(one, other):
-    assert (serialize({"x": one}) == serialize({"x": other})) == (one == other)
+    assert (call_of({"x": one}) == call_of({"x": other})) == (one == other)
 
 
 def test_keys_are_the_same_in_every_process():
     code = (
-        "from cache_app.data.arguments import serialize\n"
-        "print(serialize({'x': [{'b', 'a', 'c'}, {'z': 1, 'y': 2}]}))"
+        "from cache_app.data.arguments import call_of\n"
+        "print(call_of({'x': [{'b', 'a', 'c'}, {'z': 1, 'y': 2}]}))"
     )
     env = os.environ | {"PYTHONHASHSEED": "7"}
     printed = subprocess.run(
         [sys.executable, "-c", code], env=env, capture_output=True, text=True, check=True
     )
-    assert printed.stdout.strip() == serialize({"x": [{"c", "b", "a"}, {"y": 2, "z": 1}]})
+    assert printed.stdout.strip() == call_of({"x": [{"c", "b", "a"}, {"y": 2, "z": 1}]})
 
 
 def test_functions_whose_long_names_start_alike_share_no_results():
     one = cached(name="x" * 300 + "1")(lambda: 1)
     other = cached(name="x" * 300 + "2")(lambda: 2)
     assert (one(), other()) == (1, 2)
+
+
+MONDAY = datetime.datetime(2026, 1, 5, 23, 30, tzinfo=datetime.UTC)
+
+
+def weekday():
+    calls.append(())
+    return dateformat.format(timezone.localtime(MONDAY), "l")
+
+
+async def aweekday():
+    return weekday()
+
+
+@pytest.mark.parametrize("function", [weekday, aweekday])
+def test_languages_and_time_zones_have_their_own_results_and_are_forgotten_together(function):
+    day = cached(function)
+
+    def days():
+        for language, zone in [("de", "UTC"), ("fr", "UTC"), ("fr", "Asia/Tokyo")]:
+            with translation.override(language), timezone.override(zone):
+                yield asyncio.run(day()) if function is aweekday else day()
+
+    assert (list(days()), list(days()), len(calls)) == (["Montag", "lundi", "mardi"],) * 2 + (3,)
+    day.invalidate()
+    assert (list(days()), len(calls)) == (["Montag", "lundi", "mardi"], 6)
+
+
+@pytest.mark.parametrize("function", [weekday, aweekday])
+def test_a_load_on_another_thread_has_its_callers_language_and_time_zone(function):
+    day = cached(hard_timeout=20)(function)
+    with translation.override("fr"), timezone.override("Asia/Tokyo"):
+        assert (asyncio.run(day()) if function is aweekday else day()) == "mardi"
+
+
+def test_forgetting_a_call_forgets_it_for_equal_arguments_that_have_their_own_results():
+    variants = [{"a": 1, "b": 2}, {"b": 2, "a": 1}, OrderedDict(a=1, b=2)]
+    assert [price("a", it) for it in variants * 2] == [1, 2, 3] * 2
+    price.invalidate("a", variants[0])
+    assert [price("a", it) for it in variants] == [4, 5, 6]
+
+
+@pytest.mark.django_db
+def test_a_row_stands_for_its_id_in_a_tag_and_when_a_call_is_forgotten():
+    ann = User.objects.create(username="ann")
+    name = cached(tags=["user:{user}"])(lambda user: calls.append(user) or user.username)
+    renamed = User.objects.get()
+    renamed.username = "anna"
+    for forget in (lambda: data_cache.invalidate(f"user:{ann.pk}"), lambda: name.invalidate(ann)):
+        calls.clear()
+        assert [name(it) for it in (SimpleLazyObject(lambda: ann), renamed, ann)] == ["ann", "anna", "ann"]
+        assert len(calls) == 2
+        forget()
+    assert data_cache.get(name.key(renamed)) is None
+
+
+def test_a_call_is_not_cached_if_an_attribute_of_an_argument_cannot_be_compared(caplog):
+    shop = Shop("Lyon")
+    shop.discount = lambda cents: cents
+    assert [shop.stock("a"), shop.stock("a")] == [1, 2]
+    assert caplog.text.count("attribute discount does not pickle") == 1
+
+
+def shop_with(extra):
+    shop = Shop("Lyon")
+    shop.extra = extra
+    return shop
+
+
+def local_class():
+    return type("Local", (), {"__qualname__": "local_class.<locals>.Local"})
+
+
+LOOKALIKES = [
+    *(0, 0.0, -0.0, False, None, "0", mark_safe("0"), b"0", bytearray(b"0"), Decimal(0), Decimal("0.0")),
+    *(
+        "\U0001f600",
+        "\ud83d\ude00",
+        MONDAY,
+        MONDAY.replace(fold=1),
+        MONDAY.replace(tzinfo=None),
+        MONDAY.date(),
+    ),
+    *(set(), frozenset(), defaultdict(list), defaultdict(int), QueryDict(), local_class(), local_class()),
+]
+CONTAINERS = [
+    lambda one, other: [one, other],
+    lambda one, other: (one, other),
+    lambda one, other: {"a": one, "b": other},
+    lambda one, other: {"b": other, "a": one},
+    lambda one, other: OrderedDict(a=one, b=other),
+    lambda one, other: Shop([one, other]),
+    lambda one, other: shop_with([one, other]),
+]
+
+
+def test_two_calls_share_a_key_exactly_when_they_were_built_the_same_way():
+    chance = random.Random(25)
+
+    def recipe(depth):
+        if depth == 0 or chance.random() < 0.3:
+            return chance.randrange(len(LOOKALIKES))
+        return chance.randrange(len(CONTAINERS)), recipe(depth - 1), recipe(depth - 1)
+
+    def build(made):
+        return LOOKALIKES[made] if isinstance(made, int) else CONTAINERS[made[0]](*map(build, made[1:]))
+
+    seen = set()
+    for _ in range(1500):
+        language, zone = chance.choice(["en", "fr"]), chance.choice(["UTC", "Asia/Tokyo"])
+        made = recipe(chance.choice([1, 1, 2]))
+        with translation.override(language), timezone.override(zone):
+            seen.add(((made, language, zone), price.key(build(made))))
+    assert len(seen) == len({call for call, _ in seen}) == len({key for _, key in seen})

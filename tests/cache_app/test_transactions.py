@@ -7,7 +7,6 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
 from django.db import connections, transaction
-from django.db.models import signals
 
 from cache_app import cached, data_cache, invalidate_on_change
 from cache_app.data import transactions
@@ -89,16 +88,7 @@ def test_a_value_that_its_own_transaction_then_invalidates_is_loaded_again_and_n
     assert elsewhere("k") is None
 
 
-@pytest.fixture
-def own_receivers(monkeypatch):
-    for signal in (signals.pre_save, signals.post_save, signals.post_delete, signals.class_prepared):
-        monkeypatch.setattr(signal, "receivers", list(signal.receivers))
-    yield
-    for signal in (signals.pre_save, signals.post_save, signals.post_delete):
-        signal.sender_receivers_cache.clear()
-
-
-def test_saving_or_deleting_a_row_invalidates_its_old_and_new_tags_at_commit(own_receivers):
+def test_saving_or_deleting_a_row_invalidates_its_old_and_new_tags_at_commit(own_watches):
     invalidate_on_change(Group, "groups", "group:{name}", lambda group: [f"id:{group.pk}"])
     group = Group.objects.create(name="a")
     tags = ["groups", "group:a", "group:b", f"id:{group.pk}", "group:other"]
@@ -181,7 +171,7 @@ def test_a_queryset_from_an_async_call_is_read_in_its_context_and_leaves_no_conn
     assert {(name, connection.connection) for name, connection in used} == {("a", None)}
 
 
-@pytest.mark.usefixtures("own_receivers")
+@pytest.mark.usefixtures("own_watches")
 def test_deleting_a_row_that_was_loaded_in_part_invalidates_its_tags():
     invalidate_on_change(Group, "group:{name}")
     Group.objects.create(name="a")
@@ -190,7 +180,7 @@ def test_deleting_a_row_that_was_loaded_in_part_invalidates_its_tags():
     assert data_cache.get("k") is None
 
 
-@pytest.mark.usefixtures("own_receivers")
+@pytest.mark.usefixtures("own_watches")
 @pytest.mark.parametrize("name", ["", "x" * 150])
 def test_a_row_whose_tag_is_empty_or_too_long_is_still_saved_and_invalidates(name):
     invalidate_on_change(Group, "{name}{name}", lambda row: None)

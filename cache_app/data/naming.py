@@ -1,0 +1,80 @@
+"""The names under which a caller's keys and tags are stored.
+
+With a `KEY_FUNCTION` in `CACHES`, a stored name ends in a digest of what that function makes of it. Process
+memory, single flight, locks and the backplane see only stored names, so they all keep tenants apart.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.core.cache import DEFAULT_CACHE_ALIAS
+from django.core.cache.backends.base import default_key_func, get_key_func
+
+from cache_app.data.io_modes import SYNC, IOMode
+from cache_app.data.keys import INTERNAL, to_wire
+from seawall.config import config
+
+T = TypeVar("T")
+KeyFunction: TypeAlias = Callable[[str], object]
+
+# Every entry that has a tag of the application's also has this one.
+ANY_TAG = f"{INTERNAL}*"
+
+
+def configured_key_function() -> KeyFunction | None:
+    """The `KEY_FUNCTION` of Seawall's entry in `CACHES`, or else that of the default cache."""
+    for alias in (config().redis.alias, DEFAULT_CACHE_ALIAS):
+        params = settings.CACHES.get(alias, {})
+        if (function := get_key_func(params.get("KEY_FUNCTION"))) is not default_key_func:
+            prefix, version = params.get("KEY_PREFIX", ""), params.get("VERSION", 1)
+            return lambda name: function(name, prefix, version)
+    return None
+
+
+def family_of(start: str) -> str:
+    """A tag that an entry has if one of its tags begins with `start`. "price:" has a family of its own."""
+    kind, colon, _ = start.partition(":")
+    return f"{INTERNAL}{kind}:*" if colon else ANY_TAG
+
+
+def copies_of(key: str) -> str:
+    """A tag that each tenant's entry for the key has."""
+    return f"{INTERNAL}key:{_digest(key)}"
+
+
+class Naming(NamedTuple):
+    key_function: KeyFunction | None = None
+    families: bool = False
+
+    def stored(self, name: str) -> str:
+        """The calling tenant's name for a key or a tag."""
+        if self.key_function is None:
+            return name
+        return f"{name}{INTERNAL}{_digest(str(self.key_function(name)))}"
+
+    def entry_tags(self, key: str, tags: Iterable[str]) -> frozenset[str]:
+        """What an entry is tagged with. A tag also stays as it is, to be invalidated for all tenants."""
+        carried = set(tags)
+        own = [tag for tag in carried if not tag.startswith(INTERNAL)] if self.families else []
+        if self.key_function is not None:
+            carried.update([copies_of(key), *map(self.stored, carried)])
+        if own:
+            carried.update(map(family_of, own), [ANY_TAG])
+        return frozenset(carried)
+
+    async def with_tenant(self, mode: IOMode, call: Callable[[], T]) -> T:
+        """Run `call` where Django's async cache methods run the key function: on the thread for sync code.
+
+        A tenant that is kept on the database connection, as in django-tenants, is known only there.
+        """
+        return call() if self.key_function is None or mode is SYNC else await sync_to_async(call)()
+
+
+LITERAL = Naming()
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(to_wire(text)).hexdigest()[:32]
