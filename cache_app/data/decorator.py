@@ -39,6 +39,10 @@ class Cached(Generic[P, R]):
         functools.update_wrapper(self, function)
         self._function = function
         self._signature = inspect.signature(function)
+        parameters = self._signature.parameters.values()
+        is_simple = all(it.kind is it.POSITIONAL_OR_KEYWORD for it in parameters)
+        self._names = tuple(self._signature.parameters) if is_simple else None
+        self._defaults = tuple(it.default for it in parameters if it.default is not it.empty)
         self._name = _fitted(f"function:{name or _name_of(function)}")
         self._tag = INTERNAL + self._name
         self._warned: set[str] = set()
@@ -90,7 +94,12 @@ class Cached(Generic[P, R]):
         return bound
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        bound = self._signature.bind(*self._bound, *args, **kwargs)
+        args = self._bound + args
+        if self._names is not None and not kwargs:  # `bind` would take a third of the time of a hit.
+            given = len(self._defaults) - (len(self._names) - len(args))
+            if 0 <= given <= len(self._defaults):
+                return dict(zip(self._names, args + self._defaults[given:], strict=True))
+        bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         return bound.arguments
 

@@ -19,6 +19,8 @@ MAX_STORED_TAGS = 10_000
 EVERYTHING = ""
 # This begins the tags that the cache adds, and the tenant's part of a name.
 INTERNAL = "\0"
+# Every entry that has a tag of the application's also has this one. The names of families begin with it.
+ANY_TAG = f"{INTERNAL}*"
 
 
 class Change(NamedTuple):

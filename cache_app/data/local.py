@@ -14,13 +14,14 @@ from uuid import UUID
 from weakref import WeakValueDictionary
 
 from cache_app.data.entry import MISSING, Found, decode
-from cache_app.data.keys import EVERYTHING, EXPIRE, INVALIDATE, Change
+from cache_app.data.keys import ANY_TAG, EVERYTHING, EXPIRE, INVALIDATE, Change
 from seawall.redis import PubSub
 
 REMEMBERED_CHANGES = 10_000
 # Measured: what an entry and each of its tags take up besides their text.
 ENTRY_OVERHEAD = 750
 TAG_OVERHEAD = 300
+FAMILY_OVERHEAD = 50  # Many entries share a family's tag, so each pays only for a reference.
 # A live object is counted as this many times its pickle, since its true size is costly to find.
 SHARED_WEIGHT = 5
 MAX_FLAT_LENGTH = 64
@@ -57,7 +58,9 @@ class _Slot:
             live += sum(map(sys.getsizeof, (value, *parts)))
         else:
             self.copy = partial(loads, entry.payload)
-        names = sys.getsizeof(key) + sum(TAG_OVERHEAD + len(tag) for tag in entry.tags)
+        names = sys.getsizeof(key) + sum(
+            FAMILY_OVERHEAD if tag.startswith(ANY_TAG) else TAG_OVERHEAD + len(tag) for tag in entry.tags
+        )
         self.size = ENTRY_OVERHEAD + names + len(entry.payload) + live
 
 

@@ -10,9 +10,9 @@ from django.db.models import Model, QuerySet, signals
 
 from cache_app import events
 from cache_app.data import writing
-from cache_app.data.keys import INVALIDATE, Change, filled, fitted_tags
+from cache_app.data.keys import ANY_TAG, INVALIDATE, Change, filled, fitted_tags
 from cache_app.data.levels import levels
-from cache_app.data.naming import ANY_TAG, family_of
+from cache_app.data.naming import family_of
 from seawall import Cancelled, cancellation
 from seawall.internals.django_orm import Write, intercept_writes
 

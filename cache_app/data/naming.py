@@ -6,6 +6,7 @@ memory, single flight, locks and the backplane see only stored names, so they al
 
 import hashlib
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -14,14 +15,11 @@ from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.core.cache.backends.base import default_key_func, get_key_func
 
 from cache_app.data.io_modes import SYNC, IOMode
-from cache_app.data.keys import INTERNAL, to_wire
+from cache_app.data.keys import ANY_TAG, INTERNAL, to_wire
 from seawall.config import config
 
 T = TypeVar("T")
 KeyFunction: TypeAlias = Callable[[str], object]
-
-# Every entry that has a tag of the application's also has this one.
-ANY_TAG = f"{INTERNAL}*"
 
 
 def configured_key_function() -> KeyFunction | None:
@@ -37,7 +35,12 @@ def configured_key_function() -> KeyFunction | None:
 def family_of(start: str) -> str:
     """A tag that an entry has if one of its tags begins with `start`. "price:" has a family of its own."""
     kind, colon, _ = start.partition(":")
-    return f"{INTERNAL}{kind}:*" if colon else ANY_TAG
+    return _family(kind) if colon else ANY_TAG
+
+
+@lru_cache(maxsize=1024)  # So that a family's entries share one string.
+def _family(kind: str) -> str:
+    return f"{ANY_TAG}{kind}:"
 
 
 def copies_of(key: str) -> str:

@@ -8,6 +8,7 @@ from django.db.models import F, Q
 
 from cache_app import data_cache, invalidate_on_change, operations
 from cache_app.data import model_tags
+from tests.support.peer import Peer
 
 pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("own_watches")]
 
@@ -233,3 +234,20 @@ def test_a_cascade_inside_the_database_invalidates():
     invalidate_on_change(Box, "box:{pk}")
     box = Box.objects.create(pk=1, shelf=Shelf.objects.create())
     assert invalidated(box.shelf.delete, "box:1") == {"box:1"}
+
+
+def test_on_postgresql_bulk_writes_invalidate(redis, redis_server, postgres_url):
+    with Peer(redis_server.url, database_url=postgres_url) as peer:
+        peer.ask("""
+            from django.contrib.auth.models import Group, User
+            from cache_app import data_cache, invalidate_on_change
+            invalidate_on_change(Group, "group:{name}")
+            def kept(write):
+                for name in "abc":
+                    data_cache.set(name, 1, tags=[f"group:{name}"])
+                write()
+                return "".join(name for name in "abc" if data_cache.get(name))
+        """)
+        assert peer.ask("kept(lambda: Group.objects.bulk_create([Group(name='a'), Group(name='b')]))") == "c"
+        assert peer.ask("kept(lambda: Group.objects.filter(name='a').update(name='c'))") == ""
+        assert peer.ask("kept(lambda: User.objects.create().groups.add(Group.objects.get(name='b')))") == "ac"
