@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from cache_app import data_cache
+from cache_app.operations import literal_cache
 from relay import events, handler, mounts
 from relay.admission import credentials
 from relay.admission.access import Access
@@ -149,7 +149,7 @@ def _repeat(hit: _Hit, head: Head) -> FrontResponse | None:
     user = identities.recognise(hit.authorization)
     if user is not hit.access.user and user != hit.access.user:
         return None
-    found = data_cache.peek(hit.key, shared=True)
+    found = literal_cache.peek(hit.key, shared=True)
     if found is None or found.value[1] is not hit.stored_headers or not throttle().try_acquire(hit.access):
         return None
     events.read(upstream=hit.access.route.name, result="hit")

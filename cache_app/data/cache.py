@@ -15,7 +15,7 @@ from cache_app.data.keys import DELETE, EVERYTHING, EXPIRE, INVALIDATE, Change, 
 from cache_app.data.levels import Levels, levels
 from cache_app.data.load_context import inherit, innermost, may_use_memory, used
 from cache_app.data.load_request import LoadRequest, ReusePolicy
-from cache_app.data.naming import LITERAL, Naming
+from cache_app.data.naming import Naming
 from cache_app.data.options import Options, StoreOptions, rules_for
 from cache_app.data.read_through import read
 from cache_app.data.transactions import any_pending, open_transactions, overlays, pending, with_uncommitted
@@ -119,7 +119,9 @@ class DataCache:
 
     def invalidate(self, *tags: str) -> None:
         """Remove every entry that has one of the tags, in the same time however many there are."""
-        self._change(INVALIDATE, checked_tags(tags))
+        here = levels()
+        names = [name for tag in checked_tags(tags) for name in self._naming(here).invalidated_by(tag)]
+        writing.change(here, [Change(INVALIDATE, name) for name in names])
 
     def clear(self) -> None:
         """Remove every entry, of every tenant. Nothing else in Redis is touched."""
@@ -216,7 +218,7 @@ class DataCache:
         await self._off_the_loop(self.clear)
 
     def _naming(self, here: Levels) -> Naming:
-        return LITERAL if self._literal else here.naming
+        return here.literal_naming if self._literal else here.naming
 
     def _change(self, kind: str, names: Iterable[str]) -> None:
         here = levels()
@@ -282,8 +284,8 @@ class DataCache:
 
 
 data_cache = DataCache()
-# The same cache, for Seawall's own entries. They belong to no tenant and depend on no model, so their keys
-# and tags are stored as they are given.
+# The same cache, for Seawall's own entries. They belong to no tenant, so their keys and tags are stored as
+# they are given.
 literal_cache = DataCache(literal=True)
 
 

@@ -6,6 +6,7 @@ from cache_app.data import failures
 from cache_app.data.entry import Found, decode
 from cache_app.data.io_modes import IOMode
 from cache_app.data.leader import lead, lead_in_background
+from cache_app.data.load_context import inherit, is_loading
 from cache_app.data.load_request import LoadRequest, run_loader
 from cache_app.data.single_flight import Failed, Flight, Loaded, Outcome
 from cache_app.data.writing import store_at_commit
@@ -52,6 +53,8 @@ async def load_shared(request: LoadRequest, previous: Found | None, mode: IOMode
             if leads and isinstance(flight.own, Failed):
                 raise flight.own.error
             continue
+        if isinstance(outcome, Failed):
+            inherit(outcome.tags)  # An outer loader may make its value from the error.
         if leads:
             if isinstance(outcome, Failed):
                 raise outcome.error
@@ -60,7 +63,8 @@ async def load_shared(request: LoadRequest, previous: Found | None, mode: IOMode
             break
         if isinstance(outcome, Failed):
             raise failures.copy_of(outcome.error)
-        if outcome.outdated_from is not None and arrived > outcome.outdated_from:
+        # A loader would store what it makes of the value, so it also allows for a change that is on its way.
+        if arrived > outcome.current_at and (outcome.outdated or is_loading()):
             continue  # This caller may have come after the change. The next load begins after it.
         tags = outcome.found.entry.tags
         if version > outcome.version and memory.changed_since(outcome.version, request.key, tags):

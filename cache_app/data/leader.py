@@ -109,11 +109,11 @@ async def _lock_or_wait(request: LoadRequest, lock: ClusterLock, mode: IOMode) -
         except RedisDown:
             found = levels.memory.recall(request.key)  # A flight may have ended since the caller looked.
             if found and asked_at < found.entry.refresh_at:
-                return Loaded(found, version)
+                return Loaded(found, version, asked_at)
             return Snapshot(version, None)
         found = levels.adopt(request.key, seen.entry, version, request.rules.memory_ttl, request.shared)
         if found and asked_at < found.entry.refresh_at:
-            return Loaded(found._replace(source="wait") if awaited else found, version)
+            return Loaded(found._replace(source="wait") if awaited else found, version, asked_at)
         if awaited and seen.outcome and seen.outcome.startswith(awaited):
             ending = seen.outcome[TOKEN_LENGTH:]
             if ending.startswith(_FAILED):
@@ -150,12 +150,14 @@ async def _load(
             events.load_failed(kind=events.kind_of(request.key), error=type(error).__name__)
         levels.memory.delay_retry(request.key, time.monotonic() + rules.retry_failed_after)
         await lock.release(mode, _FAILED + failures.describe(error), rules.retry_failed_after)
-        return Failed(error)
+        return Failed(error, tags=frozenset(load._inherited))
     if mode.sees_uncommitted():  # The loader wrote inside the caller's transaction.
         if load._stores:
             store_at_commit(levels, request.key, found, snapshot, rules.memory_ttl)
         load.keep_private()
+    checked_at = snapshot.taken_at
     if load._stores:
+        checked_at = time.monotonic()
         if snapshot.stamp is None:  # Nothing will go to Redis, so nothing there would release the lock.
             await lock.release(mode, _UNSTORED)
         lock.stop_renewing()
@@ -165,4 +167,5 @@ async def _load(
     else:
         await lock.release(mode, _UNSTORED)
         current = not levels.memory.changed_since(snapshot.version, request.key, found.entry.tags)
-    return Loaded(found, snapshot.version, load._shares, outdated_from=None if current else snapshot.taken_at)
+    current_at = checked_at if current else snapshot.taken_at
+    return Loaded(found, snapshot.version, current_at, load._shares, outdated=not current)

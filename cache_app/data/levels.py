@@ -34,10 +34,10 @@ class Levels:
     def __init__(self) -> None:
         self.config = config().cache
         self.key_function = configured_key_function()
-        self.naming = Naming(self.key_function, families=True)
-        self.tenant_is_thread_bound = (
-            False  # True once a background thread has not known its caller's tenant.
-        )
+        self.naming = Naming(self.key_function)
+        self.literal_naming = Naming(is_literal=True, has_tenants=self.key_function is not None)
+        # This becomes True once a background thread has not known its caller's tenant.
+        self.tenant_is_thread_bound = False
         self.count = counters().add
         self.memory = Memory(self.config.memory_size, pubsub())
         self.flights = Flights()

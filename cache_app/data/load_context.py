@@ -80,6 +80,10 @@ class Running:
         self._load._running = False  # A task that the loader started may outlive it, with its context.
 
 
+def is_loading() -> bool:
+    return (load := innermost.get()) is not None and load._running
+
+
 def inherit(tags: Iterable[str]) -> None:
     """Give these stored tags to the value that is being loaded, if one is."""
     if (load := innermost.get()) is not None and load._running:

@@ -98,9 +98,17 @@ async def run_loader(request: LoadRequest, load: Load, mode: IOMode) -> Found:
         tags = await naming.with_tenant(
             mode, lambda: naming.entry_tags(request.name, checked_tags(load.tags))
         )
-    if load._shares or load._stores:  # Pickling a QuerySet runs its query, which needs the tenant.
+
+    def encode_for_tenant() -> bytes:
+        """Pickling a QuerySet runs its query, which needs the tenant."""
+        if request.is_for_current_tenant():
+            return encode(value)
+        load.keep_private()  # The loader switched tenants, or outlived the request whose thread knew its own.
+        return b""
+
+    if load._shares or load._stores:
         payload = await (
-            naming.with_tenant(mode, lambda: encode(value)) if naming.key_function else mode.encode(value)
+            naming.with_tenant(mode, encode_for_tenant) if naming.key_function else mode.encode(value)
         )
     found = make_entry(request.levels, request.rules, load, tags | load._inherited, value, payload)
     if load._drops_stale and load.stale and not load._stores:

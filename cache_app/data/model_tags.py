@@ -181,10 +181,10 @@ def _rows(model: type[Model], field: Any, values: list[Any], write: Write) -> Qu
 
 
 def _is_plain_id(pk: Any, value: Any) -> bool:
-    """Whether a row that is read from the database would have this very value as its id."""
+    """Whether the stored row has this very value as its id. Text may match in another case."""
     field = pk.target_field if pk.is_relation else pk
     is_stock = type(field).__module__ == "django.db.models.fields"
-    return is_stock and type(value) in (int, str, UUID) and field.to_python(value) == value
+    return is_stock and type(value) in (int, UUID) and field.to_python(value) == value
 
 
 @cache

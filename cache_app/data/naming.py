@@ -48,9 +48,15 @@ def copies_of(key: str) -> str:
     return f"{INTERNAL}key:{_digest(key)}"
 
 
+def _common(tag: str) -> str:
+    """The name by which any tenant can invalidate Seawall's own entries."""
+    return f"{tag}{INTERNAL}common"
+
+
 class Naming(NamedTuple):
     key_function: KeyFunction | None = None
-    families: bool = False
+    is_literal: bool = False  # For Seawall's own entries, which belong to no tenant.
+    has_tenants: bool = False
 
     def stored(self, name: str) -> str:
         """The calling tenant's name for a key or a tag."""
@@ -58,15 +64,22 @@ class Naming(NamedTuple):
             return name
         return f"{name}{INTERNAL}{_digest(str(self.key_function(name)))}"
 
+    def invalidated_by(self, tag: str) -> list[str]:
+        return [tag] if self.key_function is None else [self.stored(tag), _common(tag)]
+
     def entry_tags(self, key: str, tags: Iterable[str]) -> frozenset[str]:
         """What an entry is tagged with. A tag also stays as it is, to be invalidated for all tenants."""
         carried = set(tags)
-        own = [tag for tag in carried if not tag.startswith(INTERNAL)] if self.families else []
+        families = {family_of(tag) for tag in carried if not tag.startswith(INTERNAL)}
+        if self.is_literal:  # A write to some model must not take the relay's answers for an outage.
+            families.discard(ANY_TAG)
+        elif families:
+            families.add(ANY_TAG)
         if self.key_function is not None:
             carried.update([copies_of(key), *map(self.stored, carried)])
-        if own:
-            carried.update(map(family_of, own), [ANY_TAG])
-        return frozenset(carried)
+        elif self.has_tenants:
+            carried.update([*map(_common, carried)])
+        return frozenset(carried | families)
 
     async def with_tenant(self, mode: IOMode, call: Callable[[], T]) -> T:
         """Run `call` where Django's async cache methods run the key function: on the thread for sync code.
@@ -74,9 +87,6 @@ class Naming(NamedTuple):
         A tenant that is kept on the database connection, as in django-tenants, is known only there.
         """
         return call() if self.key_function is None or mode is SYNC else await sync_to_async(call)()
-
-
-LITERAL = Naming()
 
 
 def _digest(text: str) -> str:

@@ -23,15 +23,16 @@ class FlightLock(Protocol):
 class Loaded:
     found: Found
     version: int  # Of process memory, from before the value was read or loaded.
+    current_at: float  # No process had changed its key or its tags by this time.
     shares: bool = True
-    # If the key changed during the load, the time at which the load began. Later callers must not use it.
-    outdated_from: float | None = None
+    outdated: bool = False  # One has since, so callers who came later must not use it.
 
 
 @dataclass(frozen=True)
 class Failed:
     error: BaseException
     shares: bool = True
+    tags: frozenset[str] = frozenset()  # Those of the cached values that the loader had used.
 
 
 # None means that the load was dropped, and that whoever still wants the value should start another.

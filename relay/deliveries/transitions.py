@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from cache_app import data_cache
+from cache_app.operations import literal_cache
 from relay import events
 from relay.deliveries import notifications, ordering, retry_safety, wakeups
 from relay.deliveries.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, State
@@ -179,7 +179,7 @@ def invalidate_reads(written: Sequence[tuple[Delivery, Mapping[str, str]]]) -> N
         if (route := find_route(delivery.upstream)) and route.has_cached_reads:
             tags |= invalidated_by(route, delivery.method, delivery.target, delivery.headers, received)
     while tags:
-        data_cache.invalidate(*(tags.pop() for _ in range(min(len(tags), _TAGS_AT_ONCE))))
+        literal_cache.invalidate(*(tags.pop() for _ in range(min(len(tags), _TAGS_AT_ONCE))))
 
 
 def _after_ending(deliveries: Sequence[Delivery]) -> None:

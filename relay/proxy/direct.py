@@ -6,7 +6,7 @@ from dataclasses import replace
 from requests import Response
 
 import outbound
-from cache_app import data_cache
+from cache_app.operations import literal_cache
 from outbound.forwarding import loaded_body, read_part
 from relay import events
 from relay.admission.request import Incoming
@@ -56,7 +56,7 @@ async def _invalidate_reads(request: Incoming, received: Mapping[str, str], io: 
     tags = list(invalidated_by(request.route, request.method, request.target, request.forwarded, received))
     with cancellation.shield():
         for start in range(0, len(tags), _TAGS_AT_ONCE):
-            await io.io(data_cache.invalidate, *tags[start : start + _TAGS_AT_ONCE])
+            await io.io(literal_cache.invalidate, *tags[start : start + _TAGS_AT_ONCE])
 
 
 def _relayed(request: Incoming, response: Response) -> Relayed:

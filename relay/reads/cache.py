@@ -6,7 +6,8 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
-from cache_app import Result, Reuse, data_cache
+from cache_app import Result, Reuse
+from cache_app.operations import literal_cache
 from relay import events
 from relay.admission.request import Incoming
 from relay.messages.responses import UpstreamResponse, with_cache_status
@@ -62,7 +63,7 @@ class Lookup:
 
     def from_memory(self) -> Read | None:
         """The read if it is fresh in this process's memory. This never blocks."""
-        while (found := data_cache.peek(self._key, shared=True)) and found.value[0] == VARIES:
+        while (found := literal_cache.peek(self._key, shared=True)) and found.value[0] == VARIES:
             self._vary_by(freshness.varies_by(found.value[1]))
         if found is None or found.value[0] == STREAM or self._reuse(found).alone:
             return None
@@ -138,9 +139,9 @@ class Lookup:
         limited = route.upstream.max_concurrency is not None
         try:
             if io is not SYNC:
-                return await data_cache.afetch(self._key, partial(loader.load, io), **options)
+                return await literal_cache.afetch(self._key, partial(loader.load, io), **options)
             with thread_budget.because_of("upstream", route.name) if limited else nullcontext():
-                return data_cache.fetch(self._key, lambda: SYNC.run(loader.load(SYNC)), **options)
+                return literal_cache.fetch(self._key, lambda: SYNC.run(loader.load(SYNC)), **options)
         except Unavailable as error:
             if isinstance(error, thread_budget.OverBudget) and error.retry_when:
                 if not error.retry_when.done() or error.retry_when.result() is not None:

@@ -117,6 +117,16 @@ def test_a_lazy_value_is_pickled_for_its_tenant():
     assert each(lambda: data_cache.get("k")) == ["a", "b"]
 
 
+def test_a_value_whose_loader_ends_in_another_tenant_is_not_stored():
+    def load():
+        local.tenant = "b"
+        return current()
+
+    with tenant("a"):
+        assert data_cache.get_or_set("k", load) == "b"
+    assert each(lambda: data_cache.get("k")) == [None, None]
+
+
 def test_a_key_that_the_function_does_not_separate_is_shared():
     assert each(lambda: data_cache.get_or_set("common:k", current)) == ["a", "a"]
 

@@ -116,7 +116,14 @@ def test_what_a_write_has_made_is_not_hidden_by_a_cached_404(redis, ana, configu
 
 
 @pytest.mark.django_db(transaction=True)
-def test_configured_lifetimes_and_tags_reach_the_cache(redis, ana, configure, upstream):
+@pytest.mark.parametrize("has_tenants", [False, True])
+def test_configured_lifetimes_and_tags_reach_the_cache(
+    redis, ana, configure, upstream, settings, has_tenants
+):
+    tenant = []  # The relay's requests have none, so the key function raises for them.
+    if has_tenants:
+        keys = {"KEY_FUNCTION": lambda key, prefix, version: f"{tenant[0]}:{key}"}
+        settings.CACHES = {"default": settings.CACHES["default"] | keys}
     configure({"paths": PATHS})
     upstream.script("*", Reply(200))
 
@@ -125,7 +132,9 @@ def test_configured_lifetimes_and_tags_reach_the_cache(redis, ana, configure, up
         return [name for name, read in reads.items() if read["Cache-Status"] == "seawall; hit"]
 
     assert (hits(), hits()) == ([], ["a", "b"])
+    tenant.append("acme")
     data_cache.invalidate("product:a")
+    tenant.clear()
     assert hits() == ["b"]
     ana.send("/relay/shop/import")
     drain()
