@@ -140,7 +140,7 @@ class _Serializer:
             attributes.update(part or {})
         kind: type = type(value)
         # An annotation or a prefetch can fill a row's cached property with something else.
-        computed = set() if issubclass(kind, Model) else _cached_properties(kind)
+        computed = set() if isinstance(value, Model) else _cached_properties(kind)
         names = sorted(attributes.keys() - computed - {*known})
         return {name: self._attribute(name, attributes[name], depth) for name in names}
 

@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import datetime
+import http
 import inspect
 import os
 import random
@@ -8,13 +9,15 @@ import subprocess
 import sys
 from collections import OrderedDict, defaultdict
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 from asgiref.sync import iscoroutinefunction
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Permission, User
+from django.db.models import Value
 from django.http import HttpRequest, QueryDict
 from django.utils import dateformat, timezone, translation
-from django.utils.functional import SimpleLazyObject
+from django.utils.functional import SimpleLazyObject, cached_property
 from django.utils.safestring import mark_safe
 from hypothesis import given
 from hypothesis import strategies as st
@@ -238,6 +241,46 @@ def test_a_row_stands_for_its_id_in_a_tag_and_when_a_call_is_forgotten():
         assert len(calls) == 2
         forget()
     assert data_cache.get(name.key(renamed)) is None
+
+
+@pytest.mark.parametrize(
+    ("called", "forgotten"),
+    [
+        (Decimal("10.00"), 10),
+        (Decimal("0.10"), Decimal("0.1")),
+        (http.HTTPMethod.GET, "GET"),
+        (MONDAY, MONDAY.astimezone(ZoneInfo("Asia/Tokyo"))),
+    ],
+)
+def test_a_call_is_forgotten_by_an_equal_argument(called, forgotten):
+    assert [price("a", called), price("a", forgotten), price("a", called)] == [1, 2, 1]
+    price.invalidate("a", forgotten)
+    assert price("a", called) == 3
+
+
+@pytest.mark.django_db
+def test_rows_whose_related_rows_differ_have_their_own_results():
+    label = cached(lambda row: calls.append(row) or row.content_type.model)
+    rows = [Permission.objects.select_related("content_type").get(codename="add_user") for _ in range(3)]
+    rows[1].content_type.model = "changed"
+    assert ([label(row) for row in rows], len(calls)) == (["user", "changed", "user"], 2)
+
+
+@pytest.mark.django_db
+def test_a_rows_cached_property_may_hold_an_annotation(monkeypatch):
+    monkeypatch.setattr(Permission, "score", cached_property(lambda row: 0), raising=False)
+    score = cached(lambda row: row.score)
+    assert [score(Permission.objects.annotate(score=Value(it)).first()) for it in (1, 2)] == [1, 2]
+
+
+def test_arguments_that_refer_to_each_other_have_a_key():
+    def linked(city):
+        shops = [Shop(name) for name in ("a", "b", "c", "d", "e", "f", "g", city)]
+        for shop in shops:
+            shop.others = shops
+        return price.key(shops[0])
+
+    assert linked("Lyon") == linked("Lyon") != linked("Nice")
 
 
 def test_a_call_is_not_cached_if_an_attribute_of_an_argument_cannot_be_compared(caplog):

@@ -6,7 +6,7 @@ from django.db import connection, models, transaction
 from django.db.migrations.state import ModelState, ProjectState
 from django.db.models import F, Q
 
-from cache_app import data_cache, invalidate_on_change, operations
+from cache_app import cached, data_cache, invalidate_on_change, operations
 from cache_app.data import model_tags
 from tests.support.peer import Peer
 
@@ -216,6 +216,23 @@ def test_a_function_of_unknown_rows_invalidates_all_of_the_applications_tags():
     assert (data_cache.get("untagged"), operations.literal_cache.get("relay")) == (1, 1)
 
 
+def test_a_template_of_unknown_rows_reaches_the_relays_reads():
+    invalidate_on_change(Item, "item:{sku}")
+    operations.literal_cache.set("relay", 1, tags=["item:a"])
+    Item.objects.update(cents=1)
+    assert operations.literal_cache.get("relay") is None
+
+
+def test_a_row_is_forgotten_by_its_id_whatever_its_class_and_database():
+    sku = cached(lambda row: Item.objects.get(pk=row.pk).sku)
+    offer = Offer.objects.get(pk=1)
+    offer._state.db = "replica"
+    assert sku(offer) == "a"
+    Item.objects.filter(pk=1).update(sku="c")
+    sku.invalidate(Item.objects.get(pk=1))
+    assert sku(offer) == "c"
+
+
 def test_a_tag_that_fails_does_not_stop_the_write(caplog):
     invalidate_on_change(Item, "maker:{maker.pk}")
     assert invalidated(a(maker_id=None).save, "maker:2", "other") == {"maker:2"}
@@ -237,7 +254,8 @@ def test_a_cascade_inside_the_database_invalidates():
 
 
 def test_on_postgresql_bulk_writes_invalidate(redis, redis_server, postgres_url):
-    with Peer(redis_server.url, database_url=postgres_url) as peer:
+    apps = ["django.contrib.auth", "django.contrib.contenttypes"]
+    with Peer(redis_server.url, database_url=postgres_url, apps=apps) as peer:
         peer.ask("""
             from django.contrib.auth.models import Group, User
             from cache_app import data_cache, invalidate_on_change
