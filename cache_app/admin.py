@@ -57,10 +57,16 @@ class CacheAdmin(PageAdmin):
             except operations.CacheUnreachable as error:
                 self.message_user(request, f"Only this process has done so. {error}", messages.ERROR)
         try:
-            stats = operations.stats()
+            stats, uncached = operations.stats(), operations.uncached_views()
         except operations.CacheUnreachable:
-            stats = None
-        context = {"stats": stats, "tags": tags, "lookup": lookup, "entry": _entry(lookup)}
+            stats, uncached = None, []
+        context = {
+            "stats": stats,
+            "uncached": uncached,
+            "tags": tags,
+            "lookup": lookup,
+            "entry": _entry(lookup),
+        }
         return self.render(request, "page", "Cache", **context)
 
     def _act(self, request: HttpRequest, action: str | None, tags: TagsForm, lookup: KeyForm) -> HttpResponse:

@@ -5,21 +5,22 @@ from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
+from cache_app.middleware import MIDDLEWARE
 from cache_app.output.decorator import OutputCache
+from seawall.http.callers import has_own_middleware
 from seawall.http.routes import routes
-
-MIDDLEWARE = "cache_app.middleware.OutputCacheMiddleware"
 
 
 @checks.register(checks.Tags.urls)
 def cached_views_are_sound(**_: Any) -> list[checks.CheckMessage]:
     found: list[checks.CheckMessage] = []
-    public = False
+    cached = public = False
     for route in routes():
         layers = route.layers()
         for layer in layers.get("GET", layers.get("*", [])):
             if not isinstance(layer, OutputCache):
                 continue
+            cached = True
             try:
                 # A view may choose its permissions from the request. It is then checked on its first request.
                 with suppress(AttributeError):
@@ -29,10 +30,10 @@ def cached_views_are_sound(**_: Any) -> list[checks.CheckMessage]:
                 found.append(checks.Error(str(error), hint=hint, obj=route.pattern, id="seawall_cache.E001"))
     middleware = list(settings.MIDDLEWARE)
     if MIDDLEWARE in middleware[1:]:
-        message = f"{MIDDLEWARE} must come first, or public hits lose the headers of the middleware above it."
+        message = f"{MIDDLEWARE} must come first, or it cannot see what the middleware above it does."
         found.append(checks.Error(message, hint="Move it to the top of MIDDLEWARE.", id="seawall_cache.E002"))
-    elif public and MIDDLEWARE not in middleware:
-        message = "Views with public=True are cached, but not answered in front of Django."
+    elif MIDDLEWARE not in middleware and (public or (cached and has_own_middleware())):
+        message = "Cached views get fewer hits than they could, and none in front of Django."
         hint = f"Put {MIDDLEWARE} first in MIDDLEWARE."
         found.append(checks.Warning(message, hint=hint, id="seawall_cache.W001"))
     return found

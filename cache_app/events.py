@@ -1,4 +1,4 @@
-from logging import WARNING
+from logging import DEBUG, WARNING
 
 from seawall.telemetry.events import Event
 
@@ -24,6 +24,10 @@ tag_failed = Event(
     WARNING,
 )
 unreadable = Event("cache.unreadable", "A cached {kind} value no longer unpickles ({error})", WARNING)
+page_answered = Event("cache.page_answered", "{view}: {outcome}", DEBUG, labels=("view", "outcome"))
+page_never_stored = Event(
+    "cache.page_never_stored", "The output cache has not stored {view} ({why}). {reason}", WARNING
+)
 missed_too_many = Event(
     "cache.missed_too_many", "Redis has missed too many invalidations; the cache will be cleared", WARNING
 )

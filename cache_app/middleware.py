@@ -2,31 +2,37 @@ from collections.abc import Callable
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
 
 from cache_app.output import public
-from cache_app.output.observing import Observed
-from seawall.http.watching import Watched
+from seawall.http.watching import Watcher
+
+MIDDLEWARE = "cache_app.middleware.OutputCacheMiddleware"
 
 
 class OutputCacheMiddleware:
-    """Keeps the responses of `public=True` views with their final headers. It must come first."""
+    """Sees what other middleware reads from a request, and the headers that it adds. It must come first."""
 
     sync_capable = async_capable = True
 
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         self.get_response = get_response
-        # Only a stock ASGI server runs middleware async, and nothing answers in front of Django there.
-        self._idle = iscoroutinefunction(get_response)
-        if self._idle:
+        self._is_first = MIDDLEWARE not in settings.MIDDLEWARE[1:]
+        self._is_async = iscoroutinefunction(get_response)
+        if self._is_async:
             markcoroutinefunction(self)
 
     def __call__(self, request: HttpRequest) -> Any:
-        if self._idle or request.method != "GET":
+        if request.method not in ("GET", "HEAD") and "HTTP_IDEMPOTENCY_KEY" not in request.META:
             return self.get_response(request)
-        # Middleware that picks a language or a theme by cookie seldom says so in `Vary`.
-        seen, meta = Observed(), request.META.copy()
-        request.COOKIES = Watched(request.COOKIES, seen.note_cookie)
+        watcher = Watcher.of(request)
+        watcher.is_complete = self._is_first
+        if (
+            self._is_async
+        ):  # Only a stock ASGI server does this, and nothing answers in front of Django there.
+            return self.get_response(request)
         response: HttpResponseBase = self.get_response(request)
-        public.keep(request, response, meta, seen.inputs)
+        public.keep(request, response, watcher)
+        watcher.write_back()
         return response

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from cache_app import events
 from cache_app.data.bulk import checked_keys
 from cache_app.data.cache import literal_cache as literal_cache
 from cache_app.data.keys import (
@@ -20,16 +21,23 @@ from cache_app.data.keys import (
 )
 from cache_app.data.levels import levels
 from cache_app.data.naming import copies_of
+from cache_app.output.history import HIT, REASONS, STORED
 from seawall.errors import SeawallError, Unavailable
 from seawall.interfaces import operators
 from seawall.redis import RedisDown
 from seawall.telemetry.counters import counters
+from seawall.telemetry.series import Counts
 
 COUNTS = ("memory_hits", "redis_hits", "stale_answers", "misses", "loads", "failed_loads")
 
 
 MAX_URL_LENGTH = 8192
 MAX_SEARCH_DURATION = 5.0
+MIN_STORED = 20  # A view that was stored this often without a hit is reported.
+
+_NEVER_HIT = (
+    "It is stored, but no two requests have had the same URL, caller, and headers and cookies that are read."
+)
 
 
 class CachedURL(NamedTuple):
@@ -61,6 +69,19 @@ def stats() -> dict[str, Any]:
     hits = counts["memory_hits"] + counts["redis_hits"]
     reads = hits + counts["misses"]
     return counts | {"hit_ratio": round(hits / reads, 4) if reads else None}
+
+
+def uncached_views() -> list[dict[str, Any]]:
+    """The views that the output cache has never helped, each with the commonest reason."""
+    with _needing_redis():
+        counts = Counts(counters().totals())
+    found = []
+    for view, requests in counts.by(events.page_answered.name, "view").most_common():
+        outcomes = counts.by(events.page_answered.name, "outcome", view=view)
+        why = outcomes.most_common(1)[0][0]
+        if not outcomes[HIT] and not 0 < outcomes[STORED] < MIN_STORED:
+            found.append({"view": view, "requests": requests, "reason": REASONS.get(why, _NEVER_HIT)})
+    return found
 
 
 def inspect(key: str) -> dict[str, Any]:

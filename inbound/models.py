@@ -6,6 +6,7 @@ class IdempotencyKey(models.Model):
 
     digest = models.CharField(max_length=64, primary_key=True)  # Of the caller and the key.
     fingerprint = models.CharField(max_length=64)  # Of the request.
+    inputs = models.JSONField(null=True)  # A digest of each other header and cookie that was read, by name.
     version = models.PositiveSmallIntegerField(default=1)  # Of those two digests and of `headers`.
     expires_at = models.DateTimeField(db_index=True)
     status = models.PositiveSmallIntegerField(null=True)  # None while the request is in progress.

@@ -30,7 +30,7 @@ from seawall import identities
 from seawall.cancellation.io_modes import SYNC
 from seawall.config.relay import TOKEN_SOURCES
 from seawall.http import deferred
-from seawall.http.watching import Watched, WatchedHeaders
+from seawall.http.watching import EVERY_HEADER, Watcher
 from seawall.interfaces.api import ProblemView
 from seawall.internals.rest_framework import django_request
 
@@ -52,7 +52,7 @@ class RelayView(ProblemView):
         else:
             self.http_method_names = []
         self._sent = _headers(request)
-        self._read_to_authenticate: list[str | None] = []
+        self._read_to_authenticate: list[str] = []
         return super().dispatch(request, *args, **kwargs)
 
     def get_authenticators(self) -> list[BaseAuthentication]:
@@ -78,14 +78,11 @@ class RelayView(ProblemView):
 
     def _authenticate(self, request: Request) -> bool:
         """Note which headers the site's authenticators read, since those hold the caller's credentials."""
-        http, note = django_request(request), self._read_to_authenticate.append
-        meta, own_headers = http.META, http.headers
-        http.META, http.headers = Watched(meta, note), WatchedHeaders(meta, note)
-        try:
-            return bool(request.user and request.user.is_authenticated)
-        finally:
-            meta.update(dict.items(http.META))
-            http.META, http.headers = meta, own_headers
+        with Watcher.of(django_request(request)).recording() as read:
+            try:
+                return bool(request.user and request.user.is_authenticated)
+            finally:
+                self._read_to_authenticate += read
 
     def get_authenticate_header(self, request: Request) -> Any:
         challenge = super().get_authenticate_header(request)
@@ -135,9 +132,9 @@ class RelayView(ProblemView):
 
     def _credential_headers(self) -> Collection[str]:
         read = self._read_to_authenticate
-        found = {HttpHeaders.parse_header_name(key) or "" for key in takewhile(bool, read) if key}
+        found = {HttpHeaders.parse_header_name(key) or "" for key in takewhile(EVERY_HEADER.__ne__, read)}
         names = {name.lower() for name in found} - headers.STANDARD
-        if None in read:  # An authenticator has gone through them all, so only their names can tell.
+        if EVERY_HEADER in read:  # An authenticator has gone through them all, so only their names can tell.
             names.update(filter(_LIKE_A_CREDENTIAL.search, self._sent))
         return names.union(
             credentials.carriers(self._sent, self._credential) if self._credential else ["authorization"]

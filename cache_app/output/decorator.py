@@ -6,7 +6,9 @@ from typing import Any, TypedDict, Unpack, overload
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponseBase
 
-from cache_app.output.serving import CachedRequest, Tagger
+from cache_app.output.audience import Scope
+from cache_app.output.history import ViewHistory
+from cache_app.output.serving import CachedRequest, CachedView, Tagger
 from seawall.config import config
 from seawall.config.cache import OutputPolicy
 from seawall.config.validation import validate
@@ -21,6 +23,7 @@ class PolicyOptions(TypedDict, total=False):
     tags: Iterable[str] | Tagger
     statuses: Iterable[int]
     per_user: bool
+    scope: Scope | None
     public: bool
     cache_control: str | None
     max_size: int | str
@@ -33,6 +36,10 @@ class OutputCache(Layer):
     def __init__(self, named: str | None, options: dict[str, Any]) -> None:
         self._named = named
         self._tagger: Tagger | None = options.pop("tags") if callable(options.get("tags")) else None
+        self._scope: Scope | None = options.pop("scope", None)
+        if not (self._scope is None or callable(self._scope)):
+            raise TypeError("The `scope` of @output_cache is a function of the request.")
+        self._history = ViewHistory()
         for name in ("vary_by_query", "vary_by_header", "tags"):
             if isinstance(options.get(name), str):
                 options[name] = [options[name]]
@@ -52,7 +59,8 @@ class OutputCache(Layer):
     def run(self, call: ViewCall, proceed: Proceed) -> HttpResponseBase:
         if call.request.method not in ("GET", "HEAD"):
             return proceed()
-        return CachedRequest(call, proceed, self.policy_for(call.view), self._tagger).answer()
+        view = CachedView(self.policy_for(call.view), self._tagger, self._scope, self._history)
+        return CachedRequest(call, proceed, view).answer()
 
     def policy_for(self, view: Any) -> OutputPolicy:
         policy = self.policy

@@ -3,32 +3,40 @@
 import copy
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.http import HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.http.request import HttpHeaders
 from django.utils import timezone, translation
 
-from cache_app.output.observing import COOKIE
 from seawall.config.cache import OutputPolicy
+from seawall.http.callers import Context
 from seawall.http.layers import ViewCall
+from seawall.internals.django import used_csp_nonce, used_messages
 
 # The number is the version of `Page`.
-PREFIX = "page:1:"
+PREFIX = "page:2:"
 
+_encode = json.JSONEncoder(default=str, sort_keys=True).encode
 _NEVER = frozenset({"no-store", "no-cache", "max-age=0", "s-maxage=0"})
+
+
+class Variant(NamedTuple):
+    """The request that a page was made for, beyond what its key says."""
+
+    inputs: tuple[str, ...]  # What the view read.
+    values: str  # A digest of their values.
+    headers: dict[str, str]  # A digest of each incidental header that middleware read.
 
 
 class Page(NamedTuple):
     status: int
     headers: tuple[tuple[str, str], ...]
     body: bytes
-    tags: frozenset[str]
-    inputs: tuple[str, ...]  # The headers and cookies that it depends on, beyond those in its key.
-    made_for: str  # A digest of the values of `inputs` in the request that produced it.
+    variant: Variant
     marks: dict[str, Any]  # What decorators such as `xframe_options_exempt` left for middleware.
 
     def response(self) -> HttpResponse:
@@ -45,10 +53,10 @@ def marks_on(response: HttpResponse) -> dict[str, Any]:
 
 def digest(*parts: Any) -> str:
     """Hash the parts, so that no key holds a URL, a header or a token in plain text."""
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:40]
+    return hashlib.sha256(_encode(parts).encode()).hexdigest()[:40]
 
 
-def page_key(call: ViewCall, policy: OutputPolicy, identity: list[Any], depth: int) -> str:
+def page_key(call: ViewCall, policy: OutputPolicy, audience: list[Any], context: Context, depth: int) -> str:
     request = call.http_request
     query: Any = request.META.get("QUERY_STRING", "")
     if policy.vary_by_query is not None:
@@ -60,7 +68,7 @@ def page_key(call: ViewCall, policy: OutputPolicy, identity: list[Any], depth: i
         [request.headers.get(name) for name in policy.vary_by_header],
         [settings.USE_I18N and translation.get_language(), timezone.get_current_timezone_name()],
         negotiated,
-        identity,
+        [audience, sorted(item for item in context.inputs.items() if item[1] is not None)],
         [depth, _own_arguments(call)],
     )
 
@@ -73,19 +81,13 @@ def _own_arguments(call: ViewCall) -> list[Any]:
     return [[getattr(it, "pk", None), repr(it)] for it in (*call.args, *chain(*call.kwargs.items()))]
 
 
-def values_of(meta: Mapping[str, Any], cookies: Mapping[str, str], inputs: Iterable[str]) -> str:
-    return digest(
-        [(it, cookies.get(it[len(COOKIE) :]) if it.startswith(COOKIE) else meta.get(it)) for it in inputs]
-    )
-
-
 def has_body(length: str | None, transfer_encoding: str | None) -> bool:
     """Some APIs take a query as the body of a GET, and no key holds that."""
     return bool(transfer_encoding) or length not in (None, "", "0")
 
 
-def vary_inputs(response: HttpResponseBase) -> set[str]:
-    names = filter(None, map(str.strip, response.get("Vary", "").split(",")))
+def vary_inputs(headers: Mapping[str, str]) -> set[str]:
+    names = filter(None, map(str.strip, headers.get("Vary", "").split(",")))
     return {name if name == "*" else HttpHeaders.to_wsgi_name(name) for name in names}
 
 
@@ -101,3 +103,12 @@ def why_unstorable(response: HttpResponseBase, policy: OutputPolicy, private_ent
     if len(response.content) > policy.max_size:
         return "size"
     return None
+
+
+def why_personal(request: HttpRequest, response: HttpResponseBase) -> str | None:
+    """The reason why the response is specific to this caller, or None if there is none."""
+    if response.cookies or "Set-Cookie" in response:
+        return "cookie"
+    if used_messages(request):
+        return "messages"
+    return "csp-nonce" if used_csp_nonce(request) else None

@@ -12,11 +12,12 @@ from django.utils.http import parse_etags, parse_http_date_safe
 from cache_app.data import transactions
 from cache_app.data.entry import CacheEntry, Found, Result
 from cache_app.data.levels import levels
-from cache_app.output.credentials import credential_headers
-from cache_app.output.observing import COOKIE, why_personal
-from cache_app.output.pages import Page, has_body, vary_inputs, why_unstorable
+from cache_app.output.pages import Page, has_body, vary_inputs, why_personal, why_unstorable
+from cache_app.output.variants import with_sources
 from seawall.config.cache import OutputPolicy
+from seawall.http.callers import context_of, is_credential, known_names
 from seawall.http.front import FrontResponse, Head
+from seawall.http.watching import COOKIE, EVERY_HEADER, QUERY, SESSION, SESSION_KEY, Watcher
 
 MAX_URL_LENGTH = 4000
 
@@ -26,6 +27,7 @@ _PER_ANSWER = frozenset({"age", "cache-status", "content-length", "date"})
 
 class _Candidate(NamedTuple):
     page: Page
+    tags: frozenset[str]
     stored_at: float
     fresh_until: float
     version: int
@@ -97,25 +99,21 @@ def propose(request: Any, page: Page, result: Result[Any], version: int, policy:
     if transactions.overlays() or (not result.hit and not transactions.visibility().committed_only):
         return
     now = time.monotonic()
-    request._seawall_public = _Candidate(page, now - result.age, now + result.ttl, version, policy)
+    request._seawall_public = _Candidate(
+        page, result._tags, now - result.age, now + result.ttl, version, policy
+    )
 
 
-def keep(
-    request: HttpRequest, response: HttpResponseBase, meta: dict[str, Any], cookies_read: set[str]
-) -> None:
-    """`meta` is `request.META` as it was before any middleware could change it."""
+def keep(request: HttpRequest, response: HttpResponseBase, watcher: Watcher) -> None:
     candidate: _Candidate | None = getattr(request, "_seawall_public", None)
-    if candidate is None or not _is_anonymous(head := _head_of(request, meta)):
+    if candidate is None or request.method != "GET" or not watcher.is_complete:
+        return
+    if not _is_anonymous(head := _head_of(request, watcher)):
         return
     if why_unstorable(response, candidate.policy, False) or why_personal(request, response):
         return
     assert isinstance(response, HttpResponse)
-    # Middleware reads these two cookies for every request. A session never gets this far, and
-    # `why_personal` tells whether the CSRF token mattered.
-    cookies = (settings.SESSION_COOKIE_NAME, settings.CSRF_COOKIE_NAME)
-    unimportant = {"REQUEST_METHOD", *(COOKIE + name for name in cookies)}
-    wanted = {*candidate.page.inputs, *vary_inputs(response), *cookies_read, *_routing_headers()}
-    inputs = tuple(sorted(wanted - unimportant))
+    inputs = _inputs(candidate.page, response, watcher)
     key = _key(head)
     if len(key) > MAX_URL_LENGTH or not all(name.startswith(("HTTP_", COOKIE)) for name in inputs):
         return
@@ -126,14 +124,32 @@ def keep(
         key = f"{key}\n{values}"
     until = candidate.fresh_until
     # The payload only gives the entry its size. It is the response's own body, so it costs no memory.
-    entry = CacheEntry(response.content, candidate.page.tags, candidate.stored_at, until, until, 0, until, 0)
+    entry = CacheEntry(response.content, candidate.tags, candidate.stored_at, until, until, 0, until, 0)
     found = Found(entry, cached, "memory")
     here.memory.put(key, found, candidate.version, here.config.memory_ttl, shared=True)
 
 
-def _head_of(request: HttpRequest, meta: dict[str, Any]) -> Head:
-    scope = getattr(request, "scope", None)
-    scheme = scope.get("scheme", "http") if scope else meta.get("wsgi.url_scheme", "http")
+def _inputs(page: Page, response: HttpResponse, watcher: Watcher) -> tuple[str, ...]:
+    """All that the view and the middleware may have made the response from, beyond the URL."""
+    context = context_of(watcher)
+    incidental = {name: watcher.value_of(name) for name in context.incidental}
+    wanted = {*with_sources({name: watcher.inputs.get(name) for name in page.variant.inputs}, incidental)}
+    wanted |= {*context.inputs, *vary_inputs(response.headers), *_routing_headers()}
+    wanted |= {"HTTP_ACCEPT_LANGUAGE", "HTTP_COOKIE", COOKIE, EVERY_HEADER}.intersection(watcher.inputs)
+    # A request with a session or a credential header is never answered here. A CSRF token is never kept.
+    known = (QUERY, "REQUEST_METHOD", SESSION, SESSION_KEY, "CSRF_COOKIE")
+    wanted -= {COOKIE + settings.SESSION_COOKIE_NAME, COOKIE + settings.CSRF_COOKIE_NAME}
+    kept = (
+        name
+        for name in wanted
+        if not (name.startswith(known) or (name[:5] == "HTTP_" and is_credential(name)))
+    )
+    return tuple(sorted({"HTTP_COOKIE" if name == COOKIE else name for name in kept}))
+
+
+def _head_of(request: HttpRequest, watcher: Watcher) -> Head:
+    scope, meta = getattr(request, "scope", None), watcher.sent
+    scheme = meta.get("wsgi.url_scheme", "http") if scope is None else scope.get("scheme", "http")
     headers = {name.lower(): value for name, value in HttpHeaders(meta).items()}
     return Head(str(request.method), scheme, request.path, meta.get("QUERY_STRING", ""), headers)
 
@@ -147,7 +163,7 @@ def _is_anonymous(head: Head) -> bool:
     cookie = head.headers.get("cookie")
     if cookie is not None and settings.SESSION_COOKIE_NAME in cookie:
         return False
-    return not credential_headers().among(head.headers)
+    return not any(map(known_names().is_credential_header, head.headers))
 
 
 def _values(head: Head, inputs: tuple[str, ...]) -> str:

@@ -2,8 +2,10 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
 from django.http import HttpResponse, HttpResponseBase
 from django.http.request import HttpHeaders
@@ -15,27 +17,40 @@ from cache_app.data.entry import Result
 from cache_app.data.keys import fitted_tags
 from cache_app.data.levels import levels
 from cache_app.data.load_context import current_load
-from cache_app.output import credentials, pages, public
-from cache_app.output.observing import COOKIE, EVERY_HEADER, observing, why_personal
+from cache_app.output import pages, public, variants
+from cache_app.output.audience import Audience, Scope, audience_of
+from cache_app.output.history import HIT, STORED, ViewHistory
 from cache_app.output.pages import Page
 from seawall.config.cache import OutputPolicy
 from seawall.http.layers import Proceed, ViewCall
+from seawall.http.watching import COOKIE, EVERY_HEADER, QUERY, SESSION, Inputs, Watcher
+from seawall.internals.django import resource_closers
 
-# If a cached page was made for other header or cookie values, a further key is derived from them. Each step
+# If a cached page was made for other values of its inputs, a further key is derived from them. Each step
 # adds inputs, so few steps are needed.
-MAX_STEPS = 4
+MAX_STEPS = 6
 
 Tagger = Callable[..., Iterable[str]]
 
 
+class CachedView(NamedTuple):
+    policy: OutputPolicy
+    tagger: Tagger | None
+    scope: Scope | None
+    history: ViewHistory
+
+
 class CachedRequest:
-    def __init__(self, call: ViewCall, proceed: Proceed, policy: OutputPolicy, tagger: Tagger | None) -> None:
+    audience: Audience
+    read: Inputs  # By the view.
+
+    def __init__(self, call: ViewCall, proceed: Proceed, view: CachedView) -> None:
         self.call = call
         self.request = call.http_request
+        self.watcher = Watcher.of(self.request)
         self.proceed = proceed
-        self.policy = policy
-        self.tagger = tagger
-        self.private = False
+        self.view = view
+        self.policy = view.policy
         self.computed: HttpResponseBase | None = None
         self.refusal: str | None = None
         self.has_nested = False
@@ -51,28 +66,43 @@ class CachedRequest:
             around.remove(self)
 
     def _answer(self, depth: int) -> HttpResponseBase:
-        meta = self.request.META
+        meta = self.watcher.sent
         if pages.has_body(meta.get("CONTENT_LENGTH"), meta.get("HTTP_TRANSFER_ENCODING")):
-            return self._unstored(self._uncached(), "fwd=bypass; detail=body")
-        identity = credentials.identity(self.call) if self.call.ninja_caller is None else None
-        if identity is None or (identity and not self.policy.per_user):
-            return self._unstored(self._uncached(), "fwd=bypass; detail=credentials")
-        self.private = bool(identity)
+            return self._unstored(self._uncached(), "body", "fwd=bypass; detail=body")
+        tags = self._tags()
+        if (audience := self._audience()) is None:
+            return self._unstored(self._uncached(), "credentials", "fwd=bypass; detail=credentials")
+        self.audience = audience
         version = levels().memory.version
-        key = pages.page_key(self.call, self.policy, identity, depth)
-        tags, ttl = self._tags(), self.policy.ttl
+        key = self.watcher.aside(
+            pages.page_key, self.call, self.policy, audience.key, audience.context, depth
+        )
+        result = self._find_or_compute(key, tags)
+        if result is None:
+            return self._unstored(self._uncached(), "vary-miss", "fwd=vary-miss")
+        if (page := result.value) is None:
+            assert self.computed is not None
+            return self._unstored(self.computed, str(self.refusal), f"fwd=miss; detail={self.refusal}")
+        if self.policy.public and not audience.key:
+            public.propose(self.request, page, result, version, self.policy)
+        return self._served(page, result)
+
+    def _audience(self) -> Audience | None:
+        return audience_of(self.call, self.watcher, self.policy.per_user, self.view.scope)
+
+    def _find_or_compute(self, key: str, tags: set[str]) -> Result[Page | None] | None:
         for _ in range(MAX_STEPS):
-            result = data_cache.fetch(key, self._compute, ttl=ttl, tags=tags, jitter=0, shared=True)
-            if (page := result.value) is None:
-                assert self.computed is not None
-                return self._unstored(self.computed, f"fwd=miss; detail={self.refusal}")
-            values = pages.values_of(meta, self.request.COOKIES, page.inputs)
-            if self.computed is not None or values == page.made_for:
-                if self.policy.public and not self.private:
-                    public.propose(self.request, page, result, version, self.policy)
-                return self._served(page, result)
-            key = pages.PREFIX + pages.digest(key, values)
-        return self._unstored(self._uncached(), "fwd=vary-miss")
+            result = data_cache.fetch(
+                key, self._compute, ttl=self.policy.ttl, tags=tags, jitter=0, shared=True
+            )
+            if result.value is None or self.computed is not None:
+                return result
+            varies_by = self.view.history.varies_by
+            other = variants.mismatch(result.value, self.watcher, self.audience.context, varies_by)
+            if other is None:
+                return result
+            key = pages.PREFIX + pages.digest(key, other)
+        return None
 
     def _uncached(self) -> HttpResponseBase:
         response = self.proceed()
@@ -80,27 +110,31 @@ class CachedRequest:
 
     def _tags(self) -> set[str]:
         tags = {tag.format_map(self.call.kwargs) for tag in self.policy.tags}
-        if self.tagger is not None:
-            more = self.tagger(self.call.request, **self.call.kwargs)
+        if self.view.tagger is not None:
+            more = self.view.tagger(self.call.request, **self.call.kwargs)
             tags.update([more] if isinstance(more, str) else more)
         return fitted_tags(tags)
 
     def _compute(self) -> Page | None:
         """Runs the view. Returns None, to this caller alone, if the response may not be stored."""
-        load = current_load()
+        load, context = current_load(), self.audience.context
+        # The view may change these, and the next request is compared before its view has run.
+        before = {name: self.watcher.value_of(name) for name in context.incidental}
         try:
-            with observing(self.request) as seen:
+            with self.watcher.recording() as self.read, self._noting_changes():
                 self.computed = response = self.call.render(self.proceed())
         except BaseException:
             load.keep_private()  # An error can be as personal as a page.
             raise
-        inputs = seen.inputs | pages.vary_inputs(response)
+        varied = pages.vary_inputs(getattr(response, "headers", {}))  # Django explains a missing response.
+        inputs = variants.inputs_of(self.read, before, whole_query=self.policy.vary_by_query is None)
+        inputs = {name: self.watcher.value_of(name) for name in varied} | inputs
         self.refusal = (
-            pages.why_unstorable(response, self.policy, self.private)
-            or why_personal(self.request, response)
+            pages.why_unstorable(response, self.policy, self.audience.is_one_caller)
+            or pages.why_personal(self.request, response)
+            or self.refusal
             or (None if load._stores else "view")
             or ("nested" if self.has_nested else None)  # It would outlive the inner one's lifetime and tags.
-            or ("session" if seen.read_session else None)
             or ("vary" if EVERY_HEADER in inputs else None)
             or self._why_restricted(response)
         )
@@ -108,38 +142,59 @@ class CachedRequest:
             load.keep_private()
             return None
         assert isinstance(response, HttpResponse)
-        self._label(response, inputs)
+        self._label(response, variants.with_sources(context.inputs | inputs, before))
         if self.request.method == "HEAD":
-            inputs.add("REQUEST_METHOD")  # The view may have left the body out.
-        ordered = tuple(sorted(inputs))
-        made_for = pages.values_of(seen.meta, seen.cookies, ordered)
-        headers, tags, marks = tuple(response.items()), frozenset(load.tags), pages.marks_on(response)
-        return Page(response.status_code, headers, response.content, tags, ordered, made_for, marks)
+            inputs["REQUEST_METHOD"] = "HEAD"  # The view may have left the body out.
+        headers, marks = tuple(response.items()), pages.marks_on(response)
+        variant = variants.variant_of(inputs, before)
+        return Page(response.status_code, headers, response.content, variant, marks)
+
+    @contextmanager
+    def _noting_changes(self) -> Iterator[None]:
+        """A hit would skip the view's changes to the session or the CSRF token, but not the middleware's."""
+        session: Any = getattr(self.request, "session", None)
+        had_token = "CSRF_COOKIE_NEEDS_UPDATE" in self.request.META
+        if was_modified := getattr(session, "modified", False):
+            session.modified = False
+        try:
+            yield
+        finally:
+            if "CSRF_COOKIE" in self.read or ("CSRF_COOKIE_NEEDS_UPDATE" in self.request.META) != had_token:
+                self.refusal = "csrf-token"
+            elif getattr(session, "modified", False):
+                self.refusal = "session"
+            if was_modified:
+                session.modified = True
 
     def _why_restricted(self, response: Any) -> str | None:
         if not self.call.is_drf and hasattr(response, "renderer_context"):
             return "inner-drf-view"  # Its permissions would not run on a hit.
-        if not self.private and credentials.identity(self.call) != []:
+        if variants.shows_request_id(response, self.read):
+            return "request-id"
+        if not self.audience.is_one_caller and (
+            (now := self._audience()) is None or now.key != self.audience.key
+        ):
             return "credentials"  # The view itself authenticated the caller.
         return None
 
-    def _label(self, response: HttpResponse, inputs: set[str]) -> None:
+    def _label(self, response: HttpResponse, inputs: Inputs) -> None:
         response.setdefault("ETag", f'"{hashlib.sha256(response.content).hexdigest()[:32]}"')
         response.setdefault("Last-Modified", http_date(time.time()))
         if self.policy.vary_by_header:
             patch_vary_headers(response, self.policy.vary_by_header)
         if self.policy.cache_control:
             response["Cache-Control"] = self.policy.cache_control
-        by_address = False
-        if "Cache-Control" in response:  # A CDN may keep it, and cannot see what the view read.
-            for name in sorted(inputs):
-                if name.startswith(COOKIE):
+        is_private = bool(self.audience.key)
+        if "Cache-Control" in response:  # A CDN may keep it, and cannot see what was read.
+            for name, value in sorted(inputs.items()):
+                if name.startswith((COOKIE, SESSION)):
                     patch_vary_headers(response, ["Cookie"])
+                    is_private |= name.startswith(SESSION) and bool(value)
                 elif header := HttpHeaders.parse_header_name(name):
                     patch_vary_headers(response, [header])
-                else:
-                    by_address = True
-        if self.private or by_address:
+                elif value is not None and not name.startswith(QUERY):
+                    is_private = True  # `Vary` cannot name it, as with the client's address.
+        if is_private:
             patch_cache_control(response, private=True)
 
     def _served(self, page: Page, result: Result[Any]) -> HttpResponseBase:
@@ -148,12 +203,16 @@ class CachedRequest:
             modified = parse_http_date_safe(response["Last-Modified"])
             conditional = get_conditional_response(self.request, response["ETag"], modified, response)  # type: ignore[arg-type]
             response = response if conditional is None else conditional
+        history = self.view.history
+        history.note(self.call.name, HIT if self.computed is None else STORED)
+        resource_closers(response).append(partial(history.note_final, response.headers))
         if result.hit:
             response["Age"] = str(int(result.age))
             return _report(response, f"hit; ttl={max(0, int(result.ttl))}")
         return _report(response, "fwd=miss; stored" if result.source == "load" else "fwd=miss; collapsed")
 
-    def _unstored(self, response: HttpResponseBase, status: str) -> HttpResponseBase:
+    def _unstored(self, response: HttpResponseBase, why: str, status: str) -> HttpResponseBase:
+        self.view.history.note(self.call.name, why)
         if self.policy.cache_control and isinstance(response, HttpResponseBase):
             response.setdefault("Cache-Control", "private")  # A CDN must not share it either.
         return _report(response, status)

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any, overload
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.http import HttpResponse, HttpResponseBase
+from django.http.request import HttpHeaders
 from django.utils import timezone
 
 from inbound import events
-from inbound.callers import identity
 from inbound.control import SAFE_METHODS
 from inbound.idempotency import fingerprints
 from seawall.config import config
 from seawall.config.values import DurationLike, seconds
 from seawall.http import idempotency_keys
+from seawall.http.callers import identity
 from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT
+from seawall.http.watching import COOKIE, Watcher
 from seawall.problems import problem
 
 if TYPE_CHECKING:
@@ -64,21 +66,33 @@ class Idempotent(Layer):
             return problem(400, "idempotency_key_missing", "Send an Idempotency-Key header, such as a UUID.")
         if (key := idempotency_keys.parse(header)) is None:
             return problem(400, idempotency_keys.INVALID, idempotency_keys.RULE)
+        watcher = Watcher.of(call.http_request)
         caller = self.caller(call.request) if self.caller else fingerprints.usual_caller(call)
         digest, fingerprint = fingerprints.digest(identity(caller), key), fingerprints.fingerprint(call, key)
         try:
-            if (earlier := self._keys.find(digest)) is None:
+            if (earlier := self._keys.find(digest) or self._of_version_1(call, key, caller)) is None:
                 with self._keys.exclusively(digest, fingerprint) as earlier:
                     if earlier is None:
-                        response = self._execute(call, proceed, digest, fingerprint)
+                        response = self._execute(call, proceed, key, digest, fingerprint)
         except InProgress:
             return _in_progress()
         if earlier is not None:
-            return _repeat(call, earlier, fingerprint)
+            if earlier.version != fingerprints.VERSION:
+                fingerprint = fingerprints.fingerprint(call, key, earlier.version)
+            return _repeat(call, earlier, fingerprint, fingerprints.other_input(watcher, key, earlier))
         transaction.on_commit(self._keys.prune, self.using)  # Its failure must not undo ATOMIC_REQUESTS.
         return response
 
-    def _execute(self, call: ViewCall, proceed: Proceed, digest: str, fingerprint: str) -> HttpResponseBase:
+    def _of_version_1(self, call: ViewCall, key: str, caller: Any) -> "IdempotencyKey | None":
+        """Version 1 knew a caller by fewer credentials."""
+        if self.caller or (then := fingerprints.usual_caller(call, version=1)) == caller:
+            return None
+        earlier = self._keys.find(fingerprints.digest(then, key))
+        return earlier if earlier is not None and earlier.version == 1 else None
+
+    def _execute(
+        self, call: ViewCall, proceed: Proceed, key: str, digest: str, fingerprint: str
+    ) -> HttpResponseBase:
         response = call.render(proceed())
         if response.status_code >= 500 or response.status_code in _NOT_FINAL:
             transaction.set_rollback(True, self.using)  # The client will retry, so undo the writes.
@@ -95,6 +109,7 @@ class Idempotent(Layer):
         self._keys.store(
             digest=digest,
             fingerprint=fingerprint,
+            inputs=None if self.caller else fingerprints.inputs_of(Watcher.of(call.http_request), key),
             expires_at=timezone.now() + timedelta(seconds=self.keep or settings.keep),
             status=response.status_code,
             headers=[[name, value] for name, value in response.items() if name.lower() != "set-cookie"],
@@ -103,9 +118,10 @@ class Idempotent(Layer):
         return response
 
 
-def _repeat(call: ViewCall, earlier: "IdempotencyKey", fingerprint: str) -> HttpResponse:
-    if earlier.fingerprint != fingerprint:
-        detail = "This Idempotency-Key was used for a different request. Use a new key for each request."
+def _repeat(call: ViewCall, earlier: "IdempotencyKey", fingerprint: str, other: str | None) -> HttpResponse:
+    if earlier.fingerprint != fingerprint or other:
+        what = f"a request with another {_described(other)}" if other else "a different request"
+        detail = f"This Idempotency-Key was used for {what}. Use a new key for each request."
         return problem(422, idempotency_keys.REUSED, detail)
     if earlier.status is None:
         return _in_progress()
@@ -118,6 +134,11 @@ def _repeat(call: ViewCall, earlier: "IdempotencyKey", fingerprint: str) -> Http
         del response["Content-Type"]
     response["Idempotent-Replayed"] = "true"
     return response
+
+
+def _described(name: str) -> str:
+    header = HttpHeaders.parse_header_name(name)
+    return f"{header} header" if header else f"{name.removeprefix(COOKIE)} cookie"
 
 
 def _in_progress() -> HttpResponse:

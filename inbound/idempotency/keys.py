@@ -9,6 +9,7 @@ from typing import Any
 from django.db import DatabaseError, IntegrityError, OperationalError, connections, transaction
 from django.utils import timezone
 
+from inbound.idempotency.fingerprints import VERSION
 from inbound.models import IdempotencyKey
 from seawall import cancellation
 from seawall.sql import commits
@@ -72,7 +73,7 @@ class Keys:
         with cancellation.shield():  # The view has finished, and its work is worth keeping.
             self._rows.filter(pk=digest).delete()
             try:
-                self._rows.create(digest=digest, **fields)
+                self._rows.create(digest=digest, version=VERSION, **fields)
             except IntegrityError:  # Our snapshot is older than another request's commit.
                 raise InProgress from None
 
@@ -90,11 +91,12 @@ class Keys:
     def _claim(self, digest: str, fingerprint: str) -> Any:
         """Returns the query that finds this claim for as long as it is unfinished."""
         now = timezone.now()
-        claim = {"fingerprint": fingerprint, "expires_at": now + timedelta(seconds=CLAIM_DURATION)}
+        until = now + timedelta(seconds=CLAIM_DURATION)
+        claim = {"fingerprint": fingerprint, "version": VERSION, "expires_at": until}
         try:
             with commits.reporting_to(None):  # This is not yet the write that the caller asked for.
                 expired = self._rows.filter(pk=digest, expires_at__lte=now)
-                if not expired.update(status=None, headers=[], body=None, **claim):
+                if not expired.update(status=None, inputs=None, headers=[], body=None, **claim):
                     row, created = self._rows.get_or_create(pk=digest, defaults=claim)
                     if not created and row.status is None:
                         raise InProgress

@@ -9,7 +9,6 @@ from typing import Any, Literal
 from django.http import HttpResponseBase
 
 from inbound import events
-from inbound.callers import caller_of, identity
 from inbound.limits.cluster import ClusterSlot
 from inbound.limits.local import partitions
 from inbound.limits.streams import release_after
@@ -17,6 +16,7 @@ from seawall import problems
 from seawall.cancellation import waiting
 from seawall.config.validation import validate
 from seawall.config.values import Count, DurationLike, PositiveCount, Section, Timeout
+from seawall.http.callers import caller_of, identity
 from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT, view_class
 from seawall.limits import thread_budget
 from seawall.redis import RedisDown

@@ -12,6 +12,7 @@ from relay.messages.headers import PREFERENCES, STANDARD
 from relay.models import Delivery
 from relay.routes import Route
 from seawall.config.header_patterns import matcher
+from seawall.http import idempotency_keys
 
 _NO_BOUNDARY = "(boundary)"
 _SLICE = 1024**2
@@ -28,8 +29,9 @@ class Write:
 
 
 def fingerprint(route: Route, write: Write) -> str:
-    # A client picks a new boundary each time that it sends a form.
-    keyed = replace(write, headers=route.headers.keyed(write.headers))
+    # A client picks a new boundary each time that it sends a form, and may reorder the members of JSON.
+    body = idempotency_keys.comparable(write.body, write.headers.get("content-type", ""))
+    keyed = replace(write, headers=route.headers.keyed(write.headers), body=body)
     return _digest(route.name, *_with_boundary(keyed, _NO_BOUNDARY))
 
 

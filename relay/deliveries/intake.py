@@ -43,7 +43,7 @@ def prepare(
         caller_id=caller.user_id,
         caller_name=caller.name[:255],
         idempotency_key=key,
-        fingerprint=fingerprint(route, write),
+        fingerprint=fingerprint(route, write) if key else "",
         method=write.method,
         target=write.target,
         headers=write.headers,

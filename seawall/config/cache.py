@@ -34,6 +34,7 @@ class OutputConfig(Section):
     policies: dict[Name, OutputPolicy] = {}
     credential_headers: tuple[HeaderPattern, ...] = ()
     not_credentials: tuple[HeaderPattern, ...] = ()
+    unkeyed_headers: tuple[HeaderPattern, ...] = ()
 
 
 class CacheConfig(Section):

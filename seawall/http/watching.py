@@ -1,61 +1,248 @@
-"""Stand-ins for the parts of a request, which report what other code reads from them."""
+"""Records what a site's code reads from a request, since nothing in the response may show it.
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+An *input* is a key of `request.META`, or a name with one of the prefixes below. A prefix alone stands for
+everything of its kind.
+"""
 
-from django.http.request import HttpHeaders
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import date, tzinfo
+from decimal import Decimal
+from enum import Enum
+from functools import cache, lru_cache
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.http import HttpRequest, QueryDict
+from django.utils.functional import cached_property
+
+from seawall.http.watched import Note, WatchedDict, WatchedHeaders, WatchedMeta, WatchedQuery
+from seawall.internals.django import is_unevaluated, session_data, watch_session
+
+COOKIE, QUERY, SESSION, ATTRIBUTE = "cookie:", "query:", "session:", "attribute:"
+EVERY_HEADER = "*"
+SESSION_KEY = "session-key"
+OPAQUE = "(opaque)"  # The value of an attribute that cannot be compared with another request's.
+
+T = TypeVar("T")
+Inputs = dict[str, object]
+
+_MAX_DEPTH, _MAX_ITEMS = 3, 100
+_NOT_FROM_THE_CALLER = re.compile(
+    r"(wsgi|gunicorn|uwsgi|mod_wsgi|seawall|opentelemetry[\w-]*)\..*|SERVER_.*|PATH_INFO|SCRIPT_NAME"
+    r"|REQUEST_METHOD|HTTP_HOST|CONTENT_LENGTH|CSRF_COOKIE_NEEDS_UPDATE"
+)
+_WHOLE_QUERY = frozenset({"QUERY_STRING", "RAW_URI", "REQUEST_URI"})
+_IN_SCOPE = {"client": "REMOTE_ADDR", "query_string": QUERY, "raw_path": QUERY}
+_SCOPE_ABOUT_THE_URL = frozenset({"type", "scheme", "method", "path", "root_path", "server", "http_version"})
+# Django works these out from a header once, and keeps them.
+_FROM_A_HEADER = {
+    "accepted_types": "HTTP_ACCEPT",
+    "accepted_types_by_precedence": "HTTP_ACCEPT",
+    "content_type": "CONTENT_TYPE",
+    "content_params": "CONTENT_TYPE",
+}
+# What Django and DRF put on every request. Those that the caller decides are watched by other means.
+_USUAL_ATTRIBUTES = frozenset(
+    {
+        *("META", "environ", "scope", "path", "path_info", "script_name", "method", "resolver_match"),
+        *("user", "auser", "auth", "_cached_user", "_acached_user", "_messages", "csp_nonce", "_csp_nonce"),
+        *("_stream", "_read_started", "_post_parse_error", "_body", "_post", "_files"),
+    }
+)
 
 
-class Watched(dict[str, Any]):
-    """A dict that reports which keys are read, and reports None when all of them are."""
+class Watcher:
+    """One request's inputs, each with the value that it had when it was first read."""
 
-    def __init__(self, values: Mapping[str, Any], note: Callable[[str | None], None]) -> None:
-        super().__init__(dict.items(values) if isinstance(values, dict) else values)
-        self._note, self._original = note, values
-        self._outer = values._note if isinstance(values, Watched) else None
+    def __init__(self, request: HttpRequest) -> None:
+        self.inputs: Inputs = {}
+        self.is_complete = False  # It was there before any of the site's own code saw the request.
+        self.sent = request.META  # The request gets a copy, so this stays as the client sent it.
+        self._request = request
+        self._recordings = [self.inputs]
+        self._attributes: dict[str, Any] | None = None  # As they were when the innermost recording began.
 
-    def _read(self, key: object) -> None:
-        for note in filter(None, (self._note, self._outer)):
-            note(key if isinstance(key, str) else None)
+    @classmethod
+    def of(cls, request: Any) -> "Watcher":
+        """The request's watcher. Any part that has been replaced since the last call is watched again."""
+        own = vars(request)
+        watcher: Watcher | None = own.get("_seawall_watcher")
+        if watcher is None or watcher._request is not request:
+            watcher = own["_seawall_watcher"] = cls(request)
+            request.__class__ = _watched(request.__class__)
+        for name in ("META", "scope", "COOKIES", "GET", "headers", "session"):
+            if name in own:
+                own[name] = watcher.wrap(name, own[name])
+        if "environ" in own:
+            own["environ"] = own["META"]
+        return watcher
 
-    def get(self, key: str, default: Any = None, /) -> Any:
-        """The original may work a missing value out, as the server entry's `META` does a body's length."""
-        self._read(key)
-        return super().get(key, default) if key != "CONTENT_LENGTH" else self._original.get(key, default)
+    def wrap(self, name: str, part: Any) -> Any:
+        if getattr(getattr(part, "note", None), "__self__", None) is self:
+            return part
+        if name == "headers":
+            return WatchedHeaders(self._request.META, self._note_meta)
+        if name == "META":
+            return WatchedMeta(part, self._note_meta)
+        if name == "session":
+            watch_session(part, lambda data: self.wrap("data", data), lambda: self.note(SESSION_KEY))
+            return part
+        if isinstance(part, QueryDict):
+            part.__class__, part.note = WatchedQuery, self._note_query  # type: ignore[attr-defined]
+            return part
+        notes: dict[str, Note] = {
+            "scope": self._note_scope,
+            "COOKIES": self._note_cookie,
+            "data": self._note_session,
+        }
+        return WatchedDict(part, notes.get(name, self._note_query))
 
-    def _reading_one(name: Any) -> Any:
-        def method(self: "Watched", key: object, *args: Any) -> Any:
-            self._read(key)
-            return getattr(dict, name)(self, key, *args)
+    def write_back(self) -> None:
+        """Let the server and the test client see what Django has added to their `environ`."""
+        self.sent.update(dict.items(self._request.META))
 
-        return method
+    @contextmanager
+    def recording(self) -> Iterator[Inputs]:
+        """Yield the inputs that the block reads. Attributes that were set on the request count too."""
+        request: Any = self._request
+        outer = self._recordings, self._attributes, type(request)
+        found: Inputs = {}
+        self._recordings = [*self._recordings, found]
+        self._attributes, request.__class__ = dict(vars(request)), _with_attributes(request.__class__)
+        try:
+            yield found
+        finally:
+            self._recordings, self._attributes, request.__class__ = outer
 
-    def _reading_all(name: Any) -> Any:
-        def method(self: "Watched", *args: Any) -> Any:
-            self._read(None)
-            return getattr(dict, name)(self, *args)
+    def aside(self, function: Callable[..., T], *args: Any) -> T:
+        """Call the function without recording what it reads."""
+        outer, self._recordings = self._recordings, []
+        try:
+            return function(*args)
+        finally:
+            self._recordings = outer
 
-        return method
+    def note(self, name: str) -> None:
+        for inputs in self._recordings:
+            if name not in inputs:
+                inputs[name] = self.value_of(name, self._attributes)
 
-    __getitem__, __contains__ = map(_reading_one, ("__getitem__", "__contains__"))
-    pop, setdefault = map(_reading_one, ("pop", "setdefault"))
-    __iter__, __len__, __repr__ = map(_reading_all, ("__iter__", "__len__", "__repr__"))
-    keys, values, items, copy = map(_reading_all, ("keys", "values", "items", "copy"))
+    def value_of(self, name: str, attributes: dict[str, Any] | None = None) -> object:
+        """What an input is now, as plain data. Asking does not count as a read."""
+        request = self._request
+        kind, colon, key = name.partition(":")
+        if name == EVERY_HEADER:
+            return {key: it for key, it in dict.items(request.META) if key.startswith("HTTP_")}
+        if name == SESSION_KEY:
+            return self.aside(getattr, vars(request).get("session"), "session_key", None)
+        if not colon:
+            return plain(dict.get(request.META, name))
+        if (prefix := kind + colon) == ATTRIBUTE:
+            attributes = vars(request) if attributes is None else attributes
+            return [self.aside(plain, attributes[key])] if key in attributes else None
+        if prefix == SESSION:
+            values = session_data(vars(request).get("session"))
+        else:
+            values = request.COOKIES if prefix == COOKIE else request.GET
+        if key:
+            return repr(dict.get(values, key)) if dict.__contains__(values, key) else None
+        if prefix == QUERY:
+            return [dict.get(request.META, "QUERY_STRING"), repr(dict.items(values))]
+        return {each: repr(value) for each, value in dict.items(values)}
+
+    def _note_cookie(self, key: str | None) -> None:
+        self.note(COOKIE + (key or ""))
+
+    def _note_query(self, key: str | None) -> None:
+        self.note(QUERY + (key or ""))
+
+    def _note_session(self, key: str | None) -> None:
+        self.note(SESSION + (key or ""))
+
+    def _note_meta(self, key: str | None) -> None:
+        if key in _WHOLE_QUERY:
+            self.note(QUERY)
+        elif key is None or _is_from_the_caller(key):
+            self.note(key or EVERY_HEADER)
+
+    def _note_scope(self, key: str | None) -> None:
+        if key not in _SCOPE_ABOUT_THE_URL:  # An ASGI middleware may have made it from any header.
+            self.note(_IN_SCOPE.get(key or "", EVERY_HEADER))
 
 
-class WatchedHeaders(HttpHeaders):
-    def __init__(self, meta: dict[str, Any], note: Callable[[str | None], None]) -> None:
-        super().__init__(dict(dict.items(meta)))
-        self._note = note
+@lru_cache(maxsize=1024)
+def _is_from_the_caller(key: str) -> bool:
+    return not _NOT_FROM_THE_CALLER.fullmatch(key)
 
-    def __getitem__(self, key: str) -> str:
-        self._note(HttpHeaders.to_wsgi_name(key))
-        return super().__getitem__(key)
 
-    def __iter__(self) -> Iterator[str]:
-        self._note(None)
-        return super().__iter__()
+def plain(value: Any, depth: int = _MAX_DEPTH) -> object:
+    """A value as data that is the same in every process. A row stands for its id."""
+    if value is None or type(value) is str:
+        return value
+    if is_unevaluated(value):  # What it reads is recorded if the view uses it.
+        return OPAQUE
+    if isinstance(value, str | bytes | int | float | Decimal | UUID | date | tzinfo | Enum):
+        return [str(value)]
+    if (id := getattr(value, "pk", None)) is not None:
+        return [value.__class__.__name__, str(id)]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if not (depth and isinstance(value, dict | list | tuple | set | frozenset)) or len(value) > _MAX_ITEMS:
+        return OPAQUE
+    parts = [plain(part, depth - 1) for part in (value.items() if isinstance(value, dict) else value)]
+    return (
+        OPAQUE
+        if OPAQUE in parts
+        else sorted(parts, key=repr)
+        if isinstance(value, set | frozenset)
+        else parts
+    )
 
-    def __repr__(self) -> str:
-        self._note(None)
-        return super().__repr__()
+
+@cache
+def _watched(cls: type) -> type:
+    """A request class that wraps each part when Django makes it, so that an unused part costs nothing."""
+
+    def lazily(name: str) -> Any:
+        def make(request: Any) -> Any:
+            watcher: Watcher = request._seawall_watcher
+            # Making it reads all of `META`, or of the query.
+            part = None if name == "headers" else watcher.aside(getattr, super(made, request), name)
+            return watcher.wrap(name, part)
+
+        return cached_property(make)
+
+    def get_session(request: Any) -> Any:
+        if "session" not in vars(request):
+            raise AttributeError(f"{cls.__name__!r} object has no attribute 'session'")
+        return vars(request)["session"]
+
+    def set_session(request: Any, session: Any) -> None:
+        vars(request)["session"] = request._seawall_watcher.wrap("session", session)
+
+    if hasattr(cls, "_seawall_is_watched"):  # The request is a copy of one that is watched.
+        return cls
+    parts = {name: lazily(name) for name in ("COOKIES", "GET", "headers")}
+    session = property(get_session, set_session, lambda request: vars(request).pop("session"))
+    made: Any = _subclass(cls, _seawall_is_watched=True, session=session, **parts)
+    return made  # type: ignore[no-any-return]
+
+
+@cache
+def _with_attributes(cls: type) -> type:
+    """A request class that also reports reads of what middleware has added, such as `request.tenant`."""
+    usual = _USUAL_ATTRIBUTES.union(dir(cls)).difference(_FROM_A_HEADER)
+
+    def get(request: Any, name: str) -> Any:
+        if name not in usual and not name.startswith(("_seawall", "__")):
+            request._seawall_watcher.note(_FROM_A_HEADER.get(name) or ATTRIBUTE + name)
+        return object.__getattribute__(request, name)
+
+    return _subclass(cls, __getattribute__=get)
+
+
+def _subclass(cls: type, **members: Any) -> type:
+    return type(cls.__name__, (cls,), {"__module__": cls.__module__, **members})

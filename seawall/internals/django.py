@@ -1,15 +1,16 @@
-"""The private parts of Django's connections, requests, responses and request handler."""
+"""The private parts of Django's connections, requests, sessions, responses and request handler."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
+from django.contrib.sessions.backends.base import SessionBase
 from django.core.handlers import asgi
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.base import BaseHandler
 from django.http import HttpRequest, HttpResponseBase
-from django.utils.functional import empty
+from django.utils.functional import LazyObject, empty
 
 GetResponse = Callable[[HttpRequest], HttpResponseBase]
 
@@ -46,6 +47,60 @@ def used_csp_nonce(request: HttpRequest) -> bool:
     # Django's nonce is lazy, and django-csp sets the same attribute only when its own nonce is used.
     nonce = getattr(request, "_csp_nonce", None)
     return nonce is not None and getattr(nonce, "_wrapped", nonce) is not empty
+
+
+def is_unevaluated(value: Any) -> bool:
+    return issubclass(type(value), LazyObject) and value._wrapped is empty
+
+
+def session_data(session: Any) -> dict[str, Any]:
+    """The session's own dict, which is loaded if need be. A request without a session has an empty one."""
+    return session._session if isinstance(session, SessionBase) else dict(session or {})  # type: ignore[attr-defined]
+
+
+def watch_session(session: Any, wrap: Callable[[Any], Any], on_key: Callable[[], None]) -> None:
+    """Pass the session's dict through `wrap` whenever it is used, and call `on_key` if its key is read."""
+    if isinstance(session, SessionBase):
+        vars(session).update(_seawall_wrap=wrap, _seawall_on_key=on_key)
+        if not hasattr(session, "_seawall_is_loading"):
+            session.__class__ = _watched_session(type(session))
+
+
+@cache
+def _watched_session(cls: Any) -> Any:
+    class Watched(cls):  # type: ignore[misc]
+        _seawall_is_loading = False  # Django reads the key to load the session, which says nothing.
+
+        @property
+        def session_key(self) -> Any:
+            if not self._seawall_is_loading:
+                self._seawall_on_key()
+            return super().session_key
+
+        @property
+        def _session(self) -> Any:
+            self._seawall_is_loading = True
+            try:
+                self._session_cache = self._seawall_wrap(self._get_session())
+            finally:
+                self._seawall_is_loading = False
+            return self._session_cache
+
+        async def _aget_session(self, no_load: bool = False) -> Any:
+            self._seawall_is_loading = True
+            try:
+                self._session_cache = self._seawall_wrap(await super()._aget_session(no_load))
+            finally:
+                self._seawall_is_loading = False
+            return self._session_cache
+
+    # The class's name salts the signature of the session's data.
+    Watched.__name__, Watched.__qualname__, Watched.__module__ = (
+        cls.__name__,
+        cls.__qualname__,
+        cls.__module__,
+    )
+    return Watched
 
 
 class HookedHandler(BaseHandler):

@@ -182,7 +182,7 @@ UNSTORABLE = {
     "cookie": with_cookie,
     "csrf": lambda request: page(get_token(request)),
     "csrf-template": template("{{ number }} {% csrf_token %}"),
-    "session": lambda request: page(request.session.get("cart", "")),
+    "session": lambda request: page(request.session.clear() or ""),
     "message": lambda request: messages.info(request, "saved") or page(),
     "never-cache": never_cache(lambda request: page()),
     "private": cache_control(private=True)(lambda request: page()),

@@ -124,6 +124,14 @@ def test_a_request_with_a_body_is_not_answered_in_front(serve):
     assert in_front(**{"content-length": "2"}) is None
 
 
+def test_a_public_page_goes_with_the_tags_of_the_values_that_it_was_made_from(serve):
+    serve(output_cache(public=True)(lambda request: page(data_cache.get_or_set("k", str, tags=["inner"]))))
+    Client().get("/p")
+    assert in_front().body == b"1"
+    data_cache.invalidate("inner")
+    assert in_front() is None
+
+
 def test_a_view_can_keep_its_page_out_of_the_cache(serve):
     serve(output_cache(public=True)(lambda request: current_load().keep_private() or page()))
     assert Client().get("/p")["Cache-Status"] == "seawall; fwd=miss; detail=view"

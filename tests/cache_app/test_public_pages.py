@@ -83,12 +83,13 @@ def test_conditional_and_head_requests_are_answered_in_front(base):
     assert requests.post(url, timeout=10).status_code == 403
 
 
-@pytest.mark.parametrize("headers", [{"Authorization": "x"}, {"Cookie": "sessionid=x"}, {"X_Partner": "x"}])
+@pytest.mark.parametrize("headers", [{"Authorization": "x"}, {"X_Partner": "x"}])
 def test_credentials_bypass_it(base, headers):
     url = f"{base}/page/c"
     shared = public_hit(url).text
     assert get(url, **headers).text != shared
     assert get(url).text == shared
+    assert not in_front(get(url, Cookie="sessionid=x"))
 
 
 def test_each_variant_is_its_own_and_other_cookies_do_not_matter(base):

@@ -1,3 +1,4 @@
+import json
 from contextlib import suppress
 from datetime import timedelta
 from types import SimpleNamespace
@@ -67,6 +68,7 @@ urlpatterns = [
     path("api", Api.as_view()),
     path("required", idempotent(required=True, keep="1h")(pay)),
     path("tenant", idempotent(caller=lambda request: request.headers["X-Tenant"])(pay)),
+    path("reading", idempotent(lambda request: pay(request) if request.headers["X-Tenant"] else None)),
     path("failing", idempotent(lambda request: record() / 0)),
     path("slow", deadline(0.3)(idempotent(lambda request: record() and cancellation.sleep(60)))),
     path("stream", idempotent(lambda request: StreamingHttpResponse([record()]))),
@@ -114,6 +116,62 @@ def test_a_form_is_the_same_request_whatever_its_boundary(client, url):
 
     assert [send("one", b"1"), send("two", b"1"), send("one", b"2")] == [201, 201, 422]
     assert Group.objects.count() == 1
+
+
+@pytest.mark.parametrize(("header", "value"), [("X-Auth-Token", "{}"), ("Cookie", "jwt={}")])
+def test_callers_with_any_kind_of_credential_have_keys_of_their_own(header, value):
+    answers = [post(key="order-7", **{header: value.format(name)}).content for name in "abab"]
+    assert answers == [b"payment 1", b"payment 2"] * 2
+
+
+def test_a_header_that_was_read_keeps_one_tenants_receipt_from_another():
+    def send(tenant, retry):
+        return post("/reading", x_tenant=tenant, x_retry_count=retry, x_request_id=retry, user_agent=retry)
+
+    assert [send("a", retry).content for retry in "01"] == [b"payment 1"] * 2
+    refusal = send("b", "0")
+    assert (refusal.status_code, "another X-Tenant header" in refusal.json()["detail"]) == (422, True)
+
+
+def test_json_is_the_same_request_whatever_the_order_of_its_members():
+    bodies = ['{"a": 1, "b": {"c": "é", "d": [1, 2]}}', '{"b":{"d":[1,2],"c":"\\u00e9"},"a":1}']
+    bodies.append('{"a": 1, "b": {"c": "é", "d": [2, 1]}}')
+    assert [post(body=body).status_code for body in bodies] == [201, 201, 422]
+    assert Group.objects.count() == 1
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.sampled_from(["1", "number", "object"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["number", "object"]), inner),
+    max_leaves=4,
+)
+
+
+@given(JSON, JSON)
+def test_two_json_bodies_compare_equal_only_if_they_say_the_same(one, other):
+    def comparable(value, **options):
+        return idempotency_keys.comparable(json.dumps(value, **options).encode(), "application/json")
+
+    assert comparable(one) == comparable(one, sort_keys=True, indent=2)
+    is_same = json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+    assert (comparable(one) == comparable(other)) == is_same
+
+
+def test_amounts_that_a_float_cannot_tell_apart_are_different_requests():
+    assert [post(body=f'{{"amount": 1.0000000000000000{last}}}').status_code for last in "12"] == [201, 422]
+
+
+def test_a_key_that_the_last_release_stored_still_matches():
+    """Commit 3bb0045 wrote this row for the same request."""
+    row = {
+        "digest": "424d4b0dc3dfd0c5ce809144716727730f39a0b71010c1cc094305e9e627ceb3",
+        "fingerprint": "ee458e1b9e0bde7d063b190bf37e2e3f873930fded0b129ad4ea6ea0230e205c",
+    }
+    expires_at = timezone.now() + timedelta(hours=1)
+    IdempotencyKey.objects.create(**row, version=1, status=201, body=b"receipt", expires_at=expires_at)
+    assert post(body='{"b": 1, "a": 2}', x_auth_token="t").content == b"receipt"
+    assert post(body='{"b": 2, "a": 2}', x_auth_token="t").status_code == 422
+    assert Group.objects.count() == 0
 
 
 def test_keys_are_per_caller():

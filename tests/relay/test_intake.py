@@ -50,7 +50,7 @@ def test_the_same_key_is_one_delivery_quoted_or_not(ana):
 @pytest.mark.parametrize(
     "change",
     [
-        {"body": b"{ }"},
+        {"body": b"[]"},
         {"method": "PUT"},
         {"path": "/relay/shop/orders?x"},
         {"headers": {"If-Match": "*"}},
@@ -65,6 +65,12 @@ def test_the_same_key_with_another_request_gets_422(ana, change):
 
     assert (response.status_code, response.json()["code"]) == (422, "idempotency_key_reused")
     assert Delivery.objects.count() == 1
+
+
+def test_json_with_its_members_in_another_order_is_the_same_write(ana):
+    first, again = (ana.send(key="k", body=body) for body in (b'{"a": 1, "b": 2}', b'{"b":2,"a":1}'))
+
+    assert (again.status_code, again.json()) == (202, first.json())
 
 
 def test_keys_are_per_caller_and_writes_without_one_are_distinct(ana):
