@@ -29,7 +29,10 @@ class Deployment:
         self._site, self._upstream = site, SlowUpstream(site)
         site.configure("".join(UPSTREAM.format(number=n, url=self._upstream.url) for n in range(count)))
         quiet = {"SEAWALL_LOG_LEVEL": "warning"}
-        self._measured = site.worker("--loglevel=WARNING", "--without-gossip", env=quiet), postgres.process
+        self._measured = (
+            site.worker("--loglevel=WARNING", "--without-gossip", wait=False, env=quiet),
+            postgres.process,
+        )
         self.per_delivery(among=count, count=count)  # So every upstream has been called once.
 
     def idle(self):
