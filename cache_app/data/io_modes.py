@@ -60,6 +60,10 @@ class SyncMode(io_modes.SyncMode):
 
 
 class AsyncMode(io_modes.AsyncMode):
+    async def io(self, function: Callable[..., T], *arguments: Any) -> T:
+        """The function may pickle a lazy value, such as a QuerySet, that reads the language or time zone."""
+        return await super().io(Locale.current().activated()(function), *arguments)
+
     async def call(self, loader: Callable[[], Any]) -> Any:
         value = loader() if iscoroutinefunction(loader) else (await sync_to_async(lambda: [loader()])())[0]
         return await interruptible(value) if inspect.isawaitable(value) else value

@@ -341,3 +341,24 @@ def test_two_calls_share_a_key_exactly_when_they_were_built_the_same_way():
         with translation.override(language), timezone.override(zone):
             seen.add(((made, language, zone), price.key(build(made))))
     assert len(seen) == len({call for call, _ in seen}) == len({key for _, key in seen})
+
+
+class LazyWeekday:
+    """Like a QuerySet that truncates dates, it reads the time zone when it is pickled."""
+
+    def __reduce__(self):
+        return str, (weekday(),)
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda: data_cache.aget_or_set("k", LazyWeekday),
+        lambda: data_cache.aget_or_set_many(["k"], lambda keys: {"k": LazyWeekday()}),
+        lambda: data_cache.aset("k", LazyWeekday()),
+    ],
+)
+def test_an_async_call_pickles_a_lazy_value_in_its_language_and_time_zone(store):
+    with translation.override("fr"), timezone.override("Asia/Tokyo"):
+        asyncio.run(store())
+    assert data_cache.get("k") == "mardi"
