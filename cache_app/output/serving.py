@@ -14,7 +14,7 @@ from django.utils.http import http_date, parse_http_date_safe
 
 from cache_app.data.cache import data_cache
 from cache_app.data.entry import Result
-from cache_app.data.keys import fitted_tags
+from cache_app.data.keys import filled, fitted_tags
 from cache_app.data.levels import levels
 from cache_app.data.load_context import current_load
 from cache_app.output import pages, public, variants
@@ -109,7 +109,7 @@ class CachedRequest:
         return response if isinstance(response, HttpResponseBase) else self.call.render(response)
 
     def _tags(self) -> set[str]:
-        tags = {tag.format_map(self.call.kwargs) for tag in self.policy.tags}
+        tags = {filled(tag, self.call.kwargs) for tag in self.policy.tags}
         if self.view.tagger is not None:
             more = self.view.tagger(self.call.request, **self.call.kwargs)
             tags.update([more] if isinstance(more, str) else more)
