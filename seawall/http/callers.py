@@ -125,7 +125,7 @@ class Context(NamedTuple):
 
 def context_of(watcher: Watcher) -> Context:
     inputs = dict(watcher.inputs)
-    unseen = [COOKIE] if "HTTP_COOKIE" in inputs else []
+    unseen = [COOKIE] if "HTTP_COOKIE" in inputs or EVERY_HEADER in inputs else []
     if not watcher.is_complete:  # Nobody was watching, so they may have read anything.
         unseen = [EVERY_HEADER, COOKIE, SESSION, "REMOTE_ADDR", "REMOTE_USER"]
         if has_own_middleware():

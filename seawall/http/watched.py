@@ -1,6 +1,10 @@
-"""Stand-ins for the parts of a request, which report the keys that are read from them."""
+"""Stand-ins for the parts of a request, which report the keys that are read from them.
 
-from collections.abc import Callable, Iterator, Mapping
+Their own attributes are private, since a template would take `request.GET.note` for one.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, KeysView, Mapping
 from typing import Any
 
 from django.http import QueryDict
@@ -9,31 +13,42 @@ from django.http.request import HttpHeaders
 Note = Callable[[str | None], None]  # It is given the key that is read, or None for all of them.
 
 _READ_ONE = ("__getitem__", "__contains__", "get", "pop", "setdefault")
-_READ_ALL = ("__iter__", "__len__", "__repr__", "__eq__", "keys", "values", "items", "copy")
+_READ_ALL = (
+    *("__iter__", "__reversed__", "__len__", "__repr__", "__eq__", "__ne__", "__or__"),
+    *("keys", "values", "items", "popitem", "copy"),
+)
+
+
+def _ignore(key: str | None) -> None:
+    """For an object that the site has made from a stand-in's class."""
 
 
 def _reporting(base: type, one: tuple[str, ...], every: tuple[str, ...]) -> Any:
-    """A subclass whose methods tell `self.note` of a read, and then do what the base class does."""
+    """A subclass whose methods tell `self._note` of a read, and then do what the base class does."""
 
     def method(name: str) -> Any:
         inherited, reads_one = getattr(base, name), name in one
 
         def report(self: Any, *args: Any, **kwargs: Any) -> Any:
             key = (args[0] if args else kwargs.get("key")) if reads_one else None
-            self.note(key if isinstance(key, str) else None)
+            self._note(key if isinstance(key, str) else None)
             return inherited(self, *args, **kwargs)
 
         return report
 
-    return type(base.__name__, (base,), {name: method(name) for name in (*one, *every)})
+    methods = {name: method(name) for name in (*one, *every)}
+    return type(base.__name__, (base,), {"_note": staticmethod(_ignore), **methods})
 
 
 class WatchedDict(_reporting(dict, _READ_ONE, _READ_ALL)):  # type: ignore[misc]
-    """A copy of a dict, since a plain dict cannot be given another class."""
+    _original: Mapping[str, Any] = {}
 
-    def __init__(self, values: Mapping[str, Any], note: Note) -> None:
-        super().__init__(dict.items(values) if isinstance(values, dict) else values)
-        self.note, self.original = note, values
+    @classmethod
+    def copy_of(cls, values: Mapping[str, Any], note: Note) -> "WatchedDict":
+        """It has to be a copy, since a plain dict cannot be given another class."""
+        made = cls(dict.items(values) if isinstance(values, dict) else values)
+        made._note, made._original = note, values
+        return made
 
     def __reduce_ex__(self, _: Any) -> Any:
         return dict, (dict(self.items()),)
@@ -43,31 +58,30 @@ class WatchedMeta(WatchedDict):
     """The server entry adds to the original as the body arrives: its length, or a reason to refuse it."""
 
     def get(self, key: str, default: Any = None, /) -> Any:
-        if key.startswith(("CONTENT_LENGTH", "seawall.")) and not dict.__contains__(self, key):
-            return self.original.get(key, default)
+        is_late = isinstance(key, str) and key.startswith(("CONTENT_LENGTH", "seawall."))
+        if is_late and not dict.__contains__(self, key):
+            return self._original.get(key, default)
         return super().get(key, default)
 
     def __missing__(self, key: str) -> Any:
         if key != "CONTENT_LENGTH":
             raise KeyError(key)
-        return self.original[key]
+        return self._original[key]
 
 
 class WatchedHeaders(HttpHeaders):
-    def __init__(self, meta: dict[str, Any], note: Note) -> None:
-        super().__init__(dict(dict.items(meta)))
-        self.note = note
+    _note: Note = staticmethod(_ignore)
 
     def __getitem__(self, key: str) -> str:
-        self.note(HttpHeaders.to_wsgi_name(key))
+        self._note(HttpHeaders.to_wsgi_name(key))
         return super().__getitem__(key)
 
     def __iter__(self) -> Iterator[str]:
-        self.note(None)
+        self._note(None)
         return super().__iter__()
 
     def __repr__(self) -> str:
-        self.note(None)
+        self._note(None)
         return super().__repr__()
 
     def __reduce_ex__(self, _: Any) -> Any:
@@ -75,7 +89,53 @@ class WatchedHeaders(HttpHeaders):
 
 
 class WatchedQuery(_reporting(QueryDict, (*_READ_ONE, "getlist"), (*_READ_ALL, "lists"))):  # type: ignore[misc]
-    note: Note = staticmethod(lambda _: None)  # For copies, which have read all of the original.
+    """`dict(query)` and `**query` must give lists of values, as they do for any `QueryDict`.
+
+    CPython takes those straight from a dict's storage, but not once its class has an `__iter__`. It then
+    lists all of `keys()` and looks each one up. Only such a copy does both within one instruction.
+    """
+
+    _listed_by: object = None
+
+    def keys(self) -> KeysView[str]:
+        self._note(None)
+        return _QueryKeys(self)
+
+    def __getitem__(self, key: str) -> Any:
+        if self._listed_by is not None and self._listed_by == _calling_instruction():
+            return dict.__getitem__(self, key)  # type: ignore[arg-type]
+        return super().__getitem__(key)
+
+    def __copy__(self) -> Any:
+        return _unwatched(super().__copy__())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return _unwatched(super().__deepcopy__(memo))
 
     def __reduce_ex__(self, _: Any) -> Any:
-        return QueryDict, (self.urlencode(),)
+        return QueryDict, (None, True), self.__copy__().__getstate__() | {"_mutable": self._mutable}
+
+
+class _QueryKeys(KeysView[str]):
+    _mapping: Any
+
+    def __iter__(self) -> Iterator[str]:
+        self._mapping._listed_by = None
+        yield from self._mapping
+        self._mapping._listed_by = _calling_instruction()
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._mapping)
+
+    def __repr__(self) -> str:
+        return repr(dict.keys(self._mapping))
+
+
+def _calling_instruction() -> object:
+    frame = sys._getframe(2)
+    return frame.f_code, frame.f_lasti
+
+
+def _unwatched(copy: Any) -> Any:
+    copy.__class__ = QueryDict  # Making it has read all of the original.
+    return copy

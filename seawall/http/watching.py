@@ -12,10 +12,12 @@ from datetime import date, tzinfo
 from decimal import Decimal
 from enum import Enum
 from functools import cache, lru_cache
+from threading import get_ident
 from typing import Any, TypeVar
 from uuid import UUID
 
 from django.http import HttpRequest, QueryDict
+from django.http.request import HttpHeaders
 from django.utils.functional import cached_property
 
 from seawall.http.watched import Note, WatchedDict, WatchedHeaders, WatchedMeta, WatchedQuery
@@ -30,6 +32,10 @@ T = TypeVar("T")
 Inputs = dict[str, object]
 
 _MAX_DEPTH, _MAX_ITEMS = 3, 100
+_STAND_INS = {
+    **dict.fromkeys((QueryDict, WatchedQuery), WatchedQuery),
+    **dict.fromkeys((HttpHeaders, WatchedHeaders), WatchedHeaders),
+}
 _NOT_FROM_THE_CALLER = re.compile(
     r"(wsgi|gunicorn|uwsgi|mod_wsgi|seawall|opentelemetry[\w-]*)\..*|SERVER_.*|PATH_INFO|SCRIPT_NAME"
     r"|REQUEST_METHOD|HTTP_HOST|CONTENT_LENGTH|CSRF_COOKIE_NEEDS_UPDATE"
@@ -63,6 +69,7 @@ class Watcher:
         self.sent = request.META  # The request gets a copy, so this stays as the client sent it.
         self._request = request
         self._recordings = [self.inputs]
+        self._unrecorded: set[int] = set()  # Threads. A view may hand its request to several.
         self._attributes: dict[str, Any] | None = None  # As they were when the innermost recording began.
 
     @classmethod
@@ -81,24 +88,30 @@ class Watcher:
         return watcher
 
     def wrap(self, name: str, part: Any) -> Any:
-        if getattr(getattr(part, "note", None), "__self__", None) is self:
+        if getattr(getattr(part, "_note", None), "__self__", None) is self:
             return part
-        if name == "headers":
-            return WatchedHeaders(self._request.META, self._note_meta)
         if name == "META":
-            return WatchedMeta(part, self._note_meta)
+            return WatchedMeta.copy_of(part, self._note_meta)
         if name == "session":
-            watch_session(part, lambda data: self.wrap("data", data), lambda: self.note(SESSION_KEY))
-            return part
-        if isinstance(part, QueryDict):
-            part.__class__, part.note = WatchedQuery, self._note_query  # type: ignore[attr-defined]
+            watch_session(part, self._wrap_session_data, lambda: self.note(SESSION_KEY))
             return part
         notes: dict[str, Note] = {
+            "headers": self._note_meta,
+            "GET": self._note_query,
             "scope": self._note_scope,
             "COOKIES": self._note_cookie,
-            "data": self._note_session,
         }
-        return WatchedDict(part, notes.get(name, self._note_query))
+        if stand_in := _STAND_INS.get(type(part)):
+            part.__class__, part._note = stand_in, notes[name]
+        elif type(part) in (dict, WatchedDict) and name != "headers":
+            return WatchedDict.copy_of(part, notes[name])
+        else:  # The site has put an object of its own there, which may be asked for anything.
+            notes[name](None)
+        return part
+
+    def _wrap_session_data(self, data: Any) -> Any:
+        is_watched = getattr(data, "_note", None) == self._note_session
+        return data if is_watched else WatchedDict.copy_of(data, self._note_session)
 
     def write_back(self) -> None:
         """Let the server and the test client see what Django has added to their `environ`."""
@@ -119,13 +132,17 @@ class Watcher:
 
     def aside(self, function: Callable[..., T], *args: Any) -> T:
         """Call the function without recording what it reads."""
-        outer, self._recordings = self._recordings, []
+        if (thread := get_ident()) in self._unrecorded:
+            return function(*args)
+        self._unrecorded.add(thread)
         try:
             return function(*args)
         finally:
-            self._recordings = outer
+            self._unrecorded.remove(thread)
 
     def note(self, name: str) -> None:
+        if self._unrecorded and get_ident() in self._unrecorded:
+            return
         for inputs in self._recordings:
             if name not in inputs:
                 inputs[name] = self.value_of(name, self._attributes)
@@ -147,6 +164,7 @@ class Watcher:
             values = session_data(vars(request).get("session"))
         else:
             values = request.COOKIES if prefix == COOKIE else request.GET
+            values = values if issubclass(type(values), dict) else dict(values)
         if key:
             return repr(dict.get(values, key)) if dict.__contains__(values, key) else None
         if prefix == QUERY:
@@ -210,7 +228,9 @@ def _watched(cls: type) -> type:
         def make(request: Any) -> Any:
             watcher: Watcher = request._seawall_watcher
             # Making it reads all of `META`, or of the query.
-            part = None if name == "headers" else watcher.aside(getattr, super(made, request), name)
+            if name == "headers":
+                return watcher.wrap(name, HttpHeaders(dict(dict.items(request.META))))
+            part = vars(request)[name] = watcher.aside(getattr, super(made, request), name)
             return watcher.wrap(name, part)
 
         return cached_property(make)

@@ -61,6 +61,7 @@ def session_data(session: Any) -> dict[str, Any]:
 def watch_session(session: Any, wrap: Callable[[Any], Any], on_key: Callable[[], None]) -> None:
     """Pass the session's dict through `wrap` whenever it is used, and call `on_key` if its key is read."""
     if isinstance(session, SessionBase):
+        session = getattr(session, "_wrapped", session)  # If it was lazy, it has just been made.
         vars(session).update(_seawall_wrap=wrap, _seawall_on_key=on_key)
         if not hasattr(session, "_seawall_is_loading"):
             session.__class__ = _watched_session(type(session))
@@ -70,6 +71,15 @@ def watch_session(session: Any, wrap: Callable[[Any], Any], on_key: Callable[[],
 def _watched_session(cls: Any) -> Any:
     class Watched(cls):  # type: ignore[misc]
         _seawall_is_loading = False  # Django reads the key to load the session, which says nothing.
+        # The site may make another session from this class, and nobody watches that one.
+        _seawall_wrap = staticmethod(lambda data: data)
+        _seawall_on_key = staticmethod(lambda: None)
+
+        def __reduce_ex__(self, _: Any) -> Any:
+            self._seawall_on_key()
+            self._session.keys()  # Whoever has the copy may read anything.
+            state = {name: it for name, it in vars(self).items() if not name.startswith("_seawall")}
+            return object.__new__, (cls,), state
 
         @property
         def session_key(self) -> Any:
@@ -81,7 +91,7 @@ def _watched_session(cls: Any) -> Any:
         def _session(self) -> Any:
             self._seawall_is_loading = True
             try:
-                self._session_cache = self._seawall_wrap(self._get_session())
+                self._session_cache = self._seawall_wrap(super()._session)
             finally:
                 self._seawall_is_loading = False
             return self._session_cache
