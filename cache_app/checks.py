@@ -5,7 +5,7 @@ from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
-from cache_app.middleware import MIDDLEWARE
+from cache_app.middleware import MIDDLEWARE, is_misplaced
 from cache_app.output.decorator import OutputCache
 from seawall.http.callers import has_own_middleware
 from seawall.http.routes import routes
@@ -28,11 +28,10 @@ def cached_views_are_sound(**_: Any) -> list[checks.CheckMessage]:
             except ImproperlyConfigured as error:
                 hint = "Drop public=True, or fix the policy's name."
                 found.append(checks.Error(str(error), hint=hint, obj=route.pattern, id="seawall_cache.E001"))
-    middleware = list(settings.MIDDLEWARE)
-    if MIDDLEWARE in middleware[1:]:
+    if is_misplaced():
         message = f"{MIDDLEWARE} must come first, or it cannot see what the middleware above it does."
         found.append(checks.Error(message, hint="Move it to the top of MIDDLEWARE.", id="seawall_cache.E002"))
-    elif MIDDLEWARE not in middleware and (public or (cached and has_own_middleware())):
+    elif MIDDLEWARE not in settings.MIDDLEWARE and (public or (cached and has_own_middleware())):
         message = "Cached views get fewer hits than they could, and none in front of Django."
         hint = f"Put {MIDDLEWARE} first in MIDDLEWARE."
         found.append(checks.Warning(message, hint=hint, id="seawall_cache.W001"))

@@ -11,6 +11,12 @@ from seawall.http.watching import Watcher
 MIDDLEWARE = "cache_app.middleware.OutputCacheMiddleware"
 
 
+def is_misplaced() -> bool:
+    """OpenTelemetry puts its middleware first by itself, but that one changes no page."""
+    others = [name for name in settings.MIDDLEWARE if not name.startswith("opentelemetry.")]
+    return MIDDLEWARE in others[1:]
+
+
 class OutputCacheMiddleware:
     """Sees what other middleware reads from a request, and the headers that it adds. It must come first."""
 
@@ -18,7 +24,7 @@ class OutputCacheMiddleware:
 
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         self.get_response = get_response
-        self._is_first = MIDDLEWARE not in settings.MIDDLEWARE[1:]
+        self._is_first = not is_misplaced()
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)

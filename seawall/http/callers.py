@@ -36,9 +36,10 @@ _ANALYTICS_COOKIE = re.compile(
 )
 # No two requests have the same id, trace or start.
 _REQUEST_ID = re.compile(
-    r"(HTTP_(X_)?|attribute:_*)?((AMZN?|MS|MS_CLIENT|CLIENT|CLOUD|KONG|NF)_)?"
+    r"(HTTP_(X_)?|attribute:_*)?((AMZN?|MS|MS_CLIENT|CLIENT|CLOUD|KONG|NF|FLY|RAILWAY|UBER)_)?"
     r"((REQUEST|CORRELATION|TRACE|SPAN)_?ID|TRACE_?(PARENT|STATE|CONTEXT)|(REQUEST|QUEUE)_START"
-    r"|B3(_\w+)?|DATADOG_\w+|CF_(RAY|ID)|SENTRY_TRACE|NEWRELIC)|UNIQUE_ID|attribute:id",
+    r"|B3(_\w+)?|DATADOG_\w+|CF_(RAY|ID)|SENTRY_TRACE|NEWRELIC|AZURE_REF|ARR_LOG_ID|(VERCEL|RNDR)_ID|VARNISH)"
+    r"|UNIQUE_ID|attribute:id",
     re.I,
 )
 # These describe a client's software, its network or one try. Logs and traces read them for every request.

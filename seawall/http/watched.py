@@ -15,7 +15,7 @@ Note = Callable[[str | None], None]  # It is given the key that is read, or None
 _READ_ONE = ("__getitem__", "__contains__", "get", "pop", "setdefault")
 _READ_ALL = (
     *("__iter__", "__reversed__", "__len__", "__repr__", "__eq__", "__ne__", "__or__"),
-    *("keys", "values", "items", "popitem", "copy"),
+    *("values", "items", "popitem", "copy"),
 )
 
 
@@ -49,6 +49,9 @@ class WatchedDict(_reporting(dict, _READ_ONE, _READ_ALL)):  # type: ignore[misc]
         made = cls(dict.items(values) if isinstance(values, dict) else values)
         made._note, made._original = note, values
         return made
+
+    def keys(self) -> KeysView[str]:
+        return _Keys(self)
 
     def __reduce_ex__(self, _: Any) -> Any:
         return dict, (dict(self.items()),)
@@ -98,7 +101,6 @@ class WatchedQuery(_reporting(QueryDict, (*_READ_ONE, "getlist"), (*_READ_ALL, "
     _listed_by: object = None
 
     def keys(self) -> KeysView[str]:
-        self._note(None)
         return _QueryKeys(self)
 
     def __getitem__(self, key: str) -> Any:
@@ -116,19 +118,23 @@ class WatchedQuery(_reporting(QueryDict, (*_READ_ONE, "getlist"), (*_READ_ALL, "
         return QueryDict, (None, True), self.__copy__().__getstate__() | {"_mutable": self._mutable}
 
 
-class _QueryKeys(KeysView[str]):
-    _mapping: Any
+class _Keys(KeysView[str]):
+    """With this view, `key in part.keys()` reads one key only."""
 
-    def __iter__(self) -> Iterator[str]:
-        self._mapping._listed_by = None
-        yield from self._mapping
-        self._mapping._listed_by = _calling_instruction()
+    _mapping: Any
 
     def __reversed__(self) -> Iterator[str]:
         return reversed(self._mapping)
 
     def __repr__(self) -> str:
-        return repr(dict.keys(self._mapping))
+        return f"dict_keys({list(self)!r})"
+
+
+class _QueryKeys(_Keys):
+    def __iter__(self) -> Iterator[str]:
+        self._mapping._listed_by = None
+        yield from self._mapping
+        self._mapping._listed_by = _calling_instruction()
 
 
 def _calling_instruction() -> object:

@@ -159,7 +159,10 @@ class Watcher:
             return plain(dict.get(request.META, name))
         if (prefix := kind + colon) == ATTRIBUTE:
             attributes = vars(request) if attributes is None else attributes
-            return [self.aside(plain, attributes[key])] if key in attributes else None
+            if key not in attributes:
+                return None
+            value = attributes[key]
+            return [type(value).__name__ if _holds_only(request, value) else self.aside(plain, value)]
         if prefix == SESSION:
             values = session_data(vars(request).get("session"))
         else:
@@ -194,6 +197,14 @@ class Watcher:
 @lru_cache(maxsize=1024)
 def _is_from_the_caller(key: str) -> bool:
     return not _NOT_FROM_THE_CALLER.fullmatch(key)
+
+
+def _holds_only(request: HttpRequest, value: Any) -> bool:
+    """An object such as `request.htmx` knows nothing until it asks the request, and that is recorded."""
+    kind = type(value)
+    if kind.__bases__ != (object,) or hasattr(kind, "__slots__") or callable(value):
+        return False
+    return [it is request for it in getattr(value, "__dict__", {}).values()] == [True]
 
 
 def plain(value: Any, depth: int = _MAX_DEPTH) -> object:

@@ -77,7 +77,7 @@ def _watched_session(cls: Any) -> Any:
 
         def __reduce_ex__(self, _: Any) -> Any:
             self._seawall_on_key()
-            self._session.keys()  # Whoever has the copy may read anything.
+            self._session.items()  # Whoever has the copy may read anything.
             state = {name: it for name, it in vars(self).items() if not name.startswith("_seawall")}
             return object.__new__, (cls,), state
 

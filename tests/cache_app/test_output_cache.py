@@ -221,6 +221,12 @@ def test_the_middleware_must_come_first(settings):
     assert "seawall_cache.E002" in [it.id for it in checks.run_checks(tags=["urls"])]
 
 
+def test_opentelemetry_may_put_its_middleware_first(settings):
+    theirs = "opentelemetry.instrumentation.django.middleware.otel_middleware._DjangoMiddleware"
+    settings.MIDDLEWARE = [theirs, *settings.MIDDLEWARE]
+    assert "seawall_cache.E002" not in [it.id for it in checks.run_checks(tags=["urls"])]
+
+
 def test_a_decorator_that_would_hide_drfs_authentication_is_refused():
     with pytest.raises(ImproperlyConfigured, match="must run after DRF's authentication"):
         output_cache(require_GET(pages.Api.as_view()))

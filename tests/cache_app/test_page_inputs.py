@@ -141,7 +141,8 @@ def test_request_ids_tracing_and_logging_do_not_defeat_the_cache(serve):
     serve(output_cache(lambda request: page(request.id[:0])), log)
 
     def visit(number):
-        ids = {name: uuid.uuid4().hex for name in ("X-Request-Id", "Traceparent", "X-Amzn-Trace-Id")}
+        names = "X-Request-Id", "Traceparent", "X-Amzn-Trace-Id", "Fly-Request-Id", "X-Azure-Ref", "X-Varnish"
+        ids = {name: uuid.uuid4().hex for name in names}
         own = {
             "User-Agent": f"agent {number}",
             "X-Forwarded-For": f"10.0.0.{number}",
@@ -150,6 +151,20 @@ def test_request_ids_tracing_and_logging_do_not_defeat_the_cache(serve):
         return text(Client().get("/p", headers=ids | own, REMOTE_ADDR=f"10.1.0.{number}"))
 
     assert [visit(number) for number in range(3)] == ["1"] * 3
+
+
+class Htmx:
+    def __init__(self, request):
+        self.request = request
+
+    def __bool__(self):
+        return "HX-Request" in self.request.headers
+
+
+def test_an_attribute_that_only_asks_the_request_does_not_set_browsers_apart(serve):
+    serve(output_cache(lambda it: page(bool(it.htmx))), lambda it: (log(it), set_on("htmx", Htmx)(it)))
+    answers = [get(user_agent=agent, **more) for agent in "ab" for more in ({}, {"hx_request": "true"})]
+    assert answers == ["1 False", "2 True"] * 2
 
 
 @watched

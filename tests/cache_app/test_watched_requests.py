@@ -95,6 +95,12 @@ def test_middleware_that_goes_through_all_headers_may_have_read_any_cookie(read)
     assert "cookie:c" in context_of(Watcher.of(request)).inputs
 
 
+def test_looking_for_one_key_among_the_keys_reads_only_that_one():
+    request = some_request()
+    assert "HTTP_X_A" not in request.META.keys()  # noqa: SIM118
+    assert Watcher.of(request).inputs.keys() & {"*", "HTTP_X_A"} == {"HTTP_X_A"}
+
+
 def test_a_read_counts_while_another_thread_is_not_recorded():
     watcher = Watcher.of(request := some_request())
     reader = threading.Thread(target=lambda: request.META.get("HTTP_X_TENANT"))
