@@ -13,6 +13,7 @@ from cache_app.data.entry import Found
 from cache_app.data.io_modes import SYNC, IOMode
 from cache_app.data.levels import Snapshot
 from cache_app.data.load_request import LoadRequest, run_loader
+from cache_app.data.loader_writes import finishing_after_a_write
 from cache_app.data.locale import Locale
 from cache_app.data.locks import POLL_EVERY, TOKEN_LENGTH, ClusterLock
 from cache_app.data.single_flight import Failed, Flight, Loaded, Outcome
@@ -50,7 +51,7 @@ async def lead(request: LoadRequest, flight: Flight, previous: Found | None, mod
     timer = timers.call_at(time.monotonic() + limit, time_out)
     outcome: Outcome = None
     try:
-        with flight.scope:
+        with finishing_after_a_write(flights, flight), flight.scope:
             turn = await _lock_or_wait(request, lock, mode)
             outcome = await _load(request, lock, turn, previous, mode) if isinstance(turn, Snapshot) else turn
     except Cancelled:

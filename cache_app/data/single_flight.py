@@ -51,6 +51,7 @@ class Flight:
         self.outcome: Future[Outcome] = Future()
         self.own: Outcome = None  # The leader's outcome, even if the waiters timed out first.
         self.waiters = 0
+        self.cancelling = threading.RLock()  # Held from finding no waiters until the load is cancelled.
         self.background = False  # A refresh goes on with nobody waiting.
         self.lock: FlightLock | None = None
         self.superseded = False
@@ -97,11 +98,20 @@ class Flights:
                 self.cancel_if_abandoned(flight)
 
     def cancel_if_abandoned(self, flight: Flight) -> None:
-        with self._lock:
-            if not flight.abandoned:
-                return
-            self._remove(flight)
-        flight.scope.cancel(Reason.ABANDONED)
+        with flight.cancelling:
+            with self._lock:
+                if not flight.abandoned:
+                    return
+                self._remove(flight)
+            flight.scope.cancel(Reason.ABANDONED)
+
+    def rejoin(self, flight: Flight) -> None:
+        """Add a waiter, and take the cancellation back if the last one had left."""
+        with flight.cancelling:
+            with self._lock:
+                flight.waiters += 1
+            if flight.scope.reason is Reason.ABANDONED:
+                flight.scope.uncancel()
 
     def end(self, flight: Flight, outcome: Outcome) -> None:
         with self._lock:

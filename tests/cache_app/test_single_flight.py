@@ -9,9 +9,11 @@ from django.contrib.auth.models import User
 from cache_app import LoadFailed, LoadTimeout, current_load, data_cache
 from cache_app.data import failures
 from cache_app.data.levels import levels
+from inbound.control import Control
 from seawall import Cancelled, cancellation
 from seawall.cancellation.scopes import Scope
 from seawall.limits import thread_budget
+from seawall.sql import commits
 from tests.cache_app.conftest import Loader, waiters
 from tests.support.waiting import eventually
 
@@ -106,6 +108,64 @@ def test_the_others_get_the_value_when_the_caller_who_began_the_load_leaves(pool
     load.gate.set()
     assert (follower.result(), load.calls) == ("v1", 1)
     assert isinstance(leader.exception(), Cancelled)
+
+
+def lead_for(pool, control, load):
+    def view():
+        with control.scope, commits.reporting_to(control):
+            return data_cache.get_or_set("k", load)
+
+    return pool.submit(view)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_loader_that_has_written_runs_to_its_end_though_everybody_has_left(pool, is_nested):
+    control, other, step = Control("GET", 30), Scope(), threading.Barrier(2, timeout=10)
+
+    def load():
+        step.wait(), step.wait()
+        commits.begin_sending()
+        step.wait(), step.wait()
+        cancellation.check()
+        return "finished"
+
+    leader = lead_for(pool, control, (lambda: data_cache.get_or_set("inner", load)) if is_nested else load)
+    step.wait()
+    [follower] = ask(pool, load, scope=other)
+    flight = levels().flights._by_key["k"]
+    control.client_left()
+    step.wait(), step.wait()
+    other.cancel()
+    assert isinstance(follower.exception(10), Cancelled)
+    levels().flights.cancel_if_abandoned(flight)  # With Redis, the lock's renewer does this a moment later.
+    step.wait()
+    assert leader.result(10) == "finished"
+
+
+def test_a_commit_that_overtakes_the_cancellation_of_its_load_takes_it_back(pool):
+    control = Control("GET", 30)
+
+    def load():
+        control.client_left()
+        with pytest.raises(Cancelled):
+            cancellation.sleep(20)
+        commits.waiting_listener().committed()
+        cancellation.check()
+        return "finished"
+
+    assert lead_for(pool, control, load).result(10) == "finished"
+
+
+def test_a_views_own_deadline_stops_a_loader_that_has_written(pool):
+    control = Control("GET", 30)
+    control.set_deadline(30)
+
+    def load():
+        commits.begin_sending()
+        control.set_deadline(0)
+        cancellation.sleep(20)
+
+    assert isinstance(lead_for(pool, control, load).exception(10), Cancelled)
 
 
 def test_a_waiter_obeys_its_own_deadline(pool):
