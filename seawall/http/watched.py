@@ -105,7 +105,7 @@ class WatchedQuery(_reporting(QueryDict, (*_READ_ONE, "getlist"), (*_READ_ALL, "
 
     def __getitem__(self, key: str) -> Any:
         if self._listed_by is not None and self._listed_by == _calling_instruction():
-            return dict.__getitem__(self, key)  # type: ignore[arg-type]
+            return dict.__getitem__(self, key)
         return super().__getitem__(key)
 
     def __copy__(self) -> Any:
@@ -124,7 +124,7 @@ class _Keys(KeysView[str]):
     _mapping: Any
 
     def __reversed__(self) -> Iterator[str]:
-        return reversed(self._mapping)
+        return reversed(list(self))
 
     def __repr__(self) -> str:
         return f"dict_keys({list(self)!r})"

@@ -32,7 +32,7 @@ T = TypeVar("T")
 Inputs = dict[str, object]
 
 _MAX_DEPTH, _MAX_ITEMS = 3, 100
-_STAND_INS = {
+_STAND_INS: dict[type, type] = {
     **dict.fromkeys((QueryDict, WatchedQuery), WatchedQuery),
     **dict.fromkeys((HttpHeaders, WatchedHeaders), WatchedHeaders),
 }

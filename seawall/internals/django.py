@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from django.contrib.sessions.backends.base import SessionBase
 from django.core.handlers import asgi
@@ -60,11 +60,12 @@ def session_data(session: Any) -> dict[str, Any]:
 
 def watch_session(session: Any, wrap: Callable[[Any], Any], on_key: Callable[[], None]) -> None:
     """Pass the session's dict through `wrap` whenever it is used, and call `on_key` if its key is read."""
+    if issubclass(type(session), LazyObject) and isinstance(session, SessionBase):  # Asking evaluates it.
+        session = vars(session)["_wrapped"]
     if isinstance(session, SessionBase):
-        session = getattr(session, "_wrapped", session)  # If it was lazy, it has just been made.
         vars(session).update(_seawall_wrap=wrap, _seawall_on_key=on_key)
         if not hasattr(session, "_seawall_is_loading"):
-            session.__class__ = _watched_session(type(session))
+            session.__class__ = _watched_session(cast(Any, type(session)))
 
 
 @cache
