@@ -2,7 +2,7 @@
 
 import traceback
 
-from seawall.config.values import DurationLike, seconds
+from seawall.config.values import DurationLike, seconds_left
 from seawall.errors import SeawallError, Unavailable
 from seawall.interfaces.formatting import one_line, shorten
 
@@ -41,7 +41,7 @@ class Retry(SeawallError):
 
     def __init__(self, after: DurationLike | None = None, reason: str = "") -> None:
         super().__init__(after, reason)
-        self.after = None if after is None else seconds(after)
+        self.after = None if after is None else seconds_left(after)
         self.reason = reason
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ class Snooze(SeawallError):
 
     def __init__(self, duration: DurationLike, *, refund: bool = False) -> None:
         super().__init__(duration)
-        self.duration = seconds(duration)
+        self.duration = seconds_left(duration)
         self.refund = refund
 
 

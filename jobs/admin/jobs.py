@@ -1,7 +1,5 @@
-import inspect
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, get_type_hints
+from typing import Any
 
 from django.contrib import admin, messages
 from django.db.models import QuerySet
@@ -17,6 +15,7 @@ from jobs.errors import JobError
 from jobs.models import PENDING, Job, State
 from jobs.operating import operations, timeline
 from jobs.operating.selection import JobSelection
+from seawall import signatures
 from seawall.config import config
 from seawall.interfaces.admin.history import HistoryAdmin, badge
 from seawall.interfaces.formatting import as_json, plural, span, timestamp
@@ -128,10 +127,11 @@ class JobAdmin(HistoryAdmin[Job]):
 
 def _parameters(function: Callable[..., Any]) -> str:
     """Without the defaults' values, one of which may be a secret."""
-    shown, hints = [], {}
-    with suppress(NameError):  # An enqueue explains that.
-        hints = get_type_hints(function)  # It leaves out the validators of `Annotated`.
-    for each in inspect.signature(function).parameters.values():
-        bare = each.replace(default=each.empty, annotation=hints.get(each.name, each.annotation))
+    shown, hints = [], signatures.type_hints(function)  # It leaves out the validators of `Annotated`.
+    for each in signatures.signature(function).parameters.values():
+        hint = hints.get(each.name, each.empty)
+        bare = each.replace(
+            default=each.empty, annotation=each.empty if isinstance(hint, Exception) else hint
+        )
         shown.append(f"{bare}{'' if each.default is each.empty else ' = …'}")
     return f"({', '.join(shown)})"

@@ -2,16 +2,20 @@
 
 import inspect
 import json
-import typing
-from collections.abc import Callable, Mapping
-from functools import cached_property
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property, reduce
 from inspect import Parameter
-from typing import Any
+from types import GenericAlias, UnionType
+from typing import Any, Union, get_args, get_origin
+from zoneinfo import ZoneInfoNotFoundError
 
 from django.db.models import Model, QuerySet
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from jobs.errors import BadArguments, JobError
+from jobs.definition import exact_values
+from jobs.errors import BadArguments
+from seawall import signatures
 from seawall.config import config
 
 VERSION = 1
@@ -26,7 +30,7 @@ class Arguments:
     def __init__(self, job_name: str, function: Callable[..., Any]) -> None:
         self._job_name = job_name
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = signatures.signature(function)
 
     @property
     def required(self) -> list[str]:
@@ -51,60 +55,80 @@ class Arguments:
             raise self._error(str(unknown[0])[:60], f"is not one of its arguments ({known})")
         if missing := [name for name in self.required if name not in given]:
             raise self._error(missing[0], "is required")
-        stored = {name: self._store(name, value) for name, value in given.items()}
-        text = json.dumps({"v": VERSION, "arguments": stored}, separators=(",", ":"))
+        stored, details = {}, {}
+        for name, value in given.items():
+            stored[name], lost = self._store(name, value)
+            if lost:
+                details[name] = lost
+        document = {"v": VERSION, "arguments": stored}
+        text = _dumps(document)
         if len(text) > (largest := config().jobs.max_arguments_size):
             raise BadArguments(
                 f"{self._job_name}: the arguments take {len(text)} bytes, and jobs.max_arguments_size "
                 f"is {largest}; {_PASS_AN_ID}."
             )
-        return text
+        return _dumps(document | {"details": details}) if details else text
 
     def decode(self, text: str) -> inspect.BoundArguments:
         document = json.loads(text)
         if document["v"] != VERSION:
             raise BadArguments(f"{self._job_name}: the arguments were stored by a later version of Seawall.")
-        stored = document["arguments"]
+        stored, details = document["arguments"], document.get("details", {})
         if missing := [name for name in self.required if name not in stored]:
             raise self._error(missing[0], "is required, but the stored job does not have it")
         call = self._signature.bind_partial()
-        call.arguments.update({name: self._load(name, value) for name, value in stored.items()})
+        call.arguments.update(
+            {name: self._load(name, value, details.get(name)) for name, value in stored.items()}
+        )
         call.apply_defaults()
         return call
 
-    def _store(self, name: str, value: Any) -> Any:
+    def _store(self, name: str, value: Any) -> tuple[Any, Any]:
+        """The value as JSON holds it, and the details that JSON loses."""
         if isinstance(value, Model | QuerySet):
             raise self._error(name, "would be out of date when the job runs; pass an id, not a model")
-        adapter = self._adapters[name]
+        adapter, hint = self._adapters[name], self._hints.get(name)
         try:
-            checked = adapter.validate_python((value,))
-            (stored,) = adapter.dump_python(checked, mode="json", round_trip=True, by_alias=True)
-            intact = adapter.validate_json(json.dumps([stored], allow_nan=False)) == checked
+            value = exact_values.with_plain_text(value)
+            if isinstance(hint, Exception) and not exact_values.is_plain(value):
+                raise self._error(name, f"needs its annotation, so import that at run time ({hint})")
+            (checked,) = adapter.validate_python((value,))
+            (stored,) = adapter.dump_python((checked,), mode="json", round_trip=True, by_alias=True)
+            (loaded,) = adapter.validate_json(json.dumps([stored], allow_nan=False))
+            lost = exact_values.lost(checked, loaded)
+            # Both, because in the hour that is repeated a time equals only those with the very same tzinfo.
+            intact = exact_values.restore(loaded, lost) == exact_values.restore(checked, lost)
         except ValidationError as error:
             raise self._invalid(name, error) from None
+        except (exact_values.UnnamedZone, ZoneInfoNotFoundError):
+            raise self._error(name, "has a time zone with no known name; use zoneinfo.ZoneInfo") from None
+        except PydanticUserError:
+            raise self._error(name, "has a type whose own annotations must be imported at run time") from None
         except (ValueError, TypeError, RecursionError):
             raise self._error(name, f"cannot be written as JSON; {_PASS_AN_ID}") from None
         if not intact:
             raise self._error(name, "would not come back from JSON unchanged; annotate its exact type")
-        return stored
+        return stored, lost
 
-    def _load(self, name: str, stored: Any) -> Any:
+    def _load(self, name: str, stored: Any, details: Any) -> Any:
         if name not in self._adapters:
             raise self._error(name, "is in the stored job, but no longer in the signature")
         try:
-            return self._adapters[name].validate_json(json.dumps([stored]))[0]
+            return exact_values.restore(self._adapters[name].validate_json(json.dumps([stored]))[0], details)
         except ValidationError as error:
             raise self._invalid(name, error) from None
+        except ZoneInfoNotFoundError:
+            raise self._error(name, "has a time zone that this host does not know; update tzdata") from None
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        # On first use, because annotations may name what their module defines further down.
+        return signatures.type_hints(self._function, include_extras=True)
 
     @cached_property
     def _adapters(self) -> dict[str, TypeAdapter[tuple[Any]]]:
-        # On first use, because annotations may name what their module defines further down.
-        try:
-            hints = typing.get_type_hints(self._function, include_extras=True)
-        except NameError as error:
-            raise JobError(f"{self._job_name}: import its annotations at run time; {error}.") from None
         return {
-            name: self._adapter(parameter, hints.get(name, Any))
+            name: self._adapter(parameter, _storable(self._hints.get(name, Any)))
             for name, parameter in self._signature.parameters.items()
         }
 
@@ -126,3 +150,19 @@ class Arguments:
 
     def _error(self, name: str, why: str) -> BadArguments:
         return BadArguments(f"{self._job_name}: the argument `{name}` {why}.")
+
+
+def _storable(hint: Any) -> Any:
+    """pydantic refuses a `Collection`, and makes of an `Iterable` something that can be read only once."""
+    if isinstance(hint, Exception):
+        return Any
+    origin, parts = get_origin(hint) or hint, get_args(hint)
+    if origin in (Iterable, Collection):
+        return GenericAlias(list, parts or (Any,))
+    if origin in (Union, UnionType) and (changed := tuple(map(_storable, parts))) != parts:
+        return reduce(operator.or_, changed)
+    return hint
+
+
+def _dumps(document: dict[str, Any]) -> str:
+    return json.dumps(document, separators=(",", ":"))

@@ -6,8 +6,9 @@ from datetime import date
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from jobs.celery import task
+from jobs.definition import celery_forms
 from jobs.definition.enqueuer import Enqueuer
-from jobs.definition.options import DEFAULT_QUEUE, Choices, Options, duration, identifier
+from jobs.definition.options import DEFAULT_QUEUE, Choices, Options, duration, exception_types, identifier
 from jobs.definition.registry import JobDefinition, find, registry
 from jobs.errors import JobError
 from jobs.schedules.timing import Timing
@@ -62,17 +63,22 @@ class JobFunction(JobDefinition, Generic[P, R]):
         return Enqueuer(self, self.options.changed(**choices))
 
     def on_failure(self, hook: Callable[P, object]) -> Callable[P, object]:
-        """Call `hook` with the job's arguments, in the transaction that marks it failed or cancelled."""
+        """Call `hook` with the job's arguments, in the transaction that marks it failed or cancelled.
+
+        If it raises, workers call it again until it succeeds.
+        """
         self.failure_hooks.append(hook)
         return hook
 
 
+@celery_forms.refusing
 def job(
     *,
     name: str,
     aliases: Iterable[str] = (),
     retries: int = 10,
     retry_delay: DurationLike = 5,
+    retry_on: type[Exception] | Iterable[type[Exception]] = Exception,
     atomic: bool = False,
     timeout: DurationLike | None = None,
     queue: str = DEFAULT_QUEUE,
@@ -105,6 +111,7 @@ def job(
             rate=rate,
         )
         options.changed(limit_key=limit_key)  # Only to check it: a template is filled at each enqueue.
+        retried = exception_types("retry_on", retry_on)
         limit = None if timeout is None else duration("timeout", timeout, minimum=0.001)
         timing = Timing.declared(
             cron=cron, every=every, timezone=timezone, misfire=misfire, overlap=overlap, exclude=exclude
@@ -115,7 +122,9 @@ def job(
     def declare(function: Callable[P, R]) -> JobFunction[P, R]:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise JobError(f"{name}: a job cannot be a generator, because nothing would iterate it.")
-        definition = JobFunction[P, R](function, name, options, atomic, limit, timing, other_names, limit_key)
+        definition = JobFunction[P, R](
+            function, name, options, atomic, limit, timing, other_names, limit_key, retried
+        )
         if timing and (required := definition.arguments.required):
             raise JobError(f"{name}: a schedule passes no arguments, so give `{required[0]}` a default.")
         for each in definition.names:

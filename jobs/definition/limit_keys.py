@@ -1,7 +1,6 @@
 """Which jobs count against one concurrency or rate limit."""
 
 import hashlib
-import inspect
 from collections.abc import Callable, Mapping
 from string import Formatter
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from jobs.definition.options import MAX_KEY_LENGTH
 from jobs.errors import JobError
 from seawall.interfaces.formatting import one_line
+from seawall.signatures import signature
 
 
 class LimitKey:
@@ -21,7 +21,7 @@ class LimitKey:
         except ValueError as error:
             raise JobError(f"{job_name}: `limit_key` is not a template: {error}.") from None
         self.fields = [field for _, field, _, _ in parts if field is not None]
-        parameters = inspect.signature(function).parameters
+        parameters = signature(function).parameters
         if any(field not in parameters for field in self.fields) or any(any(part[2:]) for part in parts):
             raise JobError(
                 f"{job_name}: between braces, `limit_key` takes only the name of an argument "

@@ -11,9 +11,10 @@ from uuid import UUID
 
 from django.utils import timezone
 
+from jobs.definition import celery_forms
 from jobs.errors import JobError
 from jobs.states import Priority
-from seawall.config.values import MAX_DURATION, DurationLike, seconds
+from seawall.config.values import MAX_DURATION, DurationLike, seconds, seconds_left
 from seawall.limits.rates import Rate
 
 DEFAULT_QUEUE = "default"
@@ -69,6 +70,7 @@ class Options:
 
     def changed(self, **choices: Unpack[Choices]) -> Self:
         if unknown := choices.keys() - _PARSERS.keys():
+            celery_forms.refuse(dict.fromkeys(unknown))
             raise JobError(f"`{min(unknown):.60}` is not an option; they are {', '.join(_PARSERS)}.")
         given = {name: value for name, value in choices.items() if value is not None}
         if {"delay", "run_at"} <= given.keys():
@@ -99,6 +101,20 @@ def identifier(option: str, value: object, max_length: int) -> str:
 
 def queue_name(value: object) -> str:
     return identifier("queue", value, max_length=64)
+
+
+def exception_types(option: str, value: Any) -> tuple[type[Exception], ...]:
+    kinds = tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+        raise JobError(f"`{option}` takes an exception class, or a tuple of them, and not {value!r:.60}.")
+    return kinds
+
+
+def _delay(option: str, value: object) -> float:
+    try:
+        return seconds_left(value)
+    except ValueError as error:
+        raise JobError(f"`{option}`: {error}.") from None
 
 
 def _key(option: str, key: object) -> str:
@@ -154,7 +170,7 @@ def _parents(option: str, value: Any) -> frozenset[UUID]:
 
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "key": _key,
-    "delay": duration,
+    "delay": _delay,
     "run_at": _moment,
     "queue": lambda _, value: queue_name(value),
     "priority": _priority,

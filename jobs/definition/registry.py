@@ -22,12 +22,14 @@ class JobDefinition:
         timing: Timing | None,
         aliases: tuple[str, ...] = (),
         limit_key: str | None = None,
+        retry_on: tuple[type[Exception], ...] = (Exception,),
     ) -> None:
         functools.update_wrapper(self, function)  # type: ignore[arg-type]  # `JobFunction` is callable.
         self.function = function
         self.name = name
         self.names = (name, *aliases)
         self.options = options
+        self.retry_on = retry_on
         self.atomic = atomic
         self.timing = timing
         self.arguments = Arguments(name, function)

@@ -24,6 +24,7 @@ MAX_TRACEBACK_LENGTH = 20_000
 
 
 def decide(job: Job, error: Exception) -> Decision:
+    definition = find(job.name)
     return policy.after_error(
         error,
         failures=job.failures,
@@ -31,6 +32,7 @@ def decide(job: Job, error: Exception) -> Decision:
         delay=job.retry_delay,
         max_delay=config().jobs.max_retry_delay,
         random=random.random(),
+        retry_on=definition.retry_on if definition else (Exception,),
     )
 
 

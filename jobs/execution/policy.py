@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jobs.errors import Fail, Retry, Snooze
+from jobs.errors import Fail, Interrupted, Retry, Snooze
 from jobs.states import Outcome, State
 from seawall.limits.backoff import backoff
 
@@ -22,18 +22,36 @@ PUT_BACK = Decision(Outcome.SNOOZED, State.SCHEDULED)  # A shutdown is not the j
 
 
 def after_error(
-    error: Exception, *, failures: int, retries: int, delay: float, max_delay: float, random: float
+    error: Exception,
+    *,
+    failures: int,
+    retries: int,
+    delay: float,
+    max_delay: float,
+    random: float,
+    retry_on: tuple[type[Exception], ...] = (Exception,),
 ) -> Decision:
     """`failures` counts the failures before this attempt."""
     if isinstance(error, Snooze):
         return Decision(Outcome.SNOOZED, State.SCHEDULED, error.duration)
-    if isinstance(error, Fail) or failures >= retries:
+    if (
+        isinstance(error, Fail)
+        or failures >= retries
+        or not _is_among(error, (Retry, Interrupted, *retry_on))
+    ):
         return Decision(Outcome.FAILED, State.FAILED)
     if isinstance(error, Retry) and error.after is not None:
         return Decision(Outcome.FAILED, State.SCHEDULED, error.after)
     return Decision(
         Outcome.FAILED, State.SCHEDULED, backoff(failures + 1, delay, max(delay, max_delay), random)
     )
+
+
+def _is_among(error: Exception, kinds: tuple[type[Exception], ...]) -> bool:
+    """An `asyncio.TaskGroup` raises its tasks' errors as a group."""
+    if isinstance(error, kinds):
+        return True
+    return isinstance(error, ExceptionGroup) and all(_is_among(each, kinds) for each in error.exceptions)
 
 
 def after_crash(*, crashes: int) -> Decision:

@@ -1,9 +1,9 @@
-import inspect
 from typing import Any
 
 from jobs.definition.decorator import JobFunction
 from jobs.models import Job
 from jobs.states import PENDING
+from seawall.signatures import signature
 
 _MAX_SHOWN = 10
 
@@ -11,7 +11,7 @@ _MAX_SHOWN = 10
 def enqueued(job: JobFunction[..., Any], /, *args: Any, **kwargs: Any) -> list[Job]:
     """The calls of `job` that have yet to run, oldest first. Arguments that are left out match any value."""
     # A misspelt name raises here. Otherwise `assert_not_enqueued` could never fail.
-    wanted = inspect.signature(job.function).bind_partial(*args, **kwargs).arguments
+    wanted = signature(job.function).bind_partial(*args, **kwargs).arguments
     rows = Job.objects.filter(name__in=job.names, state__in=PENDING).order_by("id")
     return [row for row in rows if _has(_arguments(job, row), wanted)]
 

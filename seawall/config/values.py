@@ -96,6 +96,12 @@ def seconds(value: object) -> float:
     return float(length)
 
 
+def seconds_left(value: object) -> float:
+    """Like `seconds`, for the time until a moment. It is zero if that moment has passed."""
+    length = value.total_seconds() if isinstance(value, timedelta) else value
+    return 0.0 if isinstance(length, (int, float)) and -math.inf < length < 0 else seconds(value)
+
+
 def duration_text(duration: float) -> str:
     """Such as "1h30m", which `seconds` reads back."""
     rest, text = round(duration * 1_000_000), ""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 from seawall.config.values import DurationLike, seconds
 from seawall.errors import ConfigError
 from seawall.services.channel import Channel
+from seawall.signatures import signature
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -144,7 +145,7 @@ def _check_call(name: str, function: Callable[..., Any], arguments: int) -> None
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{name} cannot be a generator, because nothing would iterate it.")
     try:
-        inspect.signature(function).bind(*[None] * arguments)
+        signature(function).bind(*[None] * arguments)
     except TypeError:
         takes = "one argument, for what comes from its channel" if arguments else "no arguments"
         raise ConfigError(f"{name} must be a function that takes {takes}.") from None

@@ -5,6 +5,7 @@ from typing import Any
 from uuid import UUID, uuid4
 
 import pytest
+from celery.schedules import crontab
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import SecretStr
 
-from jobs import BadArguments, JobError, KeyConflict, current_job, job
+from jobs import BadArguments, JobError, KeyConflict, Retry, Snooze, current_job, job
 from jobs.definition.arguments import Arguments
 from jobs.models import Job
 from jobs.testing import drain
@@ -147,7 +148,8 @@ def test_keys_belong_to_one_job_name(receipt):
         ({"key": ""}, "`key`"),
         ({"key": "a\0"}, "`key`"),
         ({"key": 7}, "`key`"),
-        ({"delay": -1}, "`delay`"),
+        ({"delay": "-1s"}, "`delay`"),
+        ({"countdown": 5}, r"using\(delay="),
         ({"delay": 1, "run_at": timezone.now()}, "not both"),
         ({"run_at": datetime.fromisoformat("2030-01-01")}, "time zone"),
         ({"run_at": datetime.max.replace(tzinfo=UTC)}, "ten years"),
@@ -165,6 +167,10 @@ def test_bad_options_are_refused(receipt, options, message):
         ({"name": "two words"}, "`name`"),
         ({"name": "test.receipt"}, "both .* have this name"),
         ({"timeout": 0}, "`timeout`"),
+        ({"retry_on": OSError()}, "exception class"),
+        ({"bind": True, "max_retries": 3}, r"test.new: .*current_job\(\).*`retries=`"),
+        ({"autoretry_for": (OSError,)}, "`retry_on=`"),
+        ({"cron": crontab(minute=5)}, 'cron="30 7'),
         ({"every": 5}, "give `needed` a default"),
         ({"cron": "* * * * *", "every": 5}, "not both"),
         ({"cron": "0 0 2 * * *"}, "five fields"),
@@ -184,3 +190,16 @@ def test_ids_are_version_7_and_sort_by_age():
     assert {id.version for id in ids} == {7}
     assert len(set(ids)) == 100
     assert [id.int >> 64 for id in ids] == sorted(id.int >> 64 for id in ids)
+
+
+def test_a_task_of_celerys_that_has_no_name_is_told_our_form_too():
+    with pytest.raises(JobError, match="current_job"):
+        job(bind=True)
+    with pytest.raises(JobError, match=r"@job\(name="):
+        job(lambda: None)
+
+
+@pytest.mark.parametrize("delay", [-0.5, timedelta(days=-3)])
+def test_a_delay_that_has_run_out_means_now(receipt, delay):
+    assert receipt.using(delay=delay).enqueue(1).state == "queued"
+    assert (Retry(delay).after, Snooze(delay).duration) == (0, 0)

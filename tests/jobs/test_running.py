@@ -255,3 +255,25 @@ def test_a_job_fails_exactly_when_its_retries_or_crashes_run_out(retries, outcom
         assert (decision.state == "failed") == (failures > retries or crashes == 3)
         if decision.state == "failed":
             break
+
+
+@pytest.mark.parametrize(
+    ("error", "state"),
+    [
+        (ConnectionResetError(), "succeeded"),
+        (Retry(), "succeeded"),
+        (ExceptionGroup("", [ConnectionError()]), "succeeded"),
+        (ExceptionGroup("", [ConnectionError(), KeyError()]), "failed"),
+        (KeyError(), "failed"),
+    ],
+)
+def test_with_retry_on_any_other_error_fails_the_job_at_once(error, state):
+    raising(error, retry_on=ConnectionError).enqueue()
+    drain(ahead=60)
+    assert Job.objects.get().state == state
+
+
+def test_a_timeout_is_retried_whatever_retry_on_lists():
+    job(name="test.slow", timeout=0.01, retry_on=())(lambda: cancellation.sleep(30)).enqueue()
+    drain()
+    assert Job.objects.get().state == "scheduled"
