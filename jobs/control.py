@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Unpack
 from uuid import UUID
 
@@ -14,11 +15,13 @@ from jobs.definition.registry import find, registry
 from jobs.errors import JobError
 from jobs.execution import cancel_files, hooks
 from jobs.models import Dependency, Job, PausedQueue, State
-from jobs.states import PENDING
-from jobs.storage import enqueueing, limits, wakeups
+from jobs.states import BY_CODE, PENDING
+from jobs.storage import dependencies, enqueueing, limits, wakeups
 from seawall import cancellation
 from seawall.config import config
+from seawall.interfaces.formatting import one_line, shorten
 from seawall.sql.transactions import bounded_transaction, read_committed
+from seawall.sql.write_queue import is_busy
 
 __all__ = [
     "CANCELLABLE",
@@ -50,7 +53,8 @@ def enqueue(name: str, arguments: Mapping[str, Any], **choices: Unpack[Choices])
 def retry(job_id: UUID) -> bool:
     """Run a failed, cancelled or scheduled job now, with all its retries ahead of it again.
 
-    A job that was cancelled while it waited for others waits for them again.
+    A job that was cancelled while it waited for others waits for them again. While one that it needs is
+    cancelled it cannot be retried, because it would be cancelled again at once.
     """
     return retry_if(job_id, None)
 
@@ -62,8 +66,9 @@ def retry_if(job_id: UUID, condition: Condition | None) -> bool:
         parents = Job.objects.filter(id__in=Dependency.objects.filter(job=job_id).values("parent"))
         list(parents.select_for_update(no_key=True).order_by("id").values_list("id"))
         job = _locked(job_id, RETRYABLE, condition)
-        if job is None:
+        if job is None or dependencies.cancelled_parents(job).exists():
             return False
+        hooks.call_off(job)
         waits = parents.update(awaited=True)
         Job.objects.filter(id=job_id).update(
             state=State.WAITING if waits else State.QUEUED,
@@ -73,6 +78,7 @@ def retry_if(job_id: UUID, condition: Condition | None) -> bool:
             finished_at=None,
             failures=0,
             crashes=0,
+            cancelled_by="",
         )
         transaction.on_commit(lambda: events.retried(job=job.name, id=job.id))
         if not waits:
@@ -111,50 +117,69 @@ def set_limits(
     return changed
 
 
-def cancel(job_id: UUID) -> bool:
-    """Cancel a job that waits, ask a running one to stop, or give up on a failed one."""
-    return cancel_and(job_id, lambda: None)
+def cancel(job_id: UUID, *, by: str = BY_CODE) -> bool:
+    """Cancel a job that waits, ask a running one to stop, or give up on a failed one.
+
+    Its page then says "Cancelled by" and `by`.
+    """
+    return cancel_and(job_id, lambda: None, by=by)
 
 
-def cancel_and(job_id: UUID, then: Callable[[], object], condition: Condition | None = None) -> bool:
+def cancel_and(
+    job_id: UUID, then: Callable[[], object], condition: Condition | None = None, *, by: str = BY_CODE
+) -> bool:
     """`cancel`, which calls `then` in its transaction unless the job's state or `condition` forbade it."""
+    return begin_cancel(job_id, then, condition, by)()
+
+
+def begin_cancel(
+    job_id: UUID, then: Callable[[], object], condition: Condition | None, by: str
+) -> Callable[[], bool]:
+    """The part of `cancel_and` that needs no lock. It returns the rest."""
+    by = shorten(one_line(by), 255)
     # On SQLite the file stops a running job before its row can be locked, so this is checked here as well.
-    if condition and not all(map(condition, Job.objects.filter(id=job_id))):
-        return False
-    asked = cancel_files.create(job_id)
+    job = Job.objects.filter(id=job_id).defer("arguments").first()
+    if job is None or (condition and not condition(job)):
+        return lambda: False
+    asked = cancel_files.create(job, by)
 
     def write() -> bool:
         obeyed = asked is not None and Job.objects.filter(id=job_id, state=State.CANCELLED).exists()
-        if changed := obeyed or _cancel(job_id, condition):
+        if (changed := obeyed or _cancel(job_id, condition, by)) and (asked is None or asked.is_first):
             then()
         return changed
 
-    if asked is None:
-        return hooks.transact(write)
+    return partial(hooks.transact, write) if asked is None else partial(_once_it_has_stopped, job, write)
+
+
+def _once_it_has_stopped(job: Job, write: Callable[[], bool]) -> bool:
     # The job has SQLite's lock until it stops or is killed, which may be after SQLite has given up waiting.
     give_up_at = time.monotonic() + config().jobs.kill_after + 2 * config().jobs.poll_every + 1
-    with cancellation.shield():  # The job stops now in any case, so `then` must not be skipped.
+    with cancellation.shield():  # The job stops now in any case, so the write must not be skipped.
         while True:
             try:
                 changed = hooks.transact(write)
-            except OperationalError:
-                if time.monotonic() >= give_up_at:
+            except OperationalError as error:
+                if not is_busy(error):
                     raise
+                if time.monotonic() >= give_up_at:
+                    return True  # The file stays, so the request stands.
                 time.sleep(config().jobs.poll_every)
             else:
-                cancel_files.remove(asked)
+                cancel_files.remove(job)
                 return changed
 
 
-def _cancel(job_id: UUID, condition: Condition | None) -> bool:
+def _cancel(job_id: UUID, condition: Condition | None, by: str) -> bool:
     job = _locked(job_id, CANCELLABLE, condition)
     if job is None:
         return False
     row = Job.objects.filter(id=job_id)
     if job.state == State.RUNNING:
-        row.update(cancel_requested=True)
+        row.filter(cancel_requested=False).update(cancel_requested=True, cancelled_by=by)
         return True
-    row.update(state=State.CANCELLED, finished_at=Now(), promoted=False, awaited=job.dependents.exists())
+    awaited = job.dependents.exists()
+    row.update(state=State.CANCELLED, cancelled_by=by, finished_at=Now(), promoted=False, awaited=awaited)
     if job.state != State.FAILED:  # A failed job's hooks were called when it failed.
         hooks.call(job)
     transaction.on_commit(lambda: events.cancelled(job=job.name, id=job.id))

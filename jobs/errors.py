@@ -7,6 +7,7 @@ from seawall.errors import SeawallError, Unavailable
 from seawall.interfaces.formatting import one_line, shorten
 
 MAX_ERROR_LENGTH = 1000
+MAX_TRACEBACK_LENGTH = 20_000
 
 
 class JobError(SeawallError):
@@ -67,3 +68,13 @@ class Interrupted(SeawallError):
 def summary(error: BaseException) -> str:
     text = "".join(traceback.format_exception_only(error)).strip().removeprefix("jobs.errors.")
     return one_line(shorten(text, MAX_ERROR_LENGTH))
+
+
+def traceback_of(error: BaseException) -> str:
+    text = "".join(traceback.format_exception(error))
+    if len(text) > MAX_TRACEBACK_LENGTH:
+        text = (
+            f"(Only the last {MAX_TRACEBACK_LENGTH:,} characters are kept.)\n{text[-MAX_TRACEBACK_LENGTH:]}"
+        )
+    # Escaping also removes NUL and lone surrogates, which a database refuses.
+    return "\n".join(map(one_line, text.splitlines()))

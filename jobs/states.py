@@ -35,3 +35,9 @@ class Outcome(TextChoices):
     CRASHED = "crashed"  # Its process died, or stopped renewing its lease.
     SNOOZED = "snoozed"  # Also one that a shutdown put back.
     CANCELLED = "cancelled"
+
+
+# What `Job.cancelled_by` holds. The first two are followed by a name and an id.
+BY_OPERATOR, BY_JOB = "operator ", "job "
+BY_CELERY = "a revoke in Celery or Flower"
+BY_CODE = "a call of jobs.control.cancel"

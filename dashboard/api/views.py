@@ -27,6 +27,6 @@ class Viewer(AcceptsTokens, SpectacularSwaggerView):
         return exception_handler
 
     def handle_exception(self, exc: Exception) -> Any:
-        if isinstance(exc, NotAuthenticated) and "text/html" in self.request.headers.get("Accept", ""):
+        if isinstance(exc, NotAuthenticated):  # This is a page, whatever `Accept` says.
             return redirect_to_login(self.request.path, "admin:login")
         return super().handle_exception(exc)

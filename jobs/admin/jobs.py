@@ -1,4 +1,6 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from django.contrib import admin, messages
@@ -12,13 +14,17 @@ from jobs.admin.forms import EnqueueForm, PruneForm
 from jobs.api.serializers import JobDetailSerializer
 from jobs.definition.registry import registry
 from jobs.errors import JobError
+from jobs.execution import hooks
 from jobs.models import PENDING, Job, State
 from jobs.operating import operations, timeline
 from jobs.operating.selection import JobSelection
+from jobs.storage import dependencies
 from seawall import signatures
 from seawall.config import config
 from seawall.interfaces.admin.history import HistoryAdmin, badge
 from seawall.interfaces.formatting import as_json, plural, span, timestamp
+from seawall.interfaces.history.actions import MAX_AT_ONCE, Action
+from seawall.interfaces.history.selection import BadFilter, Selection
 from seawall.interfaces.history.timeline import Link
 
 
@@ -33,12 +39,16 @@ class JobAdmin(HistoryAdmin[Job]):
 
     select = JobSelection
     open_states = (*PENDING, State.RUNNING)
-    verbs = {"retry": operations.RETRY, "cancel": operations.CANCEL}
+    verbs = {"retry": operations.RETRY_DESPITE_HOOKS, "cancel": operations.CANCEL}
     consequences = {
         "cancel": (
             "A running job is told to stop, and what it has already done stays done. "
             "A cancelled job can be retried until it is pruned."
-        )
+        ),
+        "retry": (
+            "A retry does not undo what a failure hook did, such as a refund, and the hook runs again if the "
+            "job fails again. A hook that has yet to succeed is called off."
+        ),
     }
 
     def link(self, row: Job) -> Link:
@@ -46,7 +56,36 @@ class JobAdmin(HistoryAdmin[Job]):
 
     def timeline_context(self, request: HttpRequest, row: Job) -> dict[str, Any]:
         entries = timeline.of(row, with_operators=self.has_operate_permission(request))
-        return {"entries": entries, "flower": config().jobs.flower_url}
+        is_open = row.state in self.open_states or timeline.may_change(row)
+        return {"entries": entries, "flower": config().jobs.flower_url, "is_open": is_open}
+
+    def needs_confirmation(self, action: Action[Job], selection: Selection[Job]) -> bool:
+        return action.verb != "retry" or any(
+            map(hooks.have_run, islice(action.targets(selection), MAX_AT_ONCE))
+        )
+
+    def warning(self, action: Action[Job], targets: Sequence[Job]) -> str:
+        if action.verb == "retry":
+            count = sum(map(hooks.have_run, targets))
+            return f"The failure hook of {'this job' if len(targets) == 1 else f'{count} of these'} has run."
+        if not (others := dependencies.cancelled_with(targets)):
+            return ""
+        names = truncatechars(", ".join(dict.fromkeys(job.name for job in others)), 200)
+        count_text = plural(len(others), "follow-up job", len(others) >= dependencies.BATCH)
+        return f"This also cancels {count_text}, which could then never start: {names}."
+
+    def apply(self, request: HttpRequest, action: Action[Job], selection: Selection[Job]) -> None:
+        # A job whose hook has run since `needs_confirmation` looked is left alone.
+        unconfirmed = action.verb == "retry" and request.POST.get("confirmed") != "yes"
+        super().apply(request, operations.RETRY if unconfirmed else action, selection)
+
+    def guards_against_repeats(self, request: HttpRequest) -> bool:
+        """The guard writes, and on SQLite it would wait for the very job that is to be cancelled."""
+        if request.POST.get("action") != "cancel":
+            return True
+        with suppress(BadFilter, ValueError):
+            return "confirmed" in request.POST and not operations.CANCEL.blocking(self.selected(request))
+        return True
 
     def get_urls(self) -> list[URLPattern]:
         pages = [("enqueue/", self.enqueue_view, "enqueue"), ("prune/", self.prune_view, "prune")]
@@ -84,7 +123,7 @@ class JobAdmin(HistoryAdmin[Job]):
 
     @admin.action(description="Retry selected jobs now", permissions=["operate"])
     def retry(self, request: HttpRequest, jobs: QuerySet[Job]) -> HttpResponse | None:
-        return self.act(request, operations.RETRY, self.selected(request))
+        return self.act(request, operations.RETRY_DESPITE_HOOKS, self.selected(request))
 
     @admin.action(description="Cancel selected jobs", permissions=["operate"])
     def cancel(self, request: HttpRequest, jobs: QuerySet[Job]) -> HttpResponse | None:

@@ -23,13 +23,15 @@ _FAILED_LATELY = OpenApiExample(
     "Failed lately", {"filter": {"state": "failed", "since": "2h"}}, request_only=True
 )
 
-_on_one = extend_schema(request=None, responses=answers({200: JobDetailSerializer}, 409))
+
+def _retry(given: dict[str, Any]) -> operations.JobAction:
+    return operations.RETRY_DESPITE_HOOKS if given.get("despite_hooks") else operations.RETRY
 
 
-def _on_many(verb: str) -> Callable[[F], F]:
+def _on_many(verb: str, request: type[JobSelectionSerializer]) -> Callable[[F], F]:
     return extend_schema(
         f"jobs_{verb}_many",
-        request=JobSelectionSerializer,
+        request=request,
         examples=[_FAILED_LATELY],
         responses=AppliedSerializer,
     )
@@ -72,29 +74,31 @@ class Jobs(JobsView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.
         location = f"{request.path}{job.id}/"
         return Response(JobDetailSerializer(job).data, 201 if is_new else 200, headers={"Location": location})
 
-    @_on_one
+    @extend_schema(request=serializers.RetrySerializer, responses=answers({200: JobDetailSerializer}, 409))
     @action(detail=True, methods=["post"])
     def retry(self, request: Request, id: UUID) -> Response:
         """Run a job now, with all its retries ahead of it again."""
-        return self._apply_to_one(operations.RETRY)
+        has_json = "json" in request.content_type.lower()  # The body is optional, so a form's is ignored.
+        return self._apply_to_one(_retry(self.read(serializers.RetrySerializer) if has_json else {}))
 
-    @_on_one
+    @extend_schema(request=None, responses=answers({200: JobDetailSerializer}, 409))
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, id: UUID) -> Response:
         """Cancel a job. A running one has `cancel_requested` until its worker has stopped it."""
         return self._apply_to_one(operations.CANCEL)
 
-    @_on_many("retry")
+    @_on_many("retry", serializers.RetryManySerializer)
     @action(detail=False, methods=["post"], url_path="retry")
     def retry_many(self, request: Request) -> Response:
         """Retry up to 1,000 jobs, oldest first. A filter without a state takes the failed ones."""
-        return self._apply_to_many(operations.RETRY)
+        given = self.read(serializers.RetryManySerializer)
+        return apply_to_many(_retry(given), JobSelection, given, self.actor)
 
-    @_on_many("cancel")
+    @_on_many("cancel", JobSelectionSerializer)
     @action(detail=False, methods=["post"], url_path="cancel")
     def cancel_many(self, request: Request) -> Response:
         """Cancel up to 1,000 jobs, oldest first. A filter without a state takes those yet to end."""
-        return self._apply_to_many(operations.CANCEL)
+        return apply_to_many(operations.CANCEL, JobSelection, self.read(JobSelectionSerializer), self.actor)
 
     @extend_schema(
         request=serializers.PruneSerializer,
@@ -110,8 +114,6 @@ class Jobs(JobsView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.
         applied = what.apply(JobSelection.of([self.kwargs["id"]]), self.actor)
         job = self.get_object()
         if not applied.changed:
-            raise Conflict(f"The job's state is {job.state}. {what.rule}", "wrong_state")
+            why = next(iter(applied.refused), what.rule)
+            raise Conflict(f"The job's state is {job.state}. {why}", "wrong_state")
         return Response(JobDetailSerializer(job).data)
-
-    def _apply_to_many(self, what: operations.JobAction) -> Response:
-        return apply_to_many(what, JobSelection, self.read(JobSelectionSerializer), self.actor)

@@ -10,7 +10,7 @@ from rest_framework import serializers
 
 from jobs import overview
 from jobs.definition.options import MAX_COUNT, MAX_KEY_LENGTH
-from jobs.models import Attempt, Job, Priority
+from jobs.models import Attempt, HookCall, Job, Priority, State
 from jobs.operating.selection import PRIORITIES, JobFilter
 from seawall.config.values import seconds
 from seawall.interfaces import parsing
@@ -59,6 +59,15 @@ class JobAttemptSerializer(serializers.ModelSerializer[Attempt]):
         fields = ["number", "outcome", "worker", "started_at", "finished_at", "error", "traceback"]
 
 
+class HookCallSerializer(serializers.ModelSerializer[HookCall]):
+    succeeded_at = Time(allow_null=True)
+    retry_at = Time(allow_null=True, help_text="When it is called again, if it has yet to succeed.")
+
+    class Meta:
+        model = HookCall
+        fields = ["name", "succeeded_at", "retry_at", "failures", "error", "traceback"]
+
+
 class JobSerializer(serializers.ModelSerializer[Job]):
     priority = _Priority()
     idempotency_key = serializers.CharField(source="key")
@@ -88,15 +97,21 @@ class JobDetailSerializer(JobSerializer):
         source="dependencies.count", help_text="How many jobs must end first, listed or not."
     )
     attempts = JobAttemptSerializer(many=True)
+    failure_hooks = HookCallSerializer(source="hook_calls", many=True)
+    cancelled_by = serializers.SerializerMethodField(help_text="Who or what, if the job is cancelled.")
 
     class Meta(JobSerializer.Meta):
         fields = [
             *JobSerializer.Meta.fields,
             *("arguments", "result", "request_id", "waits_for", "waits_for_count", "attempts"),
+            *("failure_hooks", "cancelled_by"),
         ]
 
     def get_arguments(self, job: Job) -> dict[str, Any]:
         return dict(json.loads(job.arguments).get("arguments", {}))
+
+    def get_cancelled_by(self, job: Job) -> str:
+        return job.cancelled_by if job.state == State.CANCELLED else ""
 
     def get_waits_for(self, job: Job) -> list[str]:
         return [
@@ -121,6 +136,14 @@ class JobFilterSerializer(FilterSerializer):
 
 class JobSelectionSerializer(SelectionSerializer):
     filter = JobFilterSerializer(required=False)
+
+
+class RetrySerializer(Input):
+    despite_hooks = serializers.BooleanField(default=False, help_text="Also if a failure hook has run.")
+
+
+class RetryManySerializer(RetrySerializer, JobSelectionSerializer):
+    pass
 
 
 class PruneSerializer(Input):

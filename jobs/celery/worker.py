@@ -25,7 +25,7 @@ from jobs.celery.watchdog import Watchdog, is_alive
 from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import registry
 from jobs.execution.worker_state import ActiveSlot, active_slots, flags
-from jobs.maintenance import queueing, releasing, rescue
+from jobs.maintenance import failure_hooks, queueing, releasing, rescue
 from jobs.maintenance.periodic import PeriodicTask, run_all, stop_at_exit
 from jobs.maintenance.rescue import ExitReason
 from jobs.models import Job
@@ -83,6 +83,7 @@ class Maintenance:
             PeriodicTask("kill frozen sidecars", self._sidecars.kill_frozen, CHECK_EVERY),
             PeriodicTask("queue due jobs", self._poll, settings.poll_every),
             PeriodicTask("sweep", self._sweep, settings.sweep_every),
+            PeriodicTask("call failure hooks again", failure_hooks.retry_due, settings.sweep_every),
         ]
         # They stop only at exit, because jobs need heartbeats while a warm shutdown waits for them.
         stop_at_exit("worker", tasks)

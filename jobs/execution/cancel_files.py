@@ -1,4 +1,4 @@
-"""Asks a running atomic job on SQLite to stop, through an empty file beside the database.
+"""Asks a running atomic job on SQLite to stop, through a file beside the database.
 
 Such a job holds the only write lock, so the request cannot be written to its row. All the processes that use
 one SQLite database are on one host, and see the same files.
@@ -7,6 +7,7 @@ one SQLite database are on one host, and see the same files.
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from uuid import UUID
 
 from django.db import connection
@@ -15,18 +16,39 @@ from jobs.definition.registry import find
 from jobs.models import Job, State
 
 
-def create(job_id: UUID) -> Job | None:
-    """Create the file if the job is atomic and is running on SQLite. Returns the job if it did."""
+class Request(NamedTuple):
+    job: Job
+    is_first: bool  # False if the job had been asked already, as by the first half of a double click.
+
+
+def applies_to(job: Job) -> bool:
     if connection.vendor != "sqlite" or connection.in_atomic_block:  # Then this process has the lock.
+        return False
+    return job.state == State.RUNNING and ((definition := find(job.name)) is None or definition.atomic)
+
+
+def create(job: Job, by: str) -> Request | None:
+    """Create the file if the job is atomic and is running on SQLite. It holds who asks."""
+    if not applies_to(job) or (path := _path(job.id, job.claim)) is None:
         return None
-    job = Job.objects.filter(id=job_id, state=State.RUNNING).only("name", "claim").first()
-    if job is None or ((definition := find(job.name)) and not definition.atomic):
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(by)
+    except FileExistsError:
+        return Request(job, is_first=False)
+    except OSError:  # The request then waits for the lock, like any other write.
         return None
-    with suppress(OSError):  # The request then waits for the lock, like any other write.
+    return Request(job, is_first=True)
+
+
+def read(job: Job) -> str | None:
+    """Who has asked this attempt to stop, or None if there is no file."""
+    if not exists(job.id, job.claim):
+        return None
+    with suppress(OSError):
         if path := _path(job.id, job.claim):
-            path.touch()
-            return job
-    return None
+            return path.read_text("utf-8", "replace")[:255]
+    return ""
 
 
 def exists(job_id: UUID, claim: UUID | None) -> bool:

@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
+from django.db import DEFAULT_DB_ALIAS, transaction
+
 from jobs.errors import JobError
 from jobs.execution.worker_state import flags
 from jobs.storage import stored_values
@@ -26,6 +28,7 @@ class CurrentJob:
         self._job = job
         self._atomic = atomic
         self._progress: Progress | None = None
+        self._unconfirmed = False
 
     @property
     def id(self) -> UUID:
@@ -55,6 +58,8 @@ class CurrentJob:
     @property
     def checkpoint(self) -> Any:
         """What this or an earlier attempt saved last, as JSON holds it, or None."""
+        if self._unconfirmed:  # The transaction that saved it is still open, or was rolled back.
+            self._job.refresh_from_db(DEFAULT_DB_ALIAS, ["stored_checkpoint"])
         return json.loads(self._job.stored_checkpoint)["value"] if self._job.stored_checkpoint else None
 
     def save_checkpoint(self, value: Any) -> None:
@@ -72,7 +77,8 @@ class CurrentJob:
             saved = claims.held(self._job).update(stored_checkpoint=text)
         if not saved:  # Another worker has the job now.
             raise Cancelled
-        self._job.stored_checkpoint = text
+        self._job.stored_checkpoint, self._unconfirmed = text, True
+        transaction.on_commit(lambda: setattr(self, "_unconfirmed", False))
 
     def report_progress(self, done: float, total: float = 1, note: str = "") -> None:
         """Show operators that `done` of `total` is complete. It is cheap enough to call in a tight loop."""

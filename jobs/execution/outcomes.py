@@ -1,7 +1,7 @@
 """Records how an attempt ended, and moves the job on."""
 
+import hashlib
 import random
-import traceback
 from contextlib import nullcontext, suppress
 from datetime import timedelta
 from typing import Any
@@ -11,16 +11,14 @@ from django.db.models.functions import Now
 
 from jobs import events
 from jobs.definition.registry import find
-from jobs.errors import Fail, Retry, Snooze, summary
+from jobs.errors import Fail, Retry, Snooze, summary, traceback_of
 from jobs.execution import cancel_files, hooks, policy
 from jobs.execution.policy import Decision
 from jobs.models import Attempt, Job, Outcome, State
+from jobs.states import BY_CELERY
 from jobs.storage import claims, limits
 from seawall.config import config
-from seawall.interfaces.formatting import one_line
 from seawall.sql.transactions import bounded_transaction
-
-MAX_TRACEBACK_LENGTH = 20_000
 
 
 def decide(job: Job, error: Exception) -> Decision:
@@ -39,19 +37,22 @@ def decide(job: Job, error: Exception) -> Decision:
 def record(job: Job, decision: Decision, error: Exception | None = None) -> Decision | None:
     """Call it in a transaction. Returns what was recorded, or None if the claim on `job` was lost."""
     row = claims.held(job)
-    cancel_requested = row.select_for_update(no_key=True).values_list("cancel_requested", flat=True).first()
-    if cancel_requested is None:
+    locked = row.select_for_update(no_key=True).values_list("cancel_requested", "cancelled_by").first()
+    if locked is None:
         return None
+    cancel_requested, cancelled_by = locked
     changes: dict[str, Any] = {"progress": job.progress, "progress_note": job.progress_note}
     if (committed := _take_committed_result(job)) is not None:
         decision, error, job.stored_result = policy.SUCCESS, None, committed
         if job.dependents.exists():  # It enqueued a dependent, but could not flag its own row.
             changes["awaited"] = True
-    if cancel_files.exists(job.id, job.claim):
-        cancel_requested = True
+    if (asked_by := cancel_files.read(job)) is not None:
+        cancel_requested, cancelled_by = True, asked_by
         transaction.on_commit(lambda: cancel_files.remove(job))
     if cancel_requested and decision != policy.SUCCESS:  # Work that is done stays done.
         decision = policy.CANCELLATION
+    if decision == policy.CANCELLATION:  # Only Celery's `terminate` stops a job without a request.
+        changes["cancelled_by"] = cancelled_by if cancel_requested else BY_CELERY
     if decision.state == State.SCHEDULED:
         changes["run_at"] = Now() + timedelta(seconds=decision.delay)
     else:
@@ -76,6 +77,14 @@ def record(job: Job, decision: Decision, error: Exception | None = None) -> Deci
     transaction.on_commit(lambda: _announce(job, decision, error))
     limits.release(job, refund=isinstance(error, Snooze) and error.refund)
     return decision
+
+
+def record_crash(job: Job, error: Exception) -> Decision | None:
+    """Earlier crashes are forgiven if the job's checkpoint has moved since the last of them."""
+    digests = job.attempts.filter(outcome=Outcome.CRASHED).values_list("checkpoint_digest", flat=True)
+    if job.crashes and (digests.last() or "") != _checkpoint_digest(job):
+        job.crashes = 0
+    return record(job, policy.after_crash(crashes=job.crashes), error)
 
 
 def succeed(job: Job) -> bool:
@@ -128,19 +137,14 @@ def _add_attempt(job: Job, outcome: Outcome, error: Exception | None, stored_res
         task_id=job.task_id,
         started_at=job.started_at,
         error="" if error is None else summary(error),
-        traceback=_traceback(error) if error is not None and error.__traceback__ else "",
+        traceback=traceback_of(error) if error is not None and error.__traceback__ else "",
         stored_result=stored_result,
+        checkpoint_digest=_checkpoint_digest(job) if outcome == Outcome.CRASHED else "",
     )
 
 
-def _traceback(error: Exception) -> str:
-    text = "".join(traceback.format_exception(error))
-    if len(text) > MAX_TRACEBACK_LENGTH:
-        text = (
-            f"(Only the last {MAX_TRACEBACK_LENGTH:,} characters are kept.)\n{text[-MAX_TRACEBACK_LENGTH:]}"
-        )
-    # Escaping also removes NUL and lone surrogates, which a database refuses.
-    return "\n".join(map(one_line, text.splitlines()))
+def _checkpoint_digest(job: Job) -> str:
+    return hashlib.sha256(job.stored_checkpoint.encode()).hexdigest() if job.stored_checkpoint else ""
 
 
 def _announce(job: Job, decision: Decision, error: Exception | None) -> None:

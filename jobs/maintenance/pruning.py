@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from jobs import events
-from jobs.models import Job, Limiter
+from jobs.models import HookCall, Job, Limiter
 from jobs.states import FINISHED
 from seawall import cancellation
 from seawall.config import config
@@ -23,9 +23,10 @@ def prune(keep: float | None = None, progress: Callable[[int], object] | None = 
     now = clock.now()
     before = now - timedelta(seconds=config().jobs.keep_finished if keep is None else keep)
     total = 0
+    owes_a_hook = Exists(HookCall.objects.filter(job=OuterRef("id"), retry_at__isnull=False, failures__gt=0))
     for state in FINISHED:
         old = Job.objects.filter(state=state, finished_at__lt=before, awaited=False).order_by("finished_at")
-        for count in _delete(old):
+        for count in _delete(old.filter(~owes_a_hook)):
             total += count
             if progress and count:
                 progress(total)

@@ -8,7 +8,7 @@ from jobs.execution import hooks
 from jobs.maintenance import queueing
 from jobs.maintenance.periodic import run_all
 from jobs.models import Dependency, Job, Limiter, PausedQueue, State
-from jobs.states import ENDED
+from jobs.states import BY_JOB, ENDED
 from jobs.storage import limits
 
 BATCH = 500
@@ -49,13 +49,13 @@ def _release_dependents(parents: list[Job]) -> int:
     met = dict(links.filter(is_met).values_list("id", "job_id")[:BATCH])
     # These links stay, so that retrying both jobs runs them in order.
     broken = links.filter(parent__in=cancelled, needs_success=True, job__state=State.WAITING)
-    to_cancel = list(broken.values_list("job_id", flat=True)[:BATCH])
+    to_cancel = list(broken.values_list("job_id", "parent_id")[:BATCH])
 
     # Locked first, or two workers that each remove one of a job's last two links would both see the other.
-    dependents = Job.objects.filter(id__in=[*met.values(), *to_cancel])
+    dependents = Job.objects.filter(id__in=[*met.values(), *dict(to_cancel)])
     list(dependents.select_for_update(no_key=True).order_by("id").values_list("id"))
     Dependency.objects.filter(id__in=met).delete()
-    moved = sum(control.cancel(job_id) for job_id in set(to_cancel))
+    moved = sum(control.cancel(job_id, by=f"{BY_JOB}{parent}") for job_id, parent in dict(to_cancel).items())
     waits_on = Exists(Dependency.objects.filter(job=OuterRef("id")))
     moved += dependents.filter(~waits_on, state=State.WAITING).update(
         state=State.SCHEDULED, run_at=Greatest("run_at", Now())

@@ -47,7 +47,7 @@ def _rescue(job_id: UUID, lease_until: datetime | None) -> bool:
     if job is None or job.lease_until != lease_until:
         return False
     error = Interrupted("Its worker stopped renewing the lease.")
-    return bool(outcomes.record(job, policy.after_crash(crashes=job.crashes), error))
+    return bool(outcomes.record_crash(job, error))
 
 
 def _end_overdue_transactions(expired: QuerySet[Job]) -> None:
@@ -70,7 +70,7 @@ def record_exit(claim: UUID, started: UUID | None, reason: ExitReason) -> list[J
         if reason is ExitReason.CANCELLATION:
             return outcomes.record(job, policy.CANCELLATION)
         if reason is ExitReason.CRASH:
-            return outcomes.record(job, policy.after_crash(crashes=job.crashes), Interrupted(CRASHED))
+            return outcomes.record_crash(job, Interrupted(CRASHED))
         return outcomes.record(job, outcomes.decide(job, Interrupted(OVERDUE)), Interrupted(OVERDUE))
 
     held = Job.objects.filter(state=State.RUNNING, claim=claim)

@@ -1,4 +1,5 @@
 from jobs.models.coordination import Dependency, Limiter, PausedQueue
+from jobs.models.hooks import HookCall
 from jobs.models.job import Attempt, Job
 from jobs.models.queue import Queue
 from jobs.models.schedule import Schedule, ScheduleState
@@ -8,6 +9,7 @@ __all__ = [
     "PENDING",
     "Attempt",
     "Dependency",
+    "HookCall",
     "Job",
     "Limiter",
     "Outcome",

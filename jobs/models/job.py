@@ -38,13 +38,15 @@ class Job(models.Model):
     state = models.CharField(max_length=20, choices=State)
     attempt = models.PositiveIntegerField(default=0)  # The number of the latest one.
     failures = models.PositiveIntegerField(default=0)  # These two start again when a person retries.
-    crashes = models.PositiveIntegerField(default=0)
+    crashes = models.PositiveIntegerField(default=0)  # Those in a row with the same checkpoint.
     error = models.TextField(blank=True)
     stored_result = models.TextField(blank=True)  # These two are versioned JSON, like the arguments.
     stored_checkpoint = models.TextField(blank=True)
     progress = models.FloatField(null=True)  # From 0 to 1.
     progress_note = models.CharField(max_length=200, blank=True)
     cancel_requested = models.BooleanField(default=False)
+    # Who or what last asked for that: "operator NAME", "job ID" for a job that it needed, or other words.
+    cancelled_by = models.CharField(max_length=255, blank=True, default="", db_default="")
     promoted = models.BooleanField(default=False)  # It was blocked, and now has a permit reserved.
     awaited = models.BooleanField(default=False)  # Its dependents have yet to be released.
 
@@ -142,6 +144,7 @@ class Attempt(models.Model):
     traceback = models.TextField(blank=True)
     # An atomic job's result, from its commit until the job's row has it. See `Job.in_snapshot`.
     stored_result = models.TextField(blank=True, db_default="")
+    checkpoint_digest = models.CharField(max_length=64, blank=True, db_default="")  # Only of a crash.
 
     class Meta:
         ordering = ["number"]

@@ -1,23 +1,24 @@
 """What operators do, with its audit record. The admin, the REST API and the commands call these."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
 from jobs import control, overview
 from jobs.definition.registry import find, known_names
-from jobs.execution import hooks
+from jobs.execution import cancel_files, hooks
 from jobs.maintenance import pruning
 from jobs.models import Job, State
 from jobs.operating.selection import JobSelection
-from jobs.states import PENDING
+from jobs.states import BY_OPERATOR, PENDING
+from jobs.storage import dependencies
 from seawall import cancellation
 from seawall.interfaces import operators, parsing
 from seawall.interfaces.formatting import plural
-from seawall.interfaces.history.actions import MAX_WORK_DURATION, Action, Progress
+from seawall.interfaces.history.actions import MAX_WORK_DURATION, START, Action, Progress, Step
 from seawall.interfaces.history.selection import Selection
 from seawall.sql.transactions import bounded_transaction
 
@@ -31,31 +32,78 @@ class JobAction(Action[Job]):
         return jobs if selection.ids else (job for job in jobs if not _is_stopping(job))
 
 
+NEEDS_A_CANCELLED_JOB = (
+    "It needs a job that is cancelled, and would be cancelled again. Retry that job first."
+)
+HOOK_HAS_RUN = (
+    "Its failure hook has run, and a retry does not undo that. "
+    "Confirm it in the admin, with `--despite-hooks`, or with `despite_hooks` in the API."
+)
+
+
+@dataclass(frozen=True)
 class _Retry(JobAction):
+    despite_hooks: bool = False
+
     def change(self, row: Job, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
+        def is_allowed(job: Job) -> bool:
+            return stamp in (None, JobSelection.stamp(job)) and not self._needs_consent(job)
+
         def change_and_record() -> bool:
-            if (changed := control.retry_if(row.id, _has(stamp))) and recorded:
+            if (changed := control.retry_if(row.id, is_allowed)) and recorded:
                 self.record(actor, str(row))
             return changed
 
         return hooks.transact(change_and_record)
 
+    def targets(self, selection: Selection[Job], after: UUID | None = None) -> Iterator[Job]:
+        return (job for job in super().targets(selection, after) if not self._needs_consent(job))
+
+    def refusal(self, row: Job) -> str:
+        if dependencies.cancelled_parents(row).exists():
+            return NEEDS_A_CANCELLED_JOB
+        return HOOK_HAS_RUN if self._needs_consent(row) else ""
+
+    def _needs_consent(self, job: Job) -> bool:
+        return not self.despite_hooks and hooks.have_run(job)
+
 
 class _Cancel(JobAction):
     def change(self, row: Job, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
-        def record() -> None:
-            if recorded:
-                self.record(actor, str(row))
+        return self._begin(row, actor, recorded, stamp)()
 
-        # `cancel_and` opens the transaction, because on SQLite the job must first release the write lock.
-        return control.cancel_and(row.id, record, _has(stamp))
+    def change_all(self, rows: Sequence[Job], selection: Selection[Job], actor: str) -> list[Job]:
+        """All are asked to stop before any is waited for, since any of them may have SQLite's lock."""
+        begun = [self._begin(row, actor, bool(selection.ids), selection.shown.get(row.id)) for row in rows]
+        return [row for row, finish in zip(rows, begun, strict=True) if finish()]
+
+    def steps(self, selection: Selection[Job], after: UUID | None) -> Iterator[Step[Job]]:
+        first = [] if after else self.blocking(selection)
+        if first:
+            yield START, first
+        yield from (step for step in super().steps(selection, after) if step[1][0] not in first)
+
+    def blocking(self, selection: Selection[Job]) -> list[Job]:
+        """The selected jobs that may hold SQLite's lock. Nothing can be written until they have stopped."""
+        if State.RUNNING not in self.states_in(selection):
+            return []
+        running = selection.oldest_first([State.RUNNING])
+        return [job for job in running if cancel_files.applies_to(job) and not job.cancel_requested]
 
     def is_stopping(self, row: Job) -> bool:
         return Job.objects.filter(id=row.id).exclude(state=State.CANCELLED).exists()
 
+    def _begin(self, row: Job, actor: str, recorded: bool, stamp: str | None) -> Callable[[], bool]:
+        def record() -> None:
+            if recorded:
+                self.record(actor, str(row))
 
-RETRY: JobAction = _Retry("retry", "retried", control.RETRYABLE, [State.FAILED])
-CANCEL: JobAction = _Cancel("cancel", "cancelled", control.CANCELLABLE, [*PENDING, State.RUNNING])
+        return control.begin_cancel(row.id, record, _has(stamp), BY_OPERATOR + actor)
+
+
+RETRY = _Retry("retry", "retried", control.RETRYABLE, [State.FAILED])
+RETRY_DESPITE_HOOKS = replace(RETRY, despite_hooks=True)
+CANCEL = _Cancel("cancel", "cancelled", control.CANCELLABLE, [*PENDING, State.RUNNING])
 
 
 def _has(stamp: str | None) -> control.Condition | None:

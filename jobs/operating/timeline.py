@@ -1,15 +1,19 @@
 """A job's history in order, and what it waits for now."""
 
 import json
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from django.db.models import Q
 
 from jobs.definition.registry import find
-from jobs.models import Attempt, Job, Outcome, PausedQueue, State
-from seawall.interfaces.formatting import as_json, span
+from jobs.models import Attempt, HookCall, Job, Outcome, PausedQueue, State
+from jobs.states import BY_JOB, BY_OPERATOR
+from jobs.storage import dependencies
+from seawall.interfaces.formatting import as_json, plural, span
 from seawall.interfaces.history.timeline import Link, TimelineEntry
 from seawall.models import AuditRecord
 from seawall.processes import workers
@@ -31,12 +35,20 @@ def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
     actions = list(records[: MAX_ACTIONS + 1])
     actions, has_earlier_actions = actions[:MAX_ACTIONS], len(actions) > MAX_ACTIONS
     attempts = list(job.attempts.all())
+    # The entry of a cancelled job's state says who cancelled it, so that action needs no entry of its own.
+    is_final = job.state == State.CANCELLED and job.cancelled_by.startswith(BY_OPERATOR)
+    final = actions[0] if is_final and actions and actions[0].action == "jobs.cancel" else None
     past = [_attempt(each, is_latest=each is attempts[-1]) for each in attempts]
     past += [
         TimelineEntry(f"{_verb(act, job, attempts)} {act.actor}", "act", act.at)
         for act in actions
-        if act.action in _ACTIONS
+        if act.action in _ACTIONS and act is not final
     ]
+    calls = list(job.hook_calls.all())
+    ran = [_hook_ran(call) for call in calls if call.succeeded_at]
+    latest = ran if job.state in (State.FAILED, State.CANCELLED) else []
+    latest = [entry for entry in latest if entry.at and job.finished_at and entry.at >= job.finished_at]
+    past += [entry for entry in ran if entry not in latest]
     past.sort(key=lambda entry: entry.at or job.created_at)
     by = next((f" by {act.actor}" for act in actions if act.action == "jobs.enqueue"), "")
     arguments = json.loads(job.arguments).get("arguments")
@@ -48,7 +60,44 @@ def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
             f"Only the latest {MAX_ACTIONS} actions by operators are shown. Audit records has the rest."
         )
     enqueued = TimelineEntry(f"Enqueued{by}", "act", job.created_at, notes, text=_json(arguments or None))
-    return [enqueued, *past, _present(job), *_dependents(job)]
+    present = _cancelled(job, with_operators) if job.state == State.CANCELLED else _present(job)
+    owed = [_hook_owed(call, call.retry_at) for call in calls if call.retry_at]
+    return [enqueued, *past, present, *latest, *owed, *_dependents(job)]
+
+
+def may_change(job: Job) -> bool:
+    """Whether the timeline of a job that has ended still has something that is under way."""
+    waiting = job.dependents.filter(job__state=State.WAITING)
+    return waiting.exists() or job.hook_calls.exclude(retry_at=None).exists()
+
+
+def _hook_ran(call: HookCall) -> TimelineEntry:
+    notes = [f"It had raised {plural(call.failures, 'time')}."] if call.failures and not call.retry_at else []
+    return TimelineEntry(f"The failure hook {call.name} ran", State.SUCCEEDED, call.succeeded_at, notes)
+
+
+def _hook_owed(call: HookCall, retry_at: datetime) -> TimelineEntry:
+    if call.name == HookCall.ALL:
+        return TimelineEntry("Any failure hooks wait for a worker that knows this job", State.WAITING)
+    left = (retry_at - clock.now()).total_seconds()
+    when = f"in {span(left)}" if left > 0 else "as soon as it can"
+    notes = [call.error, f"A worker calls it again {when}, and until it succeeds."]
+    title = f"The failure hook {call.name} has raised {plural(call.failures, 'time')}"
+    return TimelineEntry(title, State.FAILED, notes=notes, text=call.traceback, folded="Traceback")
+
+
+def _cancelled(job: Job, with_operators: bool) -> TimelineEntry:
+    by, entry = job.cancelled_by, _present(job)
+    if by.startswith(BY_OPERATOR):
+        by = by.removeprefix(BY_OPERATOR) if with_operators else "an operator"
+    title = f"Cancelled by {by}" if by else entry.title
+    links, notes = _linked(dependencies.cancelled_parents(job))
+    if links:
+        notes.append("It cannot be retried while a job that it needs is cancelled:")
+    if re.fullmatch(BY_JOB + "[0-9a-f-]{36}", by):
+        title = "Cancelled with a job that it needed"
+        notes += [] if links else [f"That was {by}."]
+    return replace(entry, title=title, notes=[*entry.notes, *notes], links=links)
 
 
 def _verb(act: AuditRecord, job: Job, attempts: list[Attempt]) -> str:
@@ -126,9 +175,11 @@ def _obstacles(job: Job, now: datetime) -> Iterator[str]:
 
 
 def _dependents(job: Job) -> Iterator[TimelineEntry]:
-    dependents, more = _linked(Job.objects.filter(dependencies__parent=job))
-    if dependents:
-        yield TimelineEntry("Other jobs wait for this one", State.WAITING, notes=more, links=dependents)
+    titles = {State.WAITING: "Other jobs wait for this one", State.CANCELLED: "Jobs that were to follow it"}
+    for state, title in titles.items():
+        dependents, more = _linked(Job.objects.filter(dependencies__parent=job, state=state))
+        if dependents:
+            yield TimelineEntry(title, state, notes=more, links=dependents)
 
 
 def _linked(jobs: Any) -> tuple[list[Link], list[str]]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from django.db.models import QuerySet
+
 from jobs.definition.options import MAX_IN_BULK, Options
 from jobs.errors import JobError
 from jobs.execution import context
-from jobs.models import Dependency, Job
+from jobs.models import Dependency, Job, State
 
 BATCH = 1000
 
@@ -36,3 +38,21 @@ def add(jobs: Sequence[Job], options: Options) -> None:
             ),
             batch_size=BATCH,
         )
+
+
+def cancelled_parents(job: Job) -> QuerySet[Job]:
+    """The cancelled jobs whose success it needs."""
+    return Job.objects.filter(dependents__job=job, dependents__needs_success=True, state=State.CANCELLED)
+
+
+def cancelled_with(jobs: Sequence[Job]) -> list[Job]:
+    """The other jobs that cancelling `jobs` would cancel, nearest first. It stops at `BATCH`."""
+    found: list[Job] = []
+    seen = {job.id for job in jobs}
+    while jobs and len(found) < BATCH:
+        links = Dependency.objects.filter(parent__in=jobs, needs_success=True, job__state=State.WAITING)
+        ids = links.exclude(job__in=seen).values_list("job", flat=True).distinct()[: BATCH - len(found)]
+        jobs = list(Job.objects.filter(id__in=list(ids)).only("name").order_by("id"))
+        seen.update(job.id for job in jobs)
+        found += jobs
+    return found

@@ -22,7 +22,7 @@ def _listed(fields: Fields) -> str:
 
 _ALL: Fields = tuple(Job._meta.concrete_fields)
 # Running a job needs none of these, and parsing timestamps is a large part of the cost of a claim.
-_DEFERRED = {"key", "error", "cancel_requested", "promoted", "awaited"}
+_DEFERRED = {"key", "error", "cancel_requested", "cancelled_by", "promoted", "awaited"}
 _DEFERRED |= {"created_at", "run_at", "queued_at", "finished_at", "lease_until"}
 _LOADED = tuple(field for field in _ALL if field.name not in _DEFERRED)
 _NAMES = {field.attname for field in _LOADED}

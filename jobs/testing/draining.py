@@ -13,11 +13,13 @@ from django.db.models.functions import Now
 from jobs import sidecars
 from jobs.definition.decorator import JobFunction
 from jobs.definition.registry import known_names
+from jobs.errors import Retry
 from jobs.execution import running
 from jobs.execution.fetcher import Fetcher
+from jobs.maintenance import failure_hooks
 from jobs.maintenance.queueing import queue_due_jobs
 from jobs.maintenance.releasing import release_ready
-from jobs.models import Job, Limiter, Outcome, PausedQueue, State
+from jobs.models import HookCall, Job, Limiter, Outcome, PausedQueue, State
 from jobs.storage import enqueueing
 from seawall.config.values import DurationLike, seconds
 from seawall.sql import clock
@@ -27,14 +29,15 @@ P = ParamSpec("P")
 WORKER = "test"
 
 
-def drain(ahead: DurationLike = 0, *, limit: int = 1000) -> int:
+def drain(ahead: DurationLike = 0, *, limit: int = 1000, raise_errors: bool = False) -> int:
     """Run due jobs in this thread until none is left, and return the number of attempts made.
 
     A job that is due within `ahead` counts as due, and so does each such retry. A job that snoozes is
-    left for the next call. What a job raises is on its row, as it would be with a worker. The relay's
-    deliveries are sent too.
+    left for the next call. What a job raises is on its row, as it would be with a worker, and with
+    `raise_errors` it is raised here too. The relay's deliveries are sent as well.
     """
     snoozed: set[UUID] = set()
+    hooks_called: set[int] = set()
     attempts, within = 0, timedelta(seconds=seconds(ahead))
     while True:
         while job_id := _next(within, snoozed):
@@ -45,13 +48,23 @@ def drain(ahead: DurationLike = 0, *, limit: int = 1000) -> int:
                 attempts += 1
                 if result.decision.outcome == Outcome.SNOOZED:
                     snoozed.add(job_id)
+                elif raise_errors and (error := _unexpected(result)) is not None:
+                    raise error
+        if owed := list(failure_hooks.due(within).exclude(id__in=hooks_called)):
+            for call in owed:  # Each only once, because a hook has no last try.
+                hooks_called.add(call.id)
+                failure_hooks.retry(call)
+            continue
+        if raise_errors and (failed := HookCall.objects.exclude(error="").first()):
+            said = failed.traceback or failed.error
+            raise AssertionError(f"The failure hook {failed.name} of {failed.job.name} raised:\n{said}")
         if not (others := sum(sidecar.drain(within) for sidecar in sidecars.registry.values())):
             return attempts
         attempts += others
 
 
 @contextmanager
-def eager() -> Iterator[None]:
+def eager(*, raise_errors: bool = False) -> Iterator[None]:
     """Run each job as it is enqueued, as `drain` would. One that a job enqueues runs when that job ends."""
     draining = threading.Lock()
 
@@ -60,7 +73,7 @@ def eager() -> Iterator[None]:
             stored = store(*arguments)
             if draining.acquire(blocking=False):
                 try:
-                    drain()
+                    drain(raise_errors=raise_errors)
                 finally:
                     draining.release()
                 for job in stored if isinstance(stored, list) else [stored]:
@@ -73,6 +86,13 @@ def eager() -> Iterator[None]:
         enqueueing, store=then_run(enqueueing.store), store_many=then_run(enqueueing.store_many)
     ):
         yield
+
+
+def _unexpected(result: running.AttemptResult) -> Exception | None:
+    """What the job raised, unless it was cancelled or has asked for another attempt and gets one."""
+    state = result.decision.state
+    is_expected = state == State.CANCELLED or (state == State.SCHEDULED and isinstance(result.error, Retry))
+    return None if is_expected else result.error
 
 
 def _run(job_id: UUID) -> running.AttemptResult | None:

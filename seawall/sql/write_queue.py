@@ -17,7 +17,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 from weakref import WeakSet
 
-from django.db import OperationalError
+from django.db import OperationalError, connection
 
 from seawall import cancellation
 from seawall.cancellation import waiting
@@ -32,6 +32,7 @@ MIN_PAUSE, MAX_PAUSE, PAUSE_SHARE = 0.0001, 0.005, 0.1
 
 # Not SQLITE_BUSY_SNAPSHOT: that connection is still reading an older state, and no wait will help it.
 _WORTH_WAITING = frozenset({sqlite3.SQLITE_BUSY, sqlite3.SQLITE_BUSY_RECOVERY})
+_LOCK_TIMEOUT_OR_DEADLOCK = ("55P03", "40P01")
 
 
 class _Queue:
@@ -139,3 +140,27 @@ def _unless_busy() -> Iterator[None]:
     except OperationalError as error:
         if getattr(error.__cause__, "sqlite_errorcode", None) not in _WORTH_WAITING:
             raise
+
+
+def is_busy(error: OperationalError) -> bool:
+    """Whether a statement gave up waiting for a lock, on SQLite or on PostgreSQL."""
+    if (code := getattr(error.__cause__, "sqlite_errorcode", None)) is not None:
+        return bool(code & 0xFF == sqlite3.SQLITE_BUSY)
+    return getattr(error.__cause__, "sqlstate", None) in _LOCK_TIMEOUT_OR_DEADLOCK
+
+
+@contextmanager
+def waiting_at_most(seconds: float) -> Iterator[None]:
+    """Shorten the wait of each write in the block for SQLite's lock."""
+    if connection.vendor != "sqlite":
+        yield
+        return
+    connection.ensure_connection()
+    driver = connection.connection
+    [(usual,)] = driver.execute("PRAGMA busy_timeout").fetchall()
+    driver.execute(f"PRAGMA busy_timeout = {min(usual, round(seconds * 1000))}").close()
+    try:
+        yield
+    finally:
+        with suppress(sqlite3.Error):  # The block has closed the connection.
+            driver.execute(f"PRAGMA busy_timeout = {usual}").close()

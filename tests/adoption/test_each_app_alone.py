@@ -311,5 +311,5 @@ def test_the_pytest_plugin_runs_a_users_tests_without_redis_or_a_worker(host, ow
     )
     with own_redis.client() as redis:
         before = redis.info("stats")["total_connections_received"]
-        assert "5 passed" in host.run("-m", "pytest")
+        assert "6 passed" in host.run("-m", "pytest")
         assert redis.info("stats")["total_connections_received"] == before

@@ -1,18 +1,25 @@
 import json
 import re
+import sqlite3
+from contextlib import closing
+from functools import partial
 
 import pytest
-from django.contrib.auth.models import Permission
+from django.contrib.auth.models import Permission, User
+from django.db import connection
 from django.urls import reverse, reverse_lazy
 
 from jobs import Fail, control, job
 from jobs.admin.jobs import JobAdmin
+from jobs.execution import hooks, outcomes, policy
 from jobs.models import Job, Schedule
 from jobs.schedules.declaring import declare
 from jobs.schedules.firing import fire
 from jobs.testing import Clock, drain
 from seawall.models import AuditRecord
+from seawall.sql.write_queue import waiting_at_most
 from tests.jobs.operating import declare_charge, ended, states
+from tests.jobs.running import start
 
 pytestmark = pytest.mark.django_db
 
@@ -250,3 +257,69 @@ def test_an_action_applies_only_to_the_attempt_that_was_shown(admin_client, fail
 
     assert "1 job changed after the page was shown" in answer
     assert Job.objects.values_list("state", "attempt").get() == ("failed", 2)
+
+
+def titles_of(client, row):
+    return [entry.title for entry in client.get(page_of(row)).context["entries"]]
+
+
+def test_cancelling_a_member_says_what_goes_with_it_and_each_job_says_what_cancelled_it(admin_client):
+    charge = declare_charge()
+    member, other = charge.using(delay="1h").enqueue_many(["a", "b"])
+    total = declare_charge("test.total").using(after=[member, other]).enqueue()
+    mail = declare_charge("test.mail").using(after=total).enqueue()
+    tidy = declare_charge("test.tidy").using(after_ended=[member, other]).enqueue()
+    question = act(admin_client, "cancel", member)
+    assert "also cancels 2 follow-up jobs, which could then never start: test.total, test.mail." in question
+    assert "also cancels" not in act(admin_client, "cancel", mail)
+
+    act(admin_client, "cancel", member, confirmed="yes")
+    assert admin_client.get(page_of(member)).context["is_open"]  # Its follow-up has yet to be cancelled.
+    drain()
+    control.cancel(tidy.id, by="the customer")
+    assert titles_of(admin_client, member) == [
+        "Enqueued",
+        "Cancelled by admin",
+        "Jobs that were to follow it",
+    ]
+    assert titles_of(admin_client, mail) == ["Enqueued", "Cancelled with a job that it needed"]
+    assert titles_of(admin_client, tidy) == ["Enqueued", "Cancelled by the customer"]
+    assert "Other jobs wait for this one" not in titles_of(admin_client, other)
+    assert not admin_client.get(page_of(member)).context["is_open"]
+    assert admin_client.get(f"/api/v1/jobs/{total.id}/").json()["cancelled_by"] == f"job {member.id}"
+
+    answer = act(admin_client, "retry", total)
+    assert "1 job not retried. It needs a job that is cancelled" in answer
+    assert "1 job retried" not in answer
+    assert "3 jobs retried." in act(admin_client, "retry", mail, total, member)
+    drain()
+    assert states(member, total, mail) == ["succeeded", "waiting", "waiting"]
+
+
+def test_staff_who_may_only_view_are_not_told_which_operator_cancelled(client, admin_client, failed):
+    act(admin_client, "cancel", failed, confirmed="yes")
+    viewer = User.objects.create(username="viewer", is_staff=True)
+    viewer.user_permissions.add(Permission.objects.get(codename="view_job"))
+    client.force_login(viewer)
+    assert titles_of(client, failed)[-1] == "Cancelled by an operator"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_action_that_finds_the_database_locked_after_it_began_says_so(admin_client, failed, monkeypatch):
+    with closing(sqlite3.connect(connection.settings_dict["NAME"], isolation_level=None)) as other:
+        monkeypatch.setattr(JobAdmin, "needs_confirmation", lambda *_: not other.execute("BEGIN IMMEDIATE"))
+        with waiting_at_most(0):
+            answer = admin_client.post(
+                page_of(failed), {"action": "retry", "csrfmiddlewaretoken": "one page"}
+            )
+    assert (answer.status_code, states(failed)) == (503, ["failed"])
+    assert "look before you try again" in answer.text
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_double_click_that_stops_an_atomic_job_on_sqlite_is_recorded_once():
+    running, recorded = start(declare_charge(atomic=True).enqueue()), []
+    clicks = [control.begin_cancel(running.id, partial(recorded.append, by), None, by) for by in "ab"]
+    hooks.transact(lambda: outcomes.record(running, policy.PUT_BACK))
+    assert ([finish() for finish in clicks], recorded) == ([True, True], ["a"])
+    assert Job.objects.values_list("state", "cancelled_by").get() == ("cancelled", "a")

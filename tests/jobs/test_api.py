@@ -5,9 +5,11 @@ from uuid import uuid4
 import pytest
 
 from jobs.models import Job
+from jobs.operating.selection import JobFilter
 from jobs.testing import Clock, drain
 from seawall.models import AuditRecord
 from tests.jobs.operating import declare_charge, ended, states
+from tests.support.docs import PAGES
 
 pytestmark = pytest.mark.django_db
 
@@ -213,3 +215,8 @@ def test_the_api_and_its_schema_hold_under_another_projects_drf_settings(site):
     site.write("host.py", HOST)
     host = site.start("host", "-c", AS_OPERATOR, env={"DJANGO_SETTINGS_MODULE": "host"})
     assert host.wait() == 0
+
+
+def test_the_manual_lists_the_filters_that_there_are():
+    [row] = [line for line in PAGES["api.md"].read_text().splitlines() if line.startswith("| `jobs/`")]
+    assert set(row.split("|")[2].replace("`", "").replace(",", "").split()) == set(JobFilter.base_filters)

@@ -6,15 +6,19 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
+from hypothesis import given
+from hypothesis import strategies as st
 
 from jobs import Retry, control, current_job, job
+from jobs.execution import outcomes
 from jobs.models import Job
 from jobs.testing import drain
 from outbound import session
 from outbound.testing import Reply, Upstream
 from seawall.testing import recording
+from tests.jobs.running import start
 
 pytestmark = pytest.mark.django_db
 
@@ -104,3 +108,25 @@ def test_a_job_cancelled_as_it_ends_is_not_retried_but_work_that_is_done_stays_d
 
     row = ran(work)
     assert (row.state, row.cancel_requested, row.attempts.get().outcome) == (state, False, state)
+
+
+def test_a_checkpoint_is_rolled_back_with_its_transaction():
+    def work():
+        current_job().save_checkpoint(1)
+        with transaction.atomic():
+            current_job().save_checkpoint(2)
+            transaction.set_rollback(True)
+        return current_job().checkpoint
+
+    assert ran(work).result == 1
+
+
+@given(st.lists(st.sampled_from(["", "1", "2"]), max_size=8))
+def test_a_job_fails_at_the_third_crash_in_a_row_with_the_same_checkpoint(checkpoints):
+    row = job(name="test.work")(lambda: None).enqueue()
+    for count, checkpoint in enumerate(checkpoints, 1):
+        Job.objects.filter(id=row.id).update(state="queued", stored_checkpoint=checkpoint)
+        failed = outcomes.record_crash(start(row), Exception()).state == "failed"
+        assert failed == (checkpoints[:count][-3:] == [checkpoint] * 3)
+        if failed:
+            break

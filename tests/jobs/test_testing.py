@@ -5,9 +5,9 @@ import pytest
 from django.contrib.auth.models import Group
 from django.utils import timezone
 
-from jobs import control, current_job, job
+from jobs import Retry, Snooze, control, current_job, job
 from jobs.models import Job
-from jobs.testing import Clock, assert_enqueued, assert_not_enqueued, drain, enqueued, run_twice
+from jobs.testing import Clock, assert_enqueued, assert_not_enqueued, drain, eager, enqueued, run_twice
 
 pytestmark = pytest.mark.django_db
 
@@ -96,3 +96,21 @@ def test_the_clock_fires_a_schedule_once_for_each_of_its_times():
         counts.append((len(enqueued(daily)), len(enqueued(often))))
     assert counts == [(0, 0), (1, 0), (1, 1), (1, 1), (2, 2)]
     assert drain() == 4
+
+
+def test_drain_can_raise_what_a_job_raised_once_that_is_recorded():
+    errors = [Snooze(0), Retry(0), KeyError("sku"), Retry(0)]
+
+    @job(name="test.moody", retries=2, retry_delay=0)
+    def moody() -> None:
+        raise errors.pop(0)
+
+    moody.enqueue()
+    assert drain(raise_errors=True) == 1
+    with pytest.raises(KeyError, match="sku"):
+        drain(raise_errors=True)
+    assert Job.objects.values_list("state", "failures").get() == ("scheduled", 2)
+    with pytest.raises(Retry):  # It was the last attempt.
+        drain(raise_errors=True)
+    with eager(raise_errors=True), pytest.raises(ZeroDivisionError):
+        job(name="test.divide")(lambda: 1 / 0).enqueue()

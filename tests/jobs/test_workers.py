@@ -85,6 +85,21 @@ def test_a_job_that_kills_its_process_stops_after_three_crashes_and_its_hook_is_
     assert live.entries("crash-hook") == ["crash-hook"]
 
 
+def test_a_job_that_saves_its_checkpoint_with_each_batch_outlives_its_crashes_and_repeats_nothing(live):
+    live.worker()
+    job = live.ask("fragile.enqueue(4).id")
+    live.wait_for("succeeded", job)
+    assert live.outcomes(job) == ["crashed"] * 3 + ["succeeded"]
+    assert live.entries("fragile-") == [f"fragile-{batch}" for batch in range(4)]
+
+
+def test_a_worker_calls_a_failure_hook_again_until_it_succeeds(live):
+    live.worker()
+    live.wait_for("failed", live.ask("ship.enqueue('refund').id"))
+    live.open("refund")
+    assert eventually(lambda: live.entries("refund"), 40) == ["refund"]
+
+
 @on_one_database
 def test_a_job_that_ignores_its_timeout_is_killed(live):
     live.worker()

@@ -112,11 +112,11 @@ sdk = types.SimpleNamespace(session=requests.Session())
     ),
     "protect-a-call.md": ("", 'assert forecast_for("Lyon") == {"sky": "clear"}'),
     "run-a-job.md": (
-        "",
+        PRICES + "fetch_prices = lambda page: [Price(sku='imported', cents=page)]",
         """
-exported = export.enqueue(3)
+import_prices.enqueue(3)
 drain()
-assert Job.objects.get(id=exported.id).state == "succeeded"
+assert Price.objects.filter(sku="imported").count() == 3
 assert Job.objects.filter(name="billing.send_receipt").latest("id").state == "succeeded"
 """,
     ),

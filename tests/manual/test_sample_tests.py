@@ -6,19 +6,16 @@ from django.core.mail import send_mail
 from django.http import HttpResponse
 from django.urls import path
 
-from jobs import current_job, job
+from jobs import job
 from outbound import session  # noqa: F401
 from tests.support.docs import PAGES, examples
 
 pytestmark = pytest.mark.urls(__name__)
-sent = set()
 
 
 @job(name="manual.send_receipt")
 def send_receipt(order_id: int) -> None:
-    if current_job().id not in sent:
-        sent.add(current_job().id)
-        send_mail("Receipt", str(order_id), None, ["customer@example.com"])
+    send_mail("Receipt", str(order_id), None, ["customer@example.com"])
 
 
 @job(name="manual.send_reminder")

@@ -48,7 +48,9 @@ class Command(HistoryCommand[Job]):
         )
         enqueue.add_argument("--retries", type=int, help="in place of the job's own")
 
-        self.add_action(self.retry)
+        self.add_action(self.retry).add_argument(
+            "--despite-hooks", action="store_true", help="also those whose failure hook has run"
+        )
         self.add_action(self.cancel)
         self.verb(self.queues)
         for switch in (self.pause, self.resume):
@@ -77,9 +79,9 @@ class Command(HistoryCommand[Job]):
             self.note(f"Nothing was added: a job has this key already, and its state is {job.state}.")
         return JobDetailSerializer(job).data if json else str(job.id)
 
-    def retry(self, **options: Any) -> Any:
+    def retry(self, despite_hooks: bool, **options: Any) -> Any:
         """Run jobs now, with all their retries again. Filters without --state take the failed ones."""
-        return self.apply(operations.RETRY, **options)
+        return self.apply(operations.RETRY_DESPITE_HOOKS if despite_hooks else operations.RETRY, **options)
 
     def cancel(self, **options: Any) -> Any:
         """Cancel jobs, and stop running ones. Filters without --state take those yet to end."""

@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Any
 from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import PermissionDenied
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from django.utils.cache import add_never_cache_headers
 
-from seawall.interfaces.admin.submissions import once
+from seawall.interfaces.admin.submissions import Busy, once
 from seawall.interfaces.hints import as_typed
 from seawall.interfaces.operators import is_operator
+from seawall.sql.write_queue import is_busy
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -36,7 +39,8 @@ class ReadOnlyAdmin(ModelAdmin):
         @wraps(view)
         def protected(request: HttpRequest, **arguments: str) -> HttpResponse:
             try:
-                if request.method == "POST" and self.has_operate_permission(request):
+                is_acting = request.method == "POST" and self.has_operate_permission(request)
+                if is_acting and self.guards_against_repeats(request):
                     return once(request, partial(view, request, **arguments), partial(self.repeated, request))
                 return view(request, **arguments)
             except PermissionDenied:
@@ -45,8 +49,26 @@ class ReadOnlyAdmin(ModelAdmin):
                 )
                 page.status_code = 403
                 return page
+            except Busy:
+                return self._busy(request, has_begun=False)
+            except OperationalError as error:
+                if request.method != "POST" or not is_busy(error):
+                    raise
+                return self._busy(request, has_begun=True)
 
         return protected
+
+    def _busy(self, request: HttpRequest, *, has_begun: bool) -> HttpResponse:
+        posted = [(name, value) for name, values in request.POST.lists() for value in values]
+        resent = [(name, value) for name, value in posted if name != "csrfmiddlewaretoken"]
+        page = self.render(request, "busy", "The database is busy", has_begun=has_begun, resent=resent)
+        page.status_code = 503
+        add_never_cache_headers(page)
+        return page
+
+    def guards_against_repeats(self, request: HttpRequest) -> bool:
+        """False for a form that does no harm if it is sent twice."""
+        return True
 
     def repeated(self, request: HttpRequest) -> HttpResponse | None:
         """The page for a form that has acted and is sent again. None gives a message that says so."""

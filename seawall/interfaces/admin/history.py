@@ -49,6 +49,9 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         """The `entries`, and whatever else the model's timeline.html shows."""
         raise NotImplementedError
 
+    def needs_confirmation(self, action: Action[Row], selection: Selection[Row]) -> bool:
+        return action.verb in self.consequences
+
     def warning(self, action: Action[Row], targets: Sequence[Row]) -> str:
         """What a confirmation should stress about these rows."""
         return ""
@@ -99,7 +102,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
             page = self.act(request, action, self.select.of([row.pk]))
             return page or HttpResponseRedirect(request.get_full_path())
         verbs = [verb for verb, action in allowed.items() if row.state in action.states]
-        context = self.timeline_context(request, row) | {"is_open": row.state in self.open_states}
+        context = {"is_open": row.state in self.open_states} | self.timeline_context(request, row)
         context["shown"] = self.stamps([row])
         return self.render(request, "timeline", self.link(row).text, row=row, verbs=verbs, **context)
 
@@ -118,7 +121,7 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         self, request: HttpRequest, action: Action[Row], selection: Selection[Row]
     ) -> HttpResponse | None:
         """Return the confirmation page if one is needed. Otherwise apply the action and return None."""
-        if action.verb in self.consequences and request.POST.get("confirmed") != "yes":
+        if request.POST.get("confirmed") != "yes" and self.needs_confirmation(action, selection):
             return self.ask(request, action, selection)
         self.apply(request, action, selection)
         return None
@@ -179,10 +182,14 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
                 f"Look at {pluralize(outdated, 'it,them')} again before you repeat this."
             )
             self.message_user(request, advice, messages.WARNING)
-        if left := applied.skipped - outdated:
+        for why, count in applied.refused.items():
+            self.message_user(
+                request, f"{plural(count, action.noun)} not {action.done}. {why}", messages.WARNING
+            )
+        if (left := applied.skipped - outdated - applied.refused.total()) > 0:
             advice = f"{left} left as {pluralize(left, 'it was,they were')}. {action.rule}"
             self.message_user(request, advice, messages.WARNING)
-        elif not (applied.changed or outdated):
+        elif not (applied.changed or outdated or applied.refused):
             usual = f"Filters without a state take only {either(action.usual_states)} ones."
             advice = action.rule if "state" in selection.filters else usual
             self.message_user(request, f"No {action.noun} was {action.done}. {advice}", messages.WARNING)

@@ -3,21 +3,29 @@
 import json
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from django.contrib import messages
+from django.db import OperationalError
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from seawall import cancellation
 from seawall.models import Submission
+from seawall.sql.write_queue import is_busy, waiting_at_most
 
 KEEP = timedelta(hours=1)
 MAX_WAIT = 15.0  # For the first submission to end.
+MAX_LOCK_WAIT = 5.0
 ACTED = "seawall_acted"  # Set this attribute on a response that follows an action but is no redirect.
 _SECRET = "_seawall_submission_secret"
+
+
+class Busy(Exception):
+    """The database is locked, and the form has not been looked at."""
 
 
 def secret_of(request: HttpRequest) -> str:
@@ -36,10 +44,9 @@ def once(
         return view()
     sent = json.dumps([request.get_full_path(), list(request.POST.lists())])
     digest = salted_hmac("seawall.submission", sent, algorithm="sha256").hexdigest()
-    Submission.objects.filter(at__lt=timezone.now() - KEEP).delete()
     give_up_at = time.monotonic() + MAX_WAIT
     while True:
-        first, is_new = Submission.objects.get_or_create(digest=digest)
+        first, is_new = _find_or_add(digest)
         # With the row's time in it, a form that is sent again after KEEP cannot bring an old secret back.
         seed = json.dumps([sent, str(request.user.pk), first.at.timestamp()])
         setattr(
@@ -59,8 +66,25 @@ def once(
         location = response.get("Location", request.get_full_path() if hasattr(response, ACTED) else "")
         return response
     finally:
-        with cancellation.shield():
+        with cancellation.shield(), suppress(Busy), _writing():  # This must not hide what the view did.
             if location:
                 Submission.objects.filter(digest=digest).update(location=location)
             else:  # A question or an invalid form has changed nothing, so it may be sent again.
                 first.delete()
+
+
+def _find_or_add(digest: str) -> tuple[Submission, bool]:
+    with _writing():
+        Submission.objects.filter(at__lt=timezone.now() - KEEP).delete()
+        return Submission.objects.get_or_create(digest=digest)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        with waiting_at_most(MAX_LOCK_WAIT):
+            yield
+    except OperationalError as error:
+        if is_busy(error):
+            raise Busy from error
+        raise

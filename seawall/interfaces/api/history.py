@@ -1,7 +1,6 @@
 """Serializers for bulk actions on jobs or deliveries."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from django_filters import FilterSet
@@ -44,6 +43,11 @@ class AppliedSerializer(serializers.Serializer[Any]):
     stopping = serializers.IntegerField(
         required=False, help_text="If any of `changed` were running, and so were only asked to stop."
     )
+    refused = serializers.DictField(
+        child=serializers.IntegerField(),
+        required=False,
+        help_text="If any of `skipped` were in a state that allows it: how many, by the reason.",
+    )
     next = serializers.UUIDField(allow_null=True, help_text="If more remain, send this as `after`.")
 
 
@@ -55,7 +59,8 @@ def apply_to_many(
         selection = select.of(given["ids"]) if "ids" in given else select.matching(given["filter"])
     except BadFilter as error:
         raise serializers.ValidationError(str(error)) from None
-    applied = asdict(action.apply(selection, actor, after=given.get("after")))
-    if not applied["stopping"]:
-        del applied["stopping"]
+    applied = dict(vars(action.apply(selection, actor, after=given.get("after"))))
+    for optional in ("stopping", "refused"):
+        if not applied[optional]:
+            del applied[optional]
     return Response(AppliedSerializer(applied).data)

@@ -75,12 +75,16 @@ class HistoryCommand(VerbCommand, Generic[Row]):
         if done.stopping:
             counts["stopping"] = done.stopping
         result = counts if json else action.summary(done)
-        if done.skipped and not ids:
-            self.note(f"{plural(done.skipped, self.noun)} skipped. {action.rule}")
-        if ids and done.skipped:
+        problems = [
+            f"{plural(count, self.noun)} not {action.done}. {why}" for why, count in done.refused.items()
+        ]
+        if (left := done.skipped - done.refused.total()) and ids:
+            problems.append(f"{plural(left, self.noun)} not found, or in another state. {action.rule}")
+        elif left:
+            self.note(f"{plural(left, self.noun)} skipped. {action.rule}")
+        if problems:
             self.report(result, as_json=json)
-            left = plural(done.skipped, self.noun)
-            raise CommandError(f"{left} not found, or in another state. {action.rule}")
+            raise CommandError(" ".join(problems))
         return result
 
     def progress(self, done: str) -> Progress:

@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -30,6 +31,7 @@ class Applied:
     changed: int = 0
     skipped: int = 0  # Chosen by id but missing or in another state, or changed by someone else meanwhile.
     outdated: int = 0  # Those of `skipped` that have changed since a page showed them.
+    refused: Counter[str] = field(default_factory=Counter)  # Those of `skipped` that have a `refusal`, by it.
     stopping: int = 0  # Those of `changed` that were running, and so have only been asked to stop.
     next: UUID | None = None  # If it stopped early, the `after` with which to go on.
 
@@ -64,6 +66,10 @@ class Action(ABC, Generic[Row]):
     @property
     def rule(self) -> str:
         return f"Only {either(self.states)} {many(self.noun)} can be {self.done}."
+
+    def refusal(self, row: Row) -> str:
+        """Why a row was left alone although its state allows the action, if there is such a reason."""
+        return ""
 
     def is_stopping(self, row: Row) -> bool:
         """Whether the change that was just made to `row` is only a request, which it may outrun."""
@@ -125,6 +131,8 @@ class Action(ABC, Generic[Row]):
                 seen += len(rows)
                 applied.changed += len(changed)
                 applied.skipped += len(rows) - len(changed)
+                unchanged = (row for row in rows if row not in changed) if len(changed) < len(rows) else ()
+                applied.refused.update(filter(None, map(self.refusal, unchanged)))
                 left.difference_update(row.pk for row in changed)
                 for row in () if ids else changed:
                     unrecorded.append(row.pk)

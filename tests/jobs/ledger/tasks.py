@@ -54,6 +54,29 @@ def crashed(label: str) -> None:
     Entry.objects.create(label=label)
 
 
+@job(name="ledger.fragile")
+def fragile(batches: int) -> None:
+    """Each attempt commits one batch, and is killed in the middle of the next."""
+    first = current_job().checkpoint or 0
+    for batch in range(first, batches):
+        with transaction.atomic():
+            Entry.objects.create(label=f"fragile-{batch}")
+            current_job().save_checkpoint(batch + 1)
+            if batch > first:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+
+@job(name="ledger.ship")
+def ship(gate: str) -> None:
+    raise Fail("out of stock")
+
+
+@ship.on_failure
+def refund(gate: str) -> None:
+    post.enqueue("refund")
+    Path(f"{gate}.open").stat()  # It raises until the gate is open.
+
+
 @job(name="ledger.hold_the_gil")
 def hold_the_gil(gate: str) -> None:
     ctypes.PyDLL(None).system(f"touch {gate}.reached; until [ -e {gate}.open ]; do sleep 0.1; done".encode())
