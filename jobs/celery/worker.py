@@ -29,6 +29,7 @@ from jobs.maintenance import failure_hooks, queueing, releasing, rescue
 from jobs.maintenance.periodic import PeriodicTask, run_all, stop_at_exit
 from jobs.maintenance.rescue import ExitReason
 from jobs.models import Job
+from jobs.states import BY_CELERY
 from jobs.storage import claims
 from seawall.config import config
 from seawall.processes import presence
@@ -122,7 +123,7 @@ class Maintenance:
         if (revoked := internals.revoked_ids(self._revoked)) is self._revoked:
             return
         for job_id in filter(None, map(job_of, revoked - self._revoked)):
-            control.cancel(job_id)
+            control.cancel(job_id, by=BY_CELERY)
         self._revoked = revoked
 
     def _sweep(self) -> None:

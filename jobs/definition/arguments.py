@@ -89,13 +89,13 @@ class Arguments:
             raise self._error(name, "would be out of date when the job runs; pass an id, not a model")
         adapter, hint = self._adapters[name], self._hints.get(name)
         try:
-            value = exact_values.with_plain_text(value)
-            if isinstance(hint, Exception) and not exact_values.is_plain(value):
+            value = value if exact_values.is_json(value) else exact_values.with_plain_text(value)
+            if isinstance(hint, Exception) and not exact_values.is_json(value, (list, tuple)):
                 raise self._error(name, f"needs its annotation, so import that at run time ({hint})")
             (checked,) = adapter.validate_python((value,))
             (stored,) = adapter.dump_python((checked,), mode="json", round_trip=True, by_alias=True)
             (loaded,) = adapter.validate_json(json.dumps([stored], allow_nan=False))
-            lost = exact_values.lost(checked, loaded)
+            lost = None if exact_values.is_json(checked) else exact_values.lost(checked, loaded)
             # Both, because in the hour that is repeated a time equals only those with the very same tzinfo.
             intact = exact_values.restore(loaded, lost) == exact_values.restore(checked, lost)
         except ValidationError as error:

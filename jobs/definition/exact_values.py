@@ -34,11 +34,12 @@ def with_plain_text(value: Any) -> Any:
     return _map(value, lambda _, part: with_plain_text(part))
 
 
-def is_plain(value: Any) -> bool:
-    """Whether it is made only of types that need no annotation."""
-    if type(value) in (list, tuple, dict):
-        return all(map(is_plain, _parts(value).values()))
-    return type(value) in _SCALARS
+def is_json(value: Any, sequences: tuple[type, ...] = (list,)) -> bool:
+    """Whether it is made only of JSON's own types. This is much quicker than looking for what is `lost`."""
+    kind = type(value)
+    if kind is dict:
+        return all(type(key) is str and is_json(part, sequences) for key, part in value.items())
+    return all(is_json(part, sequences) for part in value) if kind in sequences else kind in _SCALARS
 
 
 def lost(given: Any, loaded: Any) -> Any:

@@ -168,6 +168,7 @@ def test_flower_shows_names_retries_and_failures_and_its_revoke_cancels_the_job(
     revoke = f"http://127.0.0.1:{port}/api/task/revoke/{live.job(job)['task_id']}?terminate=true"
     requests.post(revoke, auth=("ops", "secret"), timeout=20).raise_for_status()
     live.wait_for("cancelled", job)
+    assert "Flower" in live.job(job)["cancelled_by"]
 
     def linked(job):
         """What Flower's task list shows for the search in the admin's link."""
