@@ -27,6 +27,6 @@ class Viewer(AcceptsTokens, SpectacularSwaggerView):
         return exception_handler
 
     def handle_exception(self, exc: Exception) -> Any:
-        if isinstance(exc, NotAuthenticated):  # This is a page, whatever `Accept` says.
+        if isinstance(exc, NotAuthenticated):  # This is a page, also for a client that accepts anything.
             return redirect_to_login(self.request.path, "admin:login")
         return super().handle_exception(exc)

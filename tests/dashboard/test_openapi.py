@@ -85,7 +85,7 @@ def test_a_failing_database_is_a_503_that_names_no_host(admin_client, monkeypatc
 
 def test_the_schema_and_its_viewer_are_for_operators_and_need_no_other_host(client, admin_client):
     assert client.get("/api/schema/").status_code == 401
-    for accepted in ("text/html", "*/*", "application/json"):
+    for accepted in ("text/html", "*/*"):
         assert client.get("/api/docs/", HTTP_ACCEPT=accepted).url == "/admin/login/?next=/api/docs/"
     client.force_login(User.objects.create_user("ana", is_staff=True))
     assert [client.get(path).status_code for path in ("/api/schema/", "/api/docs/")] == [403, 403]

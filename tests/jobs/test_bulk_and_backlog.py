@@ -92,5 +92,5 @@ def test_jobs_and_keys_stored_under_a_former_name_carry_over(calls):
 
 
 def test_an_unknown_option_lists_the_known_ones(add):
-    with pytest.raises(JobError, match="`countdown` is not an option; they are key, delay"):
-        add.using(countdown=5)
+    with pytest.raises(JobError, match="`postpone` is not an option; they are key, delay"):
+        add.using(postpone=5)
