@@ -16,6 +16,7 @@ from cache_app.data.keys import INTERNAL, MAX_TAG_LENGTH, checked_tags, filled, 
 from cache_app.data.locale import Locale
 from cache_app.data.options import Options, rules_for
 from seawall.config.cache import CacheConfig
+from seawall.signatures import signature
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -38,7 +39,7 @@ class Cached(Generic[P, R]):
             raise TypeError("A generator cannot be cached. Return a list.")
         functools.update_wrapper(self, function)
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = signature(function)
         parameters = self._signature.parameters.values()
         is_simple = all(it.kind is it.POSITIONAL_OR_KEYWORD for it in parameters)
         self._names = tuple(self._signature.parameters) if is_simple else None
