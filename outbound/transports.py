@@ -16,8 +16,7 @@ from requests import PreparedRequest, RequestException, Response
 from outbound import httpx_errors, pipeline
 from outbound.addresses import join
 from outbound.call import Options
-from outbound.clients import Client, clients
-from outbound.origins import origin_of
+from outbound.clients import clients
 from outbound.policy_overrides import Overridden
 from outbound.progress import Progress
 from outbound.wire.headers import Headers
@@ -48,7 +47,7 @@ class _Transport:
         options = Options(stream=True, load_small=True, must_decode=True, timeout=timeout)
         progress = _progress_of(request)
         with _errors_of(httpx, request):
-            prepared, policy = _prepared(httpx, request, client), self._overridden.apply_to(client.policy)
+            prepared, policy = _prepared(httpx, request), self._overridden.apply_to(client.policy)
             response = await pipeline.send(client, policy, prepared, options, io, progress)
         if 300 < response.status_code < 309:
             request.extensions[_EARLIER_HOPS] = id(request), time.monotonic() - progress.started
@@ -135,7 +134,7 @@ def _progress_of(request: Any) -> Progress:
     return Progress(time.monotonic() - spent, sent=True)
 
 
-def _prepared(httpx: Any, request: Any, client: Client) -> PreparedRequest:
+def _prepared(httpx: Any, request: Any) -> PreparedRequest:
     url = request.url
     if url.scheme not in ("http", "https") or not url.raw_host:
         raise httpx.UnsupportedProtocol("The URL must start with http:// or https://.", request=request)
@@ -150,9 +149,6 @@ def _prepared(httpx: Any, request: Any, client: Client) -> PreparedRequest:
         offered = (each.strip() for each in headers["Accept-Encoding"].split(","))
         usable = [each for each in offered if each.partition(";")[0].strip().lower() in _CODINGS]
         headers["Accept-Encoding"] = ", ".join(usable) or "identity"
-    if client.headers and client.addresses and client.addresses.first_for(origin_of(prepared.url)):
-        for name in client.headers:  # An SDK insists on a key of its own, which is then only a placeholder.
-            headers.pop(name, None)
     is_in_memory = isinstance(request.stream, httpx.ByteStream)
     prepared.body = (b"".join(request.stream) or None) if is_in_memory else request.stream
     return prepared

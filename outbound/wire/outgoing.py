@@ -8,14 +8,12 @@ from typing import Any
 
 from requests import PreparedRequest, Response
 from requests.exceptions import InvalidProxyURL
-from requests.utils import default_headers, select_proxy
+from requests.utils import select_proxy
 
 from outbound.addresses import map_links
 from outbound.call import Call
 from outbound.wire.headers import Headers
 from seawall.telemetry import traces
-
-_DEFAULT_HEADERS = default_headers()
 
 
 def real_request(call: Call) -> PreparedRequest:
@@ -26,9 +24,10 @@ def real_request(call: Call) -> PreparedRequest:
     if not (tracing or client.headers or call.token) and client.addresses.are_plain:
         return call.request
     own = {name.lower(): (name, value) for name, value in call.request.headers.items()}
-    for name, value in (*client.headers.items(), *tracing.items()):
-        if (lower := name.lower()) not in own or own[lower][1] == _DEFAULT_HEADERS.get(lower):
-            own[lower] = name, value
+    for name, value in tracing.items():
+        own.setdefault(name.lower(), (name, value))
+    for name, value in client.headers.items():  # An SDK insists on a key of its own, which is a placeholder.
+        own[name.lower()] = name, value
     if call.token:
         own["authorization"] = "Authorization", f"Bearer {call.token}"
     request = PreparedRequest.__new__(PreparedRequest)

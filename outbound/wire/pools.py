@@ -1,5 +1,6 @@
 """One client's connection pools, direct and through proxies."""
 
+import re
 import threading
 from functools import lru_cache, partial
 from typing import Any
@@ -18,6 +19,8 @@ from seawall.config.upstreams import Policy
 
 MAX_ORIGINS = 64
 MAX_IDLE_CONNECTIONS = 1000
+
+_LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 
 class Pools(HTTPAdapter):
@@ -57,7 +60,9 @@ class Pools(HTTPAdapter):
         return self._direct_pool(origin_of(str(request.url)), verify, _hashable(cert))
 
     def request_url(self, request: PreparedRequest, proxies: Any) -> str:
-        return super().request_url(request, proxies) if proxies else request.path_url
+        url = super().request_url(request, proxies) if proxies else request.path_url
+        # Given one lone "%", urllib3 would encode every escape beside it a second time.
+        return _LONE_PERCENT.sub("%25", url) if "%" in url else url
 
     def build_connection_pool_key_attributes(
         self, request: PreparedRequest, verify: Any, cert: Any = None

@@ -47,12 +47,16 @@ def test_an_unknown_name_lists_the_known_ones():
         session("apy")
 
 
-def test_configured_headers_replace_requests_defaults_but_not_the_callers(upstream, configure):
+def test_configured_headers_replace_the_callers(upstream, configure):
     configure(headers={"Accept": "application/json", **SECRET})
     session("api").get("/")
-    session("api").get("/", headers={"accept": "text/csv"})
-    assert [call.headers["Accept"] for call in upstream.calls()] == ["application/json", "text/csv"]
-    assert upstream.calls()[0].headers["X-Api-Key"] == "hunter2"
+    placeholders = {"accept": "text/csv", "x-api-key": "unused"}
+    session("api").get("/", headers=placeholders)
+    with requests.Session() as sdk:
+        sdk.mount(upstream.url, adapter("api"))
+        sdk.post(upstream.url, b"body", headers=placeholders)
+    sent = [it.headers.get_all("Accept") + it.headers.get_all("X-Api-Key") for it in upstream.calls()]
+    assert sent == [["application/json", "hunter2"]] * 3
 
 
 @pytest.mark.parametrize(

@@ -124,3 +124,8 @@ def test_anthropic_streams_over_the_async_transport_and_times_out_as_it_expects(
             await client.messages.create(**CHAT, max_tokens=9)
 
     asyncio.run(converse())
+
+
+def test_a_lone_percent_sign_leaves_the_escapes_beside_it_alone(upstream):
+    httpx.Client(transport=transport("api")).get("/a%2Fb/100%?q=%26&r=5%")
+    assert upstream.calls()[0].target == "/a%2Fb/100%25?q=%26&r=5%25"
