@@ -97,6 +97,13 @@ class Circuit(pybreaker.CircuitBreakerListener):
                 self._probing or self._clock() < self._open_until
             )
 
+    @property
+    def has_successes(self) -> bool:
+        """Whether any attempt in the window is known to have succeeded."""
+        with self._lock:
+            counts = self._counts()
+            return counts.calls > counts.failures
+
     def admit_if_closed(self) -> Ticket | None:
         """`admit` without Redis. None means that the attempt may be the probe, so `admit` must decide."""
         with self._lock:
@@ -217,9 +224,12 @@ class Circuit(pybreaker.CircuitBreakerListener):
         return Action.OPEN if resting and not view.wait else None  # A wait means that another is probing.
 
     def _tripped(self) -> bool:
+        return self._counts().too_many_failed(self.config)
+
+    def _counts(self) -> Counts:
         now = self._clock()
         others = self._others if now < self._others_until else Counts()
-        return self._window.counts(now).plus(others).too_many_failed(self.config)
+        return self._window.counts(now).plus(others)
 
     def _refusal(self) -> CircuitOpen:
         wait = max(self._open_until - self._clock(), ASK_AGAIN_AFTER)

@@ -10,17 +10,20 @@ from seawall.config.upstreams import BreakerConfig
 from seawall.processes.state import per_process, start_thread
 from seawall.redis import pubsub, redis_client
 
-MAX_HOSTS = 256
+MAX_HOSTS = MAX_URLS = 256
 # The pause between two rounds of exchanges with Redis. An opening crosses two such pauses at most.
 SYNC_PAUSE = 0.05
 
 
 class Circuits:
-    """One for each address of an upstream, and one for each other host that was called recently."""
+    """One for each address of an upstream, one for each other host that was called recently, and one for
+    each URL of those hosts that has failed recently.
+    """
 
     def __init__(self) -> None:
         self._upstreams: dict[str, Circuit] = {}
         self._hosts: OrderedDict[str, Circuit] = OrderedDict()
+        self._urls: OrderedDict[str, Circuit] = OrderedDict()
         self._due: set[Circuit] = set()
         self._lock = threading.Lock()
         self._woken = threading.Event()
@@ -48,6 +51,20 @@ class Circuits:
             if len(self._hosts) > MAX_HOSTS:
                 self._hosts.popitem(last=False)
         self._wake(circuit)  # News may have come before it was listed.
+        return circuit
+
+    def find_url(self, name: str) -> Circuit | None:
+        with self._lock:
+            if known := self._urls.get(name):
+                self._urls.move_to_end(name)
+            return known
+
+    def of_url(self, host: Circuit, name: str) -> Circuit:
+        """This does not wait for Redis. The new circuit hears from the others after its first report."""
+        with self._lock:
+            circuit = self._urls.setdefault(name, Circuit(host.upstream, name, host.config, self._wake))
+            if len(self._urls) > MAX_URLS:
+                self._urls.popitem(last=False)
         return circuit
 
     def is_open(self, upstream: str) -> bool:
@@ -78,12 +95,12 @@ class Circuits:
 
     def _hear(self, payload: bytes) -> None:
         name = payload.decode()
-        if circuit := self._upstreams.get(name) or self._hosts.get(name):
+        if circuit := self._upstreams.get(name) or self._hosts.get(name) or self._urls.get(name):
             self._wake(circuit)
 
     def _doubt_all(self) -> None:
         with self._lock:
-            self._due.update(self._upstreams.values(), self._hosts.values())
+            self._due.update(self._upstreams.values(), self._hosts.values(), self._urls.values())
         self._woken.set()
 
     def _run(self) -> None:

@@ -1,5 +1,7 @@
 import asyncio
+import hashlib
 from concurrent.futures import Future
+from contextlib import suppress
 
 from requests import Response
 
@@ -55,16 +57,43 @@ async def breaker(call: Call, send: AsyncSend) -> Response:
             failed = True
         raise
     finally:
+        if failed and not call.at_home and not call.progress.phase.is_connecting:
+            failed = _blame_url(call, circuit)
         circuit.report(ticket, failed)
 
 
+def _blame_url(call: Call, circuit: Circuit) -> bool | None:
+    """Many parties may share an undeclared host, so a URL that fails there gets a circuit of its own.
+
+    Returns what to report to `circuit`. A host is to blame only while none of its URLs succeeds.
+    """
+    if circuit.name == (name := _url_name(call)):
+        return True
+    own = circuits().of_url(circuit, name)
+    with suppress(CircuitOpen):
+        own.report(own.admit_if_closed() or UNCOUNTED, True)
+    return None if circuit.has_successes else True
+
+
 async def _circuit(call: Call, config: BreakerConfig) -> Circuit:
-    client, known = call.client, circuits.value
-    # Each upstream's policy judges the other hosts that it leads to by its own rule.
-    name = call.target if call.at_home or not client.upstream else f"{call.target} (from {client.name})"
+    client, known, name = call.client, circuits.value, _name(call)
+    if known and not call.at_home and (own := known.find_url(_url_name(call))):
+        return own
     return (known and known.find(name)) or await call.io.shared_io(
         _new_circuit, client.name, name, config, call.at_home
     )
+
+
+def _name(call: Call) -> str:
+    """Each upstream's policy judges the other hosts that it leads to by its own rule."""
+    is_foreign = call.client.upstream and not call.at_home
+    return f"{call.target} (from {call.client.name})" if is_foreign else call.target
+
+
+def _url_name(call: Call) -> str:
+    """A digest stands for the URL, because the name is logged and a webhook's URL is a secret."""
+    digest = hashlib.sha256(str(call.request.url).encode(errors="replace")).hexdigest()
+    return f"URL {digest[:12]} at {_name(call)}"
 
 
 def _new_circuit(upstream: str, name: str, config: BreakerConfig, declared: bool) -> Circuit:

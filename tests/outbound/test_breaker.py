@@ -1,4 +1,5 @@
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -6,11 +7,11 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from outbound import CircuitOpen, TotalTimeout, session
+from outbound import CircuitOpen, TotalTimeout, UpstreamError, session
 from outbound.breaker import shared
 from outbound.breaker.circuit import Circuit
 from outbound.breaker.circuits import circuits
-from outbound.testing import Reply
+from outbound.testing import Reply, Upstream
 from seawall import Cancelled, cancellation
 from seawall.config.upstreams import BreakerConfig
 from seawall.redis import RedisDown
@@ -216,6 +217,40 @@ def test_each_policy_judges_another_host_by_its_own_rule(other, configure):
     configure(retry=False, breaker={"minimum_calls": 1, "open_for": 60})
     other.script("/", Reply(500))
     assert [status(other.url), status(other.url), session().get(other.url).status_code] == [500, "open", 500]
+
+
+def outcome_of(url, **options):
+    try:
+        return session().post(url, **options).status_code
+    except UpstreamError as error:
+        return error.cause
+
+
+@pytest.mark.parametrize("paths", [5, 300])
+def test_failing_urls_do_not_cut_off_the_rest_of_an_undeclared_host(redis, other, paths):
+    other.script("*", lambda request: Reply(200 if int(request.target[1:]) % 5 else 500))
+    outcomes = Counter(outcome_of(f"{other.url}/{number % paths}") for number in range(300))
+    assert outcomes == {200: 240, 500: 60}
+
+
+@pytest.mark.parametrize("reply", [Reply(500), Reply(reset=True), Reply(delay=60)])
+def test_a_url_that_keeps_failing_is_cut_off_alone(other, configure, reply):
+    configure(outbound={"retry": False, "breaker": {"minimum_calls": 3, "open_for": 60}})
+    other.script("/", lambda request: reply if "s3cret" in request.target else Reply(200))
+    bad, timeout = f"{other.url}/?hook=s3cret", 0.2 if reply.delay else None
+    assert [outcome_of(bad, timeout=timeout) == "circuit_open" for _ in range(4)] == [False] * 3 + [True]
+    assert outcome_of(f"{other.url}/?hook=another") == 200
+    with pytest.raises(CircuitOpen, match=rf"^The circuit of URL \w+ at {other.url} is open.$"):
+        session().post(bad)
+
+
+def test_an_undeclared_host_is_cut_off_if_it_is_unreachable_or_all_its_urls_fail(other, configure):
+    configure(outbound={"retry": False, "breaker": {"minimum_calls": 3, "open_for": 60}})
+    other.script("*", Reply(503))
+    assert [outcome_of(f"{other.url}/{number}") for number in range(4)] == [503] * 3 + ["circuit_open"]
+    with Upstream() as gone:
+        assert outcome_of(gone.url, headers={"Connection": "close"}) == 404
+    assert [outcome_of(f"{gone.url}/{number}") for number in range(3)] == ["refused"] * 2 + ["circuit_open"]
 
 
 class BreakerMachine(RuleBasedStateMachine):
