@@ -76,6 +76,14 @@ class TokenUnavailable(UpstreamError):
         self.transient = transient
 
 
+class TokenThrottled(TokenUnavailable):
+    """The token endpoint has asked, with `Retry-After`, not to be called for a while."""
+
+    def __init__(self, *args: Any, retry_after: float = TokenUnavailable.retry_after) -> None:
+        super().__init__(*args, transient=True)
+        self.retry_after = retry_after
+
+
 class ResponseTooLarge(UpstreamError):
     """The decoded body is larger than `max_response_size`."""
 

@@ -32,3 +32,9 @@ fault_injected = Event(
 overrides_unread = Event(
     "outbound.steering_unread", "Cannot read operators' overrides ({error}); keeping the last ones", WARNING
 )
+token_unshared = Event(
+    "outbound.token_unshared",
+    "Cannot share the OAuth token of {upstream} through the database ({error}); this process keeps its own",
+    WARNING,
+    labels=("upstream",),
+)

@@ -23,3 +23,17 @@ class Upstream(Steering):
     class Meta:
         proxy = True
         default_permissions = ["view"]
+
+
+class SharedToken(models.Model):
+    """The OAuth token that all processes use for one client."""
+
+    name = models.CharField(max_length=64, primary_key=True)  # A keyed digest of the client's settings.
+    encrypted = models.TextField(default="")
+    written_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

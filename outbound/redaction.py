@@ -54,7 +54,7 @@ class Secrets:
         self._collect()
 
     def add_token(self, token: str) -> None:
-        self._tokens = [*self._tokens, token][-MAX_TOKENS:]
+        self._tokens = [*(it for it in self._tokens if it != token), token][-MAX_TOKENS:]
         self._collect()
 
     def _collect(self) -> None:

@@ -14,6 +14,7 @@ from outbound.errors import AttemptTimeout, CertificateRejected, ConnectionFaile
 from seawall.config.upstreams import RetryConfig
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+MAX_RETRY_AFTER = 3600.0  # The longest that one answer holds back later calls.
 
 _SECONDS = re.compile(r"([0-9]{1,16}(?:\.[0-9]+)?) ?s?(?: *,.*)?")
 # Some servers send a Unix time in place of a delay. No real delay is thirty years long.

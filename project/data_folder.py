@@ -17,7 +17,7 @@ CONFIG_COPIES = "config-copies"  # It is deleted whole, so no folder of the user
 _PRIVATE = [
     "secret-key",
     "flower-password",
-    *(DATABASE + end for end in ("", "-wal", "-shm", "-journal", "-writers")),
+    *(DATABASE + end for end in ("", "-wal", "-shm", "-journal", "-writers", "-tokens")),
 ]
 _GIT_HEADING = "# Seawall's secrets and data must not be committed."
 

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from billiard.process import current_process
@@ -17,9 +17,11 @@ from jobs.execution.policy import Decision
 from jobs.execution.process_state import isolated
 from jobs.execution.subprocesses import Subprocesses
 from jobs.models import Job
+from jobs.states import Outcome, State
 from jobs.storage import claims, stored_values
 from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled, Reason
+from seawall.limits.outer_retries import OuterRetries
 from seawall.sql.reconnecting import RETRY_TIMEOUT, retry_on_disconnect
 from seawall.telemetry import traces
 
@@ -58,6 +60,7 @@ class _Attempt:
         self._definition = definition
         self._job = job
         self._scope = Scope()
+        self._retries = OuterRetries()
         self._begun = False
         self._committed = False
         self.ctrl_c = False
@@ -120,6 +123,7 @@ class _Attempt:
             open_transactions.TransactionGuard(savepoints=not definition.atomic),
             self._scope,
             context.inside(job, atomic=definition.atomic),
+            self._retries.announced() if job.retries else nullcontext(),
         ):
             result = calling.call(definition.function, *call.args, **call.kwargs)
             if subprocesses.interrupted:  # `subprocess.run` returns as usual when its program is killed.
@@ -152,6 +156,8 @@ class _Attempt:
         # Ask the scope, since a library may have turned `Cancelled` into an error of its own.
         shut_down = self._scope.reason == Reason.SHUTDOWN and not isinstance(error, Fail | Snooze)
         decision = policy.PUT_BACK if shut_down else outcomes.decide(self._job, error)
+        if decision.outcome == Outcome.FAILED and decision.state == State.SCHEDULED:
+            decision = replace(decision, delay=max(decision.delay, self._retries.min_delay))
         recorded = retry_on_disconnect(
             lambda: hooks.transact(lambda: outcomes.record(self._job, decision, error))
         )

@@ -7,12 +7,11 @@ from outbound import events
 from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
 from outbound.errors import RateLimited
-from outbound.retry_policy import retry_after
+from outbound.retry_policy import MAX_RETRY_AFTER, retry_after
 from seawall import cancellation
 from seawall.limits.shared_rates import Grant, SharedRate
 
 MAX_WAIT = 60.0  # For a call that has no deadline.
-MAX_HOLD = 3600.0
 TIME_FOR_ATTEMPT = 1.0  # A turn that leaves less than this, or than a quarter of the time left, is no use.
 
 
@@ -31,7 +30,7 @@ async def rate(call: Call, send: AsyncSend) -> Response:
         await call.io.io(shared.refund, grant)
     response = await send(call)
     if response.status_code == 429 and upstream.share_retry_after and (asked := retry_after(response)):
-        await call.io.io(shared.hold, min(asked, MAX_HOLD))
+        await call.io.io(shared.hold, min(asked, MAX_RETRY_AFTER))
     return response
 
 

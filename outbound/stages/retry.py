@@ -7,11 +7,14 @@ from requests import Response
 from outbound import events
 from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
-from outbound.errors import AttemptTimeout, UpstreamError
-from outbound.retry_policy import is_transient, may_repeat, retry_after, rewound
+from outbound.errors import AttemptTimeout, TokenThrottled, UpstreamError
+from outbound.retry_policy import MAX_RETRY_AFTER, is_transient, may_repeat, retry_after, rewound
 from seawall import cancellation
 from seawall.config.upstreams import RetryConfig
+from seawall.limits import outer_retries
 from seawall.limits.backoff import backoff
+
+MAX_PAUSE_IN_JOB = 1.0
 
 
 async def retry(call: Call, send: AsyncSend) -> Response:
@@ -40,6 +43,9 @@ async def retry(call: Call, send: AsyncSend) -> Response:
 
 def _pause(call: Call, policy: RetryConfig, outcome: Response | UpstreamError) -> float | None:
     """How long to wait before the next attempt, or None if there is to be none."""
+    asked, outer = _asked_pause(outcome), outer_retries.current.get()
+    if asked and outer:
+        outer.postpone(min(asked, MAX_RETRY_AFTER))
     request, sent = call.request, call.progress.sent
     honoured = call.policy.honours_idempotency_key and bool(request.headers.get("Idempotency-Key"))
     method = "GET" if call.options.is_read else str(request.method)
@@ -48,10 +54,13 @@ def _pause(call: Call, policy: RetryConfig, outcome: Response | UpstreamError) -
     ):
         return None
     pause = backoff(call.attempt, policy.delay, policy.max_delay, random.random())
-    if isinstance(outcome, Response) and (asked := retry_after(outcome)) is not None:
+    if asked is not None:
         if asked > policy.max_delay:
             return None
         pause = asked
+    # A caller that chose its own `retry` gets it, since a long job may rather wait than start again.
+    if outer and pause > MAX_PAUSE_IN_JOB and policy is call.client.policy.retry:
+        return None
     remaining = cancellation.remaining()
     if remaining is not None and pause >= remaining:
         if not isinstance(outcome, AttemptTimeout):
@@ -63,3 +72,9 @@ def _pause(call: Call, policy: RetryConfig, outcome: Response | UpstreamError) -
         events.retry_denied(upstream=call.client.name)
         return None
     return pause
+
+
+def _asked_pause(outcome: Response | UpstreamError) -> float | None:
+    if isinstance(outcome, Response):
+        return retry_after(outcome)
+    return outcome.retry_after if isinstance(outcome, TokenThrottled) else None

@@ -128,6 +128,8 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
 
 def _outcome(claim: Claim, status: int) -> Outcome:
     route, delivery = claim.route, claim.delivery
+    if status == 401 and route.upstream.oauth2:  # It is about Seawall's token, and not about the write.
+        return Outcome.NOT_PROCESSED
     return retry_safety.outcome_of_status(
         status,
         route.relay.delivery.retry_statuses,

@@ -148,6 +148,15 @@ class OAuth2Config(Section):
     scope: Annotated[str, BeforeValidator(_scope)] = ""
     auth_method: Annotated[Literal["basic", "body"], BeforeValidator(lower_case)] = "basic"
     params: dict[str, Secret] = {}
+    tls: TLSConfig | None = None
+
+    @model_validator(mode="after")
+    def _one_value_for_each_field(self) -> Self:
+        in_body = self.auth_method == "body"
+        for name, is_sent in {"scope": self.scope, "client_id": in_body, "client_secret": in_body}.items():
+            if is_sent and name in self.params:
+                raise ValueError(f"{name} and params.{name} both set that field; keep only {name}")
+        return self
 
 
 class Policy(Section):

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import httpx
 import pytest
@@ -69,16 +70,19 @@ every_caller = pytest.mark.parametrize(
 class Issuer:
     """A token endpoint's script. Its method `guard` is the script of an API that accepts its tokens."""
 
-    def __init__(self, server, expires_in=3600):
+    def __init__(self, server, expires_in=3600, keeps_one=False):
         self.settings = {
             "token_url": f"{server.url}/token",
-            "client_id": "me",
+            "client_id": str(uuid4()),  # A stored token may outlive its test.
             "client_secret": "cl13nt-s3cret",
         }
         self.expires_in, self.issued, self.revoked = expires_in, [], set()
+        self.keeps_one = keeps_one
         server.script("/token", self)
 
     def __call__(self, _):
+        if self.keeps_one:
+            self.revoke()
         self.issued.append(f"access-t0ken-{len(self.issued) + 1}")
         return Reply(json={"access_token": self.issued[-1], "expires_in": self.expires_in})
 

@@ -1,19 +1,25 @@
 import asyncio
 import base64
 import io
+import ssl
 import threading
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 from urllib.parse import parse_qs
 
 import httpx
 import pytest
+import trustme
 
-from outbound import TokenUnavailable, async_transport, session, tokens
-from outbound.testing import Reply
+from outbound import TokenUnavailable, async_transport, session
+from outbound.oauth2 import tokens
+from outbound.testing import Reply, Upstream
 from seawall import Cancelled
 from seawall.cancellation.scopes import Scope
+from seawall.errors import ConfigError
 from tests.outbound.callers import Issuer, every_caller
+from tests.outbound.test_timeouts import authority, server_context  # noqa: F401
 from tests.support.servers import free_port
 from tests.support.waiting import eventually
 
@@ -50,11 +56,11 @@ def gate(issuer, other):
 def test_one_fetch_serves_all_who_wait(call, issuer, other, gate, monkeypatch):
     waiting, get = [], tokens.TokenSource.get
 
-    def counted(source, io):
+    def counted(source, io, **options):
         waiting.append(io)
         if len(waiting) == 30:
             gate.set()
-        return get(source, io)
+        return get(source, io, **options)
 
     monkeypatch.setattr(tokens.TokenSource, "get", counted)
     assert [response.text for response in call.at_once(30)] == [FIRST] * 30
@@ -108,7 +114,13 @@ def test_a_failed_renewal_leaves_the_token_in_use_until_it_expires(issuer, other
     session("api").get("/")
     other.script("/token", Reply(503))
     clock.ahead = 3545
-    eventually(lambda: session("api").get("/").text == FIRST and len(other.calls()) > 2)
+
+    def is_tried_again():
+        clock.ahead += 0.1
+        assert session("api").get("/").text == FIRST
+        return len(other.calls()) > 2
+
+    eventually(is_tried_again)
     clock.ahead = 3600
     with pytest.raises(TokenUnavailable, match="status 503"):
         session("api").get("/")
@@ -220,3 +232,79 @@ def test_the_token_replaces_the_callers_own_and_goes_to_no_other_origin(call, is
     assert call(headers={"Authorization": "Bearer placeholder"}).status_code == 401
     assert upstream.calls()[0].headers.get_all("Authorization") == [f"Bearer {FIRST}"]
     assert ([it.headers["Authorization"] for it in other.calls("/away")], issuer.issued) == ([None], [FIRST])
+
+
+@every_caller
+def test_a_body_that_cannot_be_sent_again_waits_for_a_renewal_that_is_due(call, issuer, clock):
+    issuer.keeps_one = True
+    call()
+    clock.ahead = 3545
+    assert call("POST", "/upload", call.stream(b"a")).text == SECOND
+
+
+def test_params_can_name_another_grant_but_cannot_contradict_a_setting(issuer, other, configure):
+    configure(oauth2=issuer.settings | {"params": {"grant_type": "account_credentials", "scope": "a"}})
+    session("api").get("/")
+    assert parse_qs(other.calls()[0].body.decode()) == {"grant_type": ["account_credentials"], "scope": ["a"]}
+    for clash in (
+        {"scope": "a", "params": {"scope": "b"}},
+        {"auth_method": "body", "params": {"client_id": "b"}},
+    ):
+        with pytest.raises(ConfigError, match="both set that field"):
+            configure(oauth2=issuer.settings | clash), session("api")
+
+
+def test_a_token_may_come_as_a_form(upstream, issuer, other, clock):
+    upstream.script("/", lambda request: Reply(body=request.headers["Authorization"]))
+    other.script(
+        "/token", Reply(body="access_token=a+b%2F%3D&expires_in=100\n"), Reply(body="error=invalid_scope")
+    )
+    assert session("api").get("/").text == "Bearer a+b/="
+    clock.ahead = 100
+    with pytest.raises(TokenUnavailable, match="invalid_scope"):
+        session("api").get("/")
+
+
+@every_caller
+def test_the_token_endpoints_retry_after_is_obeyed(call, issuer, other, clock):
+    other.script("/token", Reply(429, headers={"Retry-After": "120"}), issuer)
+    for ahead in (0, 60):
+        clock.ahead = ahead
+        with pytest.raises(TokenUnavailable, match="status 429") as raised:
+            call()
+        assert (0 < raised.value.retry_after <= 120 - ahead, len(other.calls())) == (True, 1)
+    clock.ahead = 120
+    assert call().text == FIRST
+
+
+def test_a_call_waits_out_a_short_retry_after_of_the_token_endpoint(issuer, other):
+    other.script("/token", Reply(503, headers={"Retry-After": "0.2"}), issuer)
+    assert session("api", retry={"retries": 1}).get("/").text == FIRST
+
+
+def test_the_upstreams_tls_settings_reach_no_token_endpoint_elsewhere(
+    authority,  # noqa: F811
+    configure,
+    tmp_path,
+    monkeypatch,
+):
+    authority.issue_cert("client").private_key_and_cert_chain_pem.write_to_path(tmp_path / "client.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "private-ca.pem")
+    own = {"ca": authority.file, "certificate": str(tmp_path / "client.pem")}
+    strict = server_context(authority)
+    strict.verify_mode = ssl.CERT_REQUIRED
+
+    def gets_token(server, oauth2=(), **policy):
+        configure(oauth2=Issuer(server).settings | dict(oauth2), retry=False, **policy)
+        before = len(server.calls("/token"))
+        with suppress(TokenUnavailable):
+            session("api").get("/")
+        return len(server.calls("/token")) > before
+
+    with Upstream(server_context(authority)) as public, Upstream(strict) as wants_certificate:
+        assert not gets_token(public, tls=own)
+        assert gets_token(wants_certificate, {"tls": own})
+        assert gets_token(wants_certificate, tls=own, url=wants_certificate.url)
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", authority.file)
+        assert gets_token(public, tls={"ca": str(tmp_path / "private-ca.pem")})
+        assert not gets_token(wants_certificate, tls=own)

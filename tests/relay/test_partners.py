@@ -23,6 +23,14 @@ def test_a_revoked_token_costs_a_delivery_no_attempt(ana, configure, upstream):
     assert (states(), len(issuer.issued)) == (["delivered"] * 2, 2)
 
 
+def test_a_delivery_is_retried_if_its_new_token_is_revoked_too(ana, configure, upstream):
+    configure(oauth2=Issuer(upstream).settings)
+    upstream.script("/v1/orders", Reply(401), Reply(401), Reply(200))
+    ana.send()
+    drain()
+    assert (states(), Attempt.objects.count()) == (["delivered"], 2)
+
+
 def test_a_delivery_waits_while_there_is_no_token(ana, configure, upstream):
     configure(oauth2=Issuer(upstream).settings, delivery={"retries": 0})
     upstream.script("/token", Reply(503))
