@@ -17,6 +17,7 @@ import psutil
 from jobs import events, sidecars
 from jobs.execution.shutdown import shutdown_limit
 from seawall.config import config
+from seawall.processes import standby
 
 RESTART_EVERY = 2.0  # The least time between restarts, so that a crash loop does not take a whole core.
 CHECK_EVERY = 0.5  # Seconds between two checks for a heartbeat, and between two heartbeats.
@@ -65,15 +66,15 @@ class Supervisor:
                 process.kill()
                 process.wait()
 
-    def _processes(self) -> list[subprocess.Popen[bytes]]:
+    def _processes(self) -> list[standby.Process]:
         return [child.process for child in self._children if child.process]
 
 
 class _Child:
-    """A new interpreter and not a fork, so that it is the same under every pool and on every system."""
+    """Never a fork of the running worker, so that it is the same under every pool and on every system."""
 
     def __init__(self, name: str, hostname: str, worker: str) -> None:
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: standby.Process | None = None
         self._name = name
         self._command = [sys.executable, "-m", "jobs.celery.sidecar", name, hostname, worker]
         self._start_at = 0.0
@@ -131,12 +132,8 @@ class _Child:
         path = os.pathsep.join([*filter(None, sys.path), os.getcwd()])
         ours, theirs = os.pipe()
         try:
-            self.process = subprocess.Popen(
-                [*self._command, str(theirs)],
-                stdin=subprocess.PIPE,
-                bufsize=0,
-                pass_fds=[theirs],
-                env=os.environ | {"PYTHONPATH": path},
+            self.process = standby.start(
+                [*self._command, str(theirs)], pass_fds=[theirs], env=os.environ | {"PYTHONPATH": path}
             )
         except OSError:
             os.close(ours)

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import IO
 
 from project.errors import LaunchError
 from project.launcher import console
+from seawall.processes import standby
 from seawall.processes.state import start_thread
 
 MAX_LINE_LENGTH = 64 * 1024
@@ -34,7 +34,7 @@ class Child:
     say: Callable[[str, str], None] = console.say  # Called with each output line and the child's name.
 
     def __post_init__(self) -> None:
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: standby.Process | None = None
         self.started_at = 0.0
         self._printed = threading.Event()
         self._ready = False
@@ -42,15 +42,8 @@ class Child:
     def start(self) -> None:
         try:
             # A new session keeps Ctrl+C from reaching it, so the supervisor controls the stop order.
-            self.process = subprocess.Popen(
-                self.command,
-                env=self.env,
-                cwd=self.cwd,
-                pass_fds=self.descriptors,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
+            self.process = standby.start(
+                self.command, env=self.env, cwd=self.cwd, pass_fds=self.descriptors, detached=True
             )
         except OSError as error:
             raise LaunchError(f"Cannot start {self.name}: {error}.") from None
@@ -79,6 +72,7 @@ class Child:
         assert self.process is not None
         with suppress(ProcessLookupError, PermissionError):  # macOS raises the latter for a zombie.
             os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.kill()  # A standby that has only just been started has no group of its own yet.
         status = self.process.wait()
         self.process = None
         self._reader.join(1)  # Print its remaining output before its exit is reported.

@@ -70,7 +70,7 @@ def beat() -> Child:
 
 
 def services() -> Child:
-    command = [sys.executable, "-c", "from project.cli import main; main()", "services", "--skip-checks"]
+    command = [sys.executable, "-m", "project", "services", "--skip-checks"]
     return Child("services", command, _environment(), ready_text="Running services: ")
 
 

@@ -78,6 +78,18 @@ class Supervisor:
             self._grace = grace
         return failure
 
+    def run_to_end(self, child: Child) -> None:
+        """Run a child that exits by itself. What it has started lives on, unless it had to be killed."""
+        self._unwatched = [child]
+        self._start(child)
+        give_up_at = time.monotonic() + MAX_RELOAD_DURATION
+        while not child.has_exited() and self._tick() and time.monotonic() < give_up_at:
+            pass
+        if not child.has_exited():
+            child.finish()
+        self._unwatched = []
+        self._update_reaper()
+
     def _on_reload_signal(self, *_: object) -> None:
         self._reload_asked = True
 

@@ -1,5 +1,6 @@
 """`seawall reload`, and a mistake in the file, on a running `seawall up`."""
 
+import sys
 import threading
 from collections import Counter
 
@@ -10,6 +11,20 @@ import requests
 from outbound.testing import Reply, Upstream
 from tests.support.waiting import eventually
 
+NOTE_EACH_LOAD = """
+    import os, sys
+
+    with open("loads", "a") as loads:
+        print("up" if "up" in sys.argv or "SEAWALL_CONFIG_COPY" in os.environ else "other", file=loads)
+"""
+SHOW_FLOWER_URL = """
+    from django.http import HttpResponse
+    from django.urls import path
+    from seawall.config import config
+
+    urlpatterns = [path("", lambda request: HttpResponse(config().jobs.flower_url))]
+"""
+
 
 @pytest.mark.timeout(240)
 def test_a_reload_refuses_no_request_and_a_bad_file_changes_nothing(site):
@@ -18,7 +33,17 @@ def test_a_reload_refuses_no_request_and_a_bad_file_changes_nothing(site):
         table = f'[upstreams.shop]\nurl = "{upstream.url}"\nrelay.callers = '
         site.configure(table + '["ana", "bob"]')
         ana, bob = (site.run("token", "create", name).stdout.strip() for name in ("ana", "bob"))
+        site.add_app("spy", {"tasks.py": NOTE_EACH_LOAD, "urls.py": SHOW_FLOWER_URL})
         up = site.up()
+
+        def loads_by_up():
+            return (site.folder / "loads").read_text().split().count("up")
+
+        def flower_link():
+            return requests.get(f"{up.url}/spy/", timeout=60).text
+
+        forks = sys.platform == "linux"  # There the site is loaded once for all its processes.
+        assert (loads_by_up() == 1, flower_link()) == (forks, up.flower_url)
 
         def read(token):
             headers = {"Authorization": f"Bearer {token}"}
@@ -54,6 +79,7 @@ def test_a_reload_refuses_no_request_and_a_bad_file_changes_nothing(site):
 
         eventually(lambda: len(posts()) == len(answers), 30)
         assert set(posts().values()) == {1}
+        assert (loads_by_up() == 2, flower_link()) == (forks, up.flower_url)
 
         site.configure(table + '["ana"]\nretyr = false')
         refused = site.run("reload", check=False)

@@ -1,3 +1,4 @@
+import os
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -11,13 +12,15 @@ from django.db import connections
 from project import config_copies, demo, environment
 from project.data_folder import DataFolder
 from project.errors import LaunchError
-from project.launcher import console, reloading, roles, welcome
+from project.launcher import console, preloading, reloading, roles, welcome
 from project.launcher.folder_lock import lock_folder
 from project.launcher.redis_server import check_redis, private_redis
 from project.launcher.supervisor import Supervisor
 from project.ports import check_port, listen
+from seawall.processes import standby
 
 FLOWER_PASSWORD = "flower-password"
+MAX_PYTHON_CHILDREN = 6  # Web, worker, beat, Flower, services and the sample shop's upstreams.
 
 
 class Command(BaseCommand):
@@ -36,12 +39,15 @@ class Command(BaseCommand):
         # Until the supervisor takes the signals over, there is no child to stop.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt), lock_folder(settings.DATA_FOLDER) as lock:
-            config_copies.discard_all(settings.DATA_FOLDER)
+        data, launcher = settings.DATA_FOLDER, os.getpid()
+        with suppress(KeyboardInterrupt), lock_folder(data) as lock:
+            config_copies.discard_all(data)
             try:
-                self._run(settings.DATA_FOLDER, lock, port, flower_port)
+                self._run(data, lock, port, flower_port)
             finally:
-                config_copies.discard_all(settings.DATA_FOLDER)
+                if os.getpid() == launcher:  # A forked process exits through here too.
+                    standby.dismiss()
+                    config_copies.discard_all(data)
 
     def _run(self, data: DataFolder, lock: int, port: int, flower_port: int) -> None:
         if port == flower_port:
@@ -49,6 +55,10 @@ class Command(BaseCommand):
         check_port(port, "--port")
         check_port(flower_port, "--flower-port")
         self.check()
+        console.say("Migrating the database.")
+        call_command("migrate", interactive=False, verbosity=0)
+        connections.close_all()
+        preloading.fork_from_here(MAX_PYTHON_CHILDREN)
 
         stages = []
         if environment.text("REDIS_URL"):
@@ -63,11 +73,9 @@ class Command(BaseCommand):
         site = roles.site(plan, listener, flower_port)
         stages.append([*site.values(), roles.flower(flower_port, login, site["worker"], copy)])
         supervisor = Supervisor(stages, plan.grace, keep_open=[lock])
-        console.say("Migrating the database.")
-        call_command("migrate", interactive=False, verbosity=0)
-        connections.close_all()
 
         def on_ready() -> None:
+            standby.dismiss()
             # The admin is made only now, so that a failed start cannot lose its password.
             admin = welcome.admin_login()
             connections.close_all()
@@ -79,11 +87,15 @@ class Command(BaseCommand):
             console.say("Reloading.")
             plan = reloading.requested(data)
             new = roles.site(plan, listener, flower_port)
+            preloading.fork_from_new_process(
+                len(new), new["web"].env, [listener.fileno()], supervisor.run_to_end
+            )
             if failure := supervisor.replace(list(site.values()), list(new.values()), plan.grace):
                 failure = f"Nothing was reloaded. {failure}"
             else:
                 site = new
                 config_copies.adopt(data, Path(plan.copy))
+            standby.dismiss()
             console.say(failure or "Reloaded.")
             reloading.answer(data, failure)
 
