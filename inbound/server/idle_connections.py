@@ -8,10 +8,11 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from django.core.signals import request_finished
-from django.db import Error, connections
+from django.core.signals import request_finished, request_started
+from django.db import Error, close_old_connections, connections
 
 from seawall.processes.state import per_process, start_thread
+from seawall.sql import sessions
 
 IDLE_FOR = 2.0
 
@@ -74,5 +75,8 @@ def _set_aside(**_: Any) -> None:
 
 def install() -> None:
     """Call after the apps have loaded, so this runs after their receivers, which may use the database."""
-    request_finished.disconnect(_set_aside)
-    request_finished.connect(_set_aside)
+    # A session is reset before Django may give its connection back to a pool.
+    for receiver in (sessions.reset, close_old_connections, _set_aside):
+        if request_finished.disconnect(receiver) or receiver is not close_old_connections:
+            request_finished.connect(receiver)
+    request_started.connect(sessions.reset)  # A receiver that raises skips those after it.

@@ -8,6 +8,7 @@ from django.db import connections
 
 from jobs.celery import publishing, task_events
 from seawall.interfaces import hints
+from seawall.sql import sessions
 from seawall.telemetry.counters import flush
 
 __all__ = ["install"]
@@ -37,13 +38,14 @@ def install(app: Celery) -> None:
     signals.worker_init.connect(_worker_starts)
     signals.worker_process_shutdown.connect(flush)
     signals.worker_process_shutdown.connect(task_events.flush_at_exit)
-    signals.task_postrun.connect(_drop_broken_connections)
+    signals.task_postrun.connect(_clean_connections)
     signals.beat_init.connect(_beat_starts)
 
 
-def _drop_broken_connections(sender: Any, **_: Any) -> None:
-    """Database connections are reused between tasks, so a broken one must be closed before the next."""
+def _clean_connections(sender: Any, **_: Any) -> None:
+    """Database connections are reused between tasks, so none may reach the next one changed or broken."""
     if not sender.request.is_eager:
+        sessions.reset()
         for connection in connections.all(initialized_only=True):
             connection.close_at = None  # CONN_MAX_AGE is about requests.
             connection.close_if_unusable_or_obsolete()
@@ -56,6 +58,8 @@ def _worker_starts(sender: Any, **_: Any) -> None:
     from jobs.celery import worker
 
     worker.attach(sender)
+    signals.task_postrun.disconnect(_clean_connections)  # To follow the project's own receivers.
+    signals.task_postrun.connect(_clean_connections)
 
 
 def _beat_starts(**_: Any) -> None:

@@ -12,14 +12,18 @@ from typing import TypeVar
 from django.core.cache import caches
 
 from seawall.internals.cpython import raw_environment
+from seawall.sql import sessions
 
 T = TypeVar("T")
 
 
 def isolated(work: Callable[[], T]) -> T:
-    """Run `work` in its own context, and then restore the settings that a process has only once."""
-    with _shared:
-        return in_own_context(work)
+    """Run `work` in its own context, and then restore the process's settings and database sessions."""
+    try:
+        with _shared:
+            return in_own_context(work)
+    finally:
+        sessions.reset()
 
 
 def in_own_context(work: Callable[[], T]) -> T:

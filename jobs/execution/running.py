@@ -22,6 +22,7 @@ from jobs.storage import claims, stored_values
 from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled, Reason
 from seawall.limits.outer_retries import OuterRetries
+from seawall.sql import sessions
 from seawall.sql.reconnecting import RETRY_TIMEOUT, retry_on_disconnect
 from seawall.telemetry import traces
 
@@ -98,7 +99,8 @@ class _Attempt:
             if not claims.lock(job, self._definition.hard_limit):
                 return False
             transaction.on_commit(lambda: setattr(self, "_committed", True))
-            self._call()
+            with sessions.restoring_access():
+                self._call()
             if job.in_snapshot:
                 outcomes.add_succeeded_attempt(job)
             elif not outcomes.succeed(job):

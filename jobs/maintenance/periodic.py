@@ -14,6 +14,7 @@ from jobs import events
 from jobs.errors import summary
 from seawall.processes import configurations, presence
 from seawall.processes.state import start_thread
+from seawall.sql import sessions
 from seawall.telemetry import sentry
 
 T = TypeVar("T")
@@ -55,6 +56,7 @@ class PeriodicTask:
     def _round(self, connection: BaseDatabaseWrapper) -> None:
         try:
             self._work()
+            sessions.reset()  # It may have called a job's failure hook.
         except Exception as error:
             if not self._failing:  # Once for each outage, not five times a second.
                 events.maintenance_failed(

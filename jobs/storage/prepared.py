@@ -15,6 +15,9 @@ from weakref import WeakKeyDictionary
 
 from django.db import Error
 from django.db.backends.utils import CursorWrapper
+from django.dispatch import receiver
+
+from seawall.sql import sessions
 
 # A plan made while the table was small scans all of it, so each statement is prepared again regularly.
 MAX_PLAN_USES = 200
@@ -42,6 +45,11 @@ def execute(cursor: CursorWrapper, sql: str, parameters: Sequence[Any]) -> None:
             _sessions_persist = False  # A pooler such as PgBouncer has handed out another session.
     cursor.execute(sql, parameters)
     return None
+
+
+@receiver(sessions.discarded)
+def _forget(connection: Any, **_: Any) -> None:
+    _uses.pop(connection.connection, None)
 
 
 def _execute_prepared(cursor: CursorWrapper, sql: str, parameters: Sequence[Any]) -> None:

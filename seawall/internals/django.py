@@ -1,14 +1,18 @@
 """The private parts of Django's connections, requests, sessions, responses and request handler."""
 
+import inspect
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from operator import attrgetter
+from types import FrameType
 from typing import Any, cast
 
 from django.contrib.sessions.backends.base import SessionBase
 from django.core.handlers import asgi
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.base import BaseHandler
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.functional import LazyObject, empty
 
@@ -20,10 +24,25 @@ commit_hooks: Callable[[Any], list[Any]] = attrgetter("run_on_commit")
 resource_closers: Callable[[Any], list[Callable[[], object]]] = attrgetter("_resource_closers")
 # The iterator that a streaming response was given, without Django's wrapper.
 original_iterator: Callable[[Any], Any] = attrgetter("_iterator")
+_CONNECT = inspect.unwrap(BaseDatabaseWrapper.connect).__code__
 
 
 def in_test_transaction(connection: Any) -> bool:
     return bool(connection.atomic_blocks) and getattr(connection.atomic_blocks[0], "_from_testcase", False)
+
+
+def is_connecting() -> bool:
+    """Whether the caller is setting a new connection up, as a receiver of `connection_created` does."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not _CONNECT:
+        frame = frame.f_back
+    return frame is not None
+
+
+def configure_pooled_connection(connection: Any) -> None:
+    """Set the time zone and the role, which `init_connection_state` leaves to a pool if there is one."""
+    if connection.pool:
+        connection._configure_connection(connection.connection)
 
 
 def is_stock_asgi_handler() -> bool:

@@ -1,5 +1,6 @@
 """Asks PostgreSQL whether a query calls a function that may write, as `SELECT close_account(7)` does."""
 
+from collections.abc import Collection
 from typing import Any
 
 from seawall.sql import statements
@@ -22,8 +23,16 @@ def known_to_write(connection: Any, sql: str) -> bool | None:
     return True if True in answers else None if None in answers else False
 
 
+def any_writes(connection: Any, names: Collection[str]) -> bool:
+    answers = {_may_write.get((connection.alias, name)) for name in names}
+    return True in answers or (None in answers and _look_up(connection, names))
+
+
 def look_up(connection: Any, sql: str) -> bool:
-    names = statements.called_names(sql)
+    return _look_up(connection, statements.called_names(sql))
+
+
+def _look_up(connection: Any, names: Collection[str]) -> bool:
     # The driver's own cursor passes no execute wrapper, and is not counted among the view's queries.
     with connection.wrap_database_errors, connection.connection.cursor() as cursor:
         cursor.execute(_VOLATILE, [list(names)])

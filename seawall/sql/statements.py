@@ -1,6 +1,8 @@
 """Classifies SQL statements by their text."""
 
 import re
+from enum import IntEnum
+from functools import lru_cache
 
 _SKIPPED = r"(?:\s|\(|--[^\n]*\n|/\*.*?\*/)*+"
 _CONTROL = re.compile(_SKIPPED + r"(?:savepoint|release|rollback|commit|end|abort)\b", re.I | re.S)
@@ -22,6 +24,51 @@ _LOCKING = re.compile(
 )
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/""", re.S)
 _CHANGE_CLAUSE = re.compile(r"\b(?:insert|update|delete|replace\s+into)\b", re.I)
+_LITERAL = re.compile(r"""\b[eE]'(?:[^'\\]|\\.)*+'|'[^']*'|("[^"]*")|--[^\n]*|/\*.*?\*/""", re.S)
+# Jobs keep their own prepared statements, which are named after their text.
+_LEAVES_NOTHING = re.compile(
+    r"[\s(]*+(?:$|(?:select|insert|update|delete|replace|merge|with|values|table|show|explain|execute|lock"
+    r"|begin|start|savepoint|release|rollback|commit|end|abort|fetch|move|close|notify|truncate|copy"
+    r"|set\s+(?:local|transaction|constraints))\b|(?:prepare|deallocate)\s+seawall_)"
+)
+_SESSION_FUNCTIONS = re.compile(r"pg_(?:try_)?advisory_lock(?:_shared)?|setseed|get_lock")
+_TEMPORARY = re.compile(r"\binto\s+(?:(?:local|global)\s+)?temp(?:orary)?\s|\bpg_temp\b")
+_SET_CONFIG = re.compile(r'\bset_config"?\s*\((?![^()]*,\s*true\s*\))')
+_SET_LOCAL = re.compile(r"\bset\s+local\b|\bset_config\b")
+_MAX_REMEMBERED_LENGTH = 4096
+
+
+class Lasts(IntEnum):
+    """How long a statement's changes to its session stay in force."""
+
+    STATEMENT = 0
+    TRANSACTION = 1
+    SESSION = 2
+
+
+def session_effect(sql: str) -> tuple[Lasts, frozenset[str]]:
+    """The longer effect when in doubt, and the names of the functions whose effect the text cannot tell."""
+    return (_session_effect if len(sql) > _MAX_REMEMBERED_LENGTH else _remembered_effect)(sql)
+
+
+def _session_effect(sql: str) -> tuple[Lasts, frozenset[str]]:
+    if "'" in sql or "--" in sql or "/*" in sql:
+        sql = _LITERAL.sub(lambda found: found[1] or " ", sql)
+    sql = sql.lower()
+    called = frozenset(called_names(sql))
+    configures = "set_config" in called
+    if (
+        not all(map(_LEAVES_NOTHING.match, sql.split(";")))
+        or any(map(_SESSION_FUNCTIONS.fullmatch, called))
+        or ("temp" in sql and _TEMPORARY.search(sql))
+        or (configures and _SET_CONFIG.search(sql))
+    ):
+        return Lasts.SESSION, called
+    is_local = (configures or "local" in sql) and _SET_LOCAL.search(sql)
+    return Lasts.TRANSACTION if is_local else Lasts.STATEMENT, called
+
+
+_remembered_effect = lru_cache(maxsize=512)(_session_effect)
 
 
 def ends_work(sql: object) -> bool:

@@ -11,7 +11,7 @@ from django.db.backends.signals import connection_created
 
 from seawall.cancellation.scopes import Scope, current
 from seawall.errors import Cancelled
-from seawall.sql import commits, functions, statements
+from seawall.sql import commits, functions, sessions, statements
 from seawall.sql.interruption import Interruption
 from seawall.sql.write_queue import WriteQueue
 
@@ -29,18 +29,22 @@ def _guard(connection: Any, **_: Any) -> None:
     if guard is None:
         # At the front, because `connection.execute_wrapper()` removes whichever is last.
         connection.execute_wrappers.insert(0, guard := Guard())
+    guard.session = sessions.watch(connection)
     if connection.vendor == "sqlite" and connection.connection is not None:
         guard.write_queue = WriteQueue(connection.connection)
 
 
 class Guard:
-    """One connection's wrapper. Outside cancellable work it only makes SQLite's writers take turns."""
+    """One connection's wrapper. It also watches the session, and makes SQLite's writers take turns."""
+
+    session: sessions.Session
 
     def __init__(self) -> None:
         self._cursors: WeakSet[_LazyCursor] = WeakSet()
         self.write_queue: WriteQueue | None = None
 
     def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
+        self.session.note(sql)
         if self.write_queue is not None and self.write_queue.applies_to(sql):
             # The queue runs outside the interruption, which could otherwise cancel its own statements.
             statement = partial(self._execute, execute, sql, params, many, context)

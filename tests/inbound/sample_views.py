@@ -96,6 +96,13 @@ def context(request):
     )
 
 
+@route
+def scratch(request):
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE TEMPORARY TABLE scratch (n int)")
+    return HttpResponse()
+
+
 def raw(request, rest):
     return HttpResponse(request.META["RAW_URI"])
 

@@ -27,6 +27,10 @@ def test_each_request_starts_afresh_with_a_deadline_and_a_thread_budget(web):
     assert max(one["backend_uses"] for one in seen) > 1
 
 
+def test_a_view_does_not_meet_the_temporary_table_of_an_earlier_request(web):
+    assert {web.get("scratch").status_code for _ in range(30)} == {200}
+
+
 @pytest.mark.parametrize("target", ["/sample/raw/a%2Fb/%c3%a9;x?q=a%26b&r=%20", "/sample/raw/a%3Fb"])
 def test_a_view_can_see_the_path_as_it_was_sent(web, target):
     with web.send(f"GET {target} HTTP/1.0\nHost: localhost\n\n") as client:
