@@ -6,6 +6,7 @@ from django.core.checks import CheckMessage, Error, Warning
 from django.db import connection
 
 from jobs.celery import publishing
+from jobs.celery.settings import serializer
 
 
 def check_setup(**_: Any) -> list[CheckMessage]:
@@ -33,4 +34,20 @@ def _problems() -> Iterator[CheckMessage]:
             "No Celery app is set up for jobs, so each job waits for a worker's poll.",
             hint="Call jobs.celery.install(app) in your celery.py, and have Django import that module.",
             id="seawall_jobs.W001",
+        )
+        return
+    celery = publishing.app.conf
+    if serializer(publishing.app) is None:
+        yield Error(
+            "Celery's accept_content names no serializer that is installed, so no job would start.",
+            hint='Add "json" to it.',
+            id="seawall_jobs.E003",
+        )
+    listed = {getattr(queue, "name", queue) for queue in celery.task_queues or ()}
+    if listed and celery.task_default_queue not in listed:
+        yield Warning(
+            f"Jobs go to the queue {celery.task_default_queue!r} by default, which task_queues does not "
+            "list, so a worker that is started without -Q does not run them.",
+            hint="Add that queue to task_queues, or set task_default_queue to one of those.",
+            id="seawall_jobs.W003",
         )

@@ -66,7 +66,7 @@ def costs(url):
         assert running.run(fetcher.next(), fetcher)
 
     def sweep():
-        queueing.wake_for_waiting_jobs(["default"])
+        queueing.waiting_priorities(["default"])
         assert not rescue.sweep(leases) + releasing.release_ready() + queueing.queue_due_jobs()
 
     def lists():

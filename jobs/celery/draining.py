@@ -66,7 +66,8 @@ def _run_as_task(drain_task: Any, fetcher: Fetcher, job: Job) -> None:
         "task": task.name,
         "hostname": hostname,
         "retries": job.attempt - 1,
-        "delivery_info": drain_task.request.delivery_info,
+        # Celery may look a redelivered task up in the result backend, but each attempt is new.
+        "delivery_info": {**drain_task.request.delivery_info, "redelivered": False},
         "headers": {},
         "ignore_result": True,
         "seawall_claimed": (job, fetcher),
@@ -81,7 +82,7 @@ def _run_as_task(drain_task: Any, fetcher: Fetcher, job: Job) -> None:
 def _claiming(task: Any, queue: str) -> Iterator[Fetcher]:
     flags.open()
     fetcher = Fetcher(task.request.hostname, queue)
-    fetcher.until = 0 if flags.one_at_a_time else time.monotonic() + SLICE
+    fetcher.until = time.monotonic() + SLICE
     with _ignoring_sigterm(), Slot(fetcher.claim) as fetcher.slot:
         yield fetcher
 

@@ -12,7 +12,6 @@ from typing import Any
 from celery.app.trace import build_tracer
 from celery.concurrency import get_implementation
 from celery.utils.functional import maybe_list
-from celery.worker import state
 from celery.worker.consumer import Consumer
 from celery.worker.control import Panel
 
@@ -33,20 +32,18 @@ def trace(task: Any, kwargs: dict[str, Any], request: dict[str, Any]) -> tuple[s
     return kind, {"exception": repr(error), "traceback": result.traceback}
 
 
-def revoked_ids(known: set[str]) -> set[str]:
-    """The task ids that this worker knows to be revoked. Returns `known` itself if nothing is new."""
-    return known if len(state.revoked) == len(known) < state.revoked.maxlen else _copy(state.revoked)
+def on_revoke(revoke: Callable[[list[str], bool], set[str]]) -> None:
+    """Pass on the task ids that remote control revokes, and whether it terminates them.
 
-
-def on_terminate(terminate: Callable[[list[str]], set[str]]) -> None:
-    """Pass on the task ids that remote control terminates. `terminate` returns those that it has found."""
+    `revoke` returns those that it terminates.
+    """
 
     def extend(command: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(command)
         def extended(panel: Any, **arguments: Any) -> Any:
             reply = command(panel, **arguments)
-            asked = arguments.get("terminate", command.__name__ == "terminate")
-            found = terminate(maybe_list(arguments["task_id"])) if asked else None
+            terminate = bool(arguments.get("terminate", command.__name__ == "terminate"))
+            found = revoke(maybe_list(arguments["task_id"]) or [], terminate)
             return {"ok": f"terminate: {', '.join(found)}"} if found else reply
 
         return extended
@@ -96,6 +93,8 @@ class ReconnectingConsumer(Consumer):
     job is stored in the database.
     """
 
+    is_dropping_connection = False
+
     def ensure_connected(self, conn: Any) -> Any:
         # Celery has no setting for the pauses between tries, and kombu's defaults grow to 30 s.
         step = config().jobs.sweep_every / 5
@@ -106,8 +105,12 @@ class ReconnectingConsumer(Consumer):
         return connected
 
     def on_connection_error_after_connected(self, exc: Exception) -> None:
-        with suppress(AttributeError):  # Raised while unacknowledged messages are restored.
-            super().on_connection_error_after_connected(exc)
+        ReconnectingConsumer.is_dropping_connection = True
+        try:
+            with suppress(AttributeError):  # Raised while unacknowledged messages are restored.
+                super().on_connection_error_after_connected(exc)
+        finally:
+            ReconnectingConsumer.is_dropping_connection = False
 
     def call_soon_ack(self, acknowledge: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
         def if_still_connected() -> None:

@@ -11,6 +11,7 @@ from celery import Celery
 from celery.events import get_exchange
 
 from jobs import events
+from jobs.celery import settings
 from jobs.celery.messages import DRAIN, VERSION
 from jobs.definition.options import DEFAULT_QUEUE
 from jobs.states import Priority
@@ -43,15 +44,15 @@ class Publisher:
         self._cooldown_ends = 0.0
         self._reachable = True
 
-    def wake(self, queue: str, priority: int, task_id: str) -> None:
-        self._call(partial(self._send, queue, priority, task_id))
+    def wake(self, queue: str, priority: int, task_id: str) -> bool:
+        """Whether the broker has taken the message."""
+        return bool(self._call(partial(self._send, queue, priority, task_id)))
 
     def depth(self, queue: str) -> int | None:
         """How many messages wait in `queue`, or None if the broker does not say."""
 
         def count(celery: Celery) -> int:
-            declared: Any = celery.amqp.queues[broker_queue(celery, queue)]
-            return int(declared.bind(self._producer.channel).queue_declare().message_count)
+            return int(_declared(celery, queue).bind(self._producer.channel).queue_declare().message_count)
 
         return self._call(count)
 
@@ -77,19 +78,22 @@ class Publisher:
             with suppress(Exception):
                 producer.connection.collect(socket_timeout=TIMEOUT)  # `close` would wait for a reply.
 
-    def _send(self, queue: str, priority: int, task_id: str, celery: Celery) -> None:
-        celery.send_task(
-            DRAIN,
-            kwargs={"queue": queue, "priority": int(priority), "v": VERSION},
-            task_id=task_id,
+    def _send(self, queue: str, priority: int, task_id: str, celery: Celery) -> bool:
+        """The message is written here, because `send_task` would apply the site's routes and limits."""
+        target = _declared(celery, queue)
+        arguments = {"queue": queue, "priority": int(priority), "v": VERSION}
+        self._producer.publish(
+            ((), arguments, {}),
+            exchange="",
+            routing_key=target.name,
+            declare=[target],
+            headers={"task": DRAIN, "id": task_id, "argsrepr": "()", "kwargsrepr": repr(arguments)},
+            correlation_id=task_id,
             priority=(_ON_REDIS if self._on_redis else _ELSEWHERE)[priority],
-            queue=broker_queue(celery, queue),
-            producer=self._producer,
-            serializer="json",
-            retry=False,
-            ignore_result=True,
-            add_to_parent=False,
+            serializer=settings.serializer(celery),
+            delivery_mode=2,
         )
+        return True
 
     def _call(self, command: Callable[[Celery], T]) -> T | None:
         if app is None or self._cooling_down or not self._lock.acquire(timeout=TIMEOUT):
@@ -121,8 +125,17 @@ class Publisher:
         return time.monotonic() < self._cooldown_ends
 
 
+def _declared(celery: Celery, queue: str) -> Any:
+    """The broker's queue, also where the site allows its plain tasks only the queues that it has listed."""
+    queues: Any = celery.amqp.queues
+    try:
+        return queues[name := broker_queue(celery, queue)]
+    except KeyError:
+        return queues.new_missing(name)
+
+
 def _producer(celery: Celery) -> Any:
-    short_timeouts = {
+    short_timeouts: dict[str, Any] = {
         "max_retries": 0,
         "retry_on_timeout": False,
         "socket_timeout": TIMEOUT,
@@ -130,6 +143,8 @@ def _producer(celery: Celery) -> Any:
         "read_timeout": TIMEOUT,
         "write_timeout": TIMEOUT,
     }
+    if (sentinels := celery.conf.broker_transport_options.get("sentinel_kwargs")) is not None:
+        short_timeouts["sentinel_kwargs"] = sentinels | dict.fromkeys(settings.SOCKET_TIMEOUTS, TIMEOUT)
     connection = celery.connection_for_write(connect_timeout=TIMEOUT, transport_options=short_timeouts)
     return celery.amqp.Producer(connection, auto_declare=False)
 

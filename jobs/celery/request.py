@@ -3,6 +3,7 @@ from typing import Any
 
 from celery.worker.request import Request
 
+from jobs.celery.internals import ReconnectingConsumer
 from seawall.telemetry import sentry
 
 
@@ -14,6 +15,7 @@ class JobRequest(Request):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.time_limits = (None, None)  # Those in a message are the sender's limits for plain tasks.
         # The message only looks for jobs. Each attempt is traced as a task of its own.
         sentry.untraced_task(self.request_dict)
 
@@ -21,4 +23,6 @@ class JobRequest(Request):
         super().terminate(pool, SIGKILL)
 
     def cancel(self, pool: Any, signal: Any = None, *more: Any, **options: Any) -> None:
-        super().cancel(pool, SIGKILL, *more, **options)
+        # A site may have its tasks cancelled when the broker is lost. A job's lease needs no broker.
+        if not ReconnectingConsumer.is_dropping_connection:
+            super().cancel(pool, SIGKILL, *more, **options)

@@ -6,24 +6,13 @@ from celery import shared_task
 
 from jobs import errors
 from jobs.celery.messages import DRAIN, task_name
-
-_DRAIN_OPTIONS: dict[str, Any] = {
-    "bind": True,
-    "ignore_result": True,
-    "send_events": False,
-    # This keeps a busy worker from reserving a message that an idle one could run. The row gives durability.
-    "acks_late": True,
-    "acks_on_failure_or_timeout": True,
-    "reject_on_worker_lost": False,
-    "Request": "jobs.celery.request:JobRequest",
-}
+from jobs.celery.settings import OwnTask
 
 
 def register(job_name: str) -> None:
     # A job chose to raise these, so Celery logs no traceback.
-    shared_task(name=task_name(job_name), throws=(errors.Fail, errors.Retry), bind=True, ignore_result=True)(
-        _run_job
-    )
+    throws = (errors.Fail, errors.Retry)
+    shared_task(name=task_name(job_name), base=OwnTask, bind=True, throws=throws)(_run_job)
 
 
 # These two import late, because jobs can be declared before models can be imported.
@@ -35,7 +24,7 @@ def _run_job(task: Any, /, **_: Any) -> str:
     return draining.run_attempt(task)
 
 
-@shared_task(name=DRAIN, **_DRAIN_OPTIONS)
+@shared_task(name=DRAIN, base=OwnTask, bind=True, send_events=False, Request="jobs.celery.request:JobRequest")
 def drain(task: Any, /, queue: str, priority: int, **_: Any) -> int:
     from jobs.celery import draining
 

@@ -7,8 +7,10 @@ Sweeps run here, and not as a queued task, because they must work when the queue
 import atexit
 import inspect
 import os
+from collections import deque
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from billiard.exceptions import WorkerLostError
 from celery import bootsteps, signals
@@ -19,6 +21,7 @@ from jobs import control
 from jobs.celery import internals, publishing
 from jobs.celery.draining import SLICE
 from jobs.celery.messages import DRAIN, job_of, task_name
+from jobs.celery.settings import bound_redis_waits
 from jobs.celery.supervisor import CHECK_EVERY, Supervisor
 from jobs.celery.task_events import task_events
 from jobs.celery.watchdog import Watchdog, is_alive
@@ -28,25 +31,29 @@ from jobs.execution.worker_state import ActiveSlot, active_slots, flags
 from jobs.maintenance import failure_hooks, queueing, releasing, rescue
 from jobs.maintenance.periodic import PeriodicTask, run_all, stop_at_exit
 from jobs.maintenance.rescue import ExitReason
-from jobs.models import Job
-from jobs.states import BY_CELERY
+from jobs.maintenance.turns import Turns
+from jobs.models import Job, State
+from jobs.states import BY_CELERY, PENDING
 from jobs.storage import claims
 from seawall.config import config
 from seawall.processes import presence
 from seawall.sql.leases import ExpiredLeases
 from seawall.sql.reconnecting import RETRY_TIMEOUT
 
+MAX_REVOKED = 50_000  # As many as Celery remembers.
+
 
 def attach(worker: Any) -> None:
     _refuse_async_jobs_on_greenlets(worker)
     _extend_celery_time_limits(worker)
-    flags.create(one_at_a_time=bool(worker.max_tasks_per_child))
+    bound_redis_waits(worker.app)
+    flags.create(one_at_a_time=bool(worker.max_tasks_per_child), max_memory=worker.max_memory_per_child or 0)
     maintenance = Maintenance(worker)
     atexit.register(maintenance.leave)  # First, so that it runs last.
     signals.worker_ready.connect(maintenance.start, weak=False)
     signals.worker_shutting_down.connect(maintenance.watchdog.begin_shutdown, weak=False)
-    signals.task_received.connect(maintenance.share_task_events, weak=False)
-    internals.on_terminate(maintenance.watchdog.terminate)  # Celery itself finds only tasks with a message.
+    signals.task_received.connect(maintenance.note_message, weak=False)
+    internals.on_revoke(maintenance.revoke)  # Celery itself finds only tasks with a message.
 
     class ShutdownStep(bootsteps.StartStopStep):
         def close(self, parent: Any) -> None:  # `celery control shutdown` sends no `worker_shutting_down`.
@@ -62,13 +69,11 @@ class Maintenance:
         self.watchdog = Watchdog(self._report_exit)
         self._expired_leases = ExpiredLeases()
         self._sidecars = Supervisor(worker.hostname)
-        self._revoked: set[str] = set()
+        self._turns = Turns()
+        self._revoked: deque[tuple[UUID, str, bool]] = deque()
 
     def start(self, **_: Any) -> None:
         settings = config().jobs
-        # Ignore earlier revocations, which come from other workers. An operator may have retried those jobs
-        # since.
-        self._revoked = internals.revoked_ids(set())
         heartbeat_every = min(settings.lease / 3, presence.ANNOUNCE_EVERY)
         tasks = [
             # After an outage, a heartbeat must be written before another worker has swept twice.
@@ -95,7 +100,18 @@ class Maintenance:
             task_events().flush()
             flags.remove()
 
-    def share_task_events(self, **_: Any) -> None:
+    def revoke(self, task_ids: list[str], terminate: bool) -> set[str]:
+        """Runs in Celery's event loop, so it leaves the SQL to a thread."""
+        for task_id in task_ids:
+            if (job_id := job_of(task_id)) and len(self._revoked) < MAX_REVOKED:
+                self._revoked.append((job_id, task_id, terminate))
+        return self.watchdog.terminate(task_ids) if terminate else set()
+
+    def note_message(self, request: Any, **_: Any) -> None:
+        self._share_task_events()
+        self._turns.note_message(request.delivery_info.get("routing_key"))
+
+    def _share_task_events(self) -> None:
         """Tell the pool whether to send task events. Flower turns them on by remote control."""
         flags.task_events = internals.sends_task_events(self._worker)
 
@@ -105,26 +121,24 @@ class Maintenance:
 
     def _apply_settings(self) -> None:
         """Apply the settings that remote control can change. It runs no SQL, so no outage delays it."""
-        self.share_task_events()
+        self._share_task_events()
         if flags.stopping:
             self._sidecars.stop()
         else:
             self._sidecars.keep_running(_queues(self._worker), flags.task_events)
 
     def _poll(self) -> None:
-        run_all(releasing.release_ready, queueing.queue_due_jobs, self._wake_if_free)
+        run_all(releasing.release_ready, queueing.queue_due_jobs, self._wake)
 
-    def _wake_if_free(self) -> None:
-        if not flags.stopping and len(active_slots()) < internals.pool_size(self._worker):
-            queueing.wake_for_waiting_jobs(_queues(self._worker))
+    def _wake(self) -> None:
+        if not flags.stopping:
+            has_room = len(active_slots()) < internals.pool_size(self._worker)
+            self._turns.wake(_queues(self._worker), has_room=has_room)
 
     def _cancel_revoked(self) -> None:
-        """Celery signals a revoke only if a message with that id arrives, and an attempt has none."""
-        if (revoked := internals.revoked_ids(self._revoked)) is self._revoked:
-            return
-        for job_id in filter(None, map(job_of, revoked - self._revoked)):
-            control.cancel(job_id, by=BY_CELERY)
-        self._revoked = revoked
+        while self._revoked:
+            _cancel(*self._revoked[0])
+            self._revoked.popleft()  # Only now, so that it is tried again if the database is down.
 
     def _sweep(self) -> None:
         run_all(
@@ -152,6 +166,12 @@ class Maintenance:
         monitor.add("failed", job.task_id, **known, exception=repr(error), traceback="")
         call = {"args": (), "kwargs": {"job": str(job.id)}, "traceback": None, "einfo": None}
         signals.task_failure.send(task, task_id=job.task_id, exception=error, **call)
+
+
+def _cancel(job_id: UUID, task_id: str, terminate: bool) -> None:
+    """Terminating reaches only an attempt that runs. Revoking the latest one also reaches its retry."""
+    states = (State.RUNNING,) if terminate else (State.RUNNING, *PENDING)
+    control.cancel_and(job_id, lambda: None, lambda job: job.task_id == task_id and job.state in states)
 
 
 def _queues(worker: Any) -> list[str]:

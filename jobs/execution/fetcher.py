@@ -66,7 +66,7 @@ class Fetcher:
 
     @property
     def _may_fetch(self) -> bool:
-        in_time = not self._has_fetched or time.monotonic() < self.until
+        in_time = not self._has_fetched or (time.monotonic() < self.until and not flags.may_be_replaced)
         return self._queue is not None and in_time and not flags.stopping
 
     def _fetch(self, succeeded: Job | None = None) -> claims.NextJob:

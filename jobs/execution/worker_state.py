@@ -8,8 +8,10 @@ interrupt whatever the job is doing.
 import math
 import mmap
 import os
+import resource
 import shutil
 import struct
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -29,6 +31,7 @@ POLL_EVERY = 0.05
 # Times are on the monotonic clock, which a host's processes share.
 _GRACE_ENDS = struct.Struct("d")  # 0 until the worker begins to shut down.
 _TASK_EVENTS, _ONE_AT_A_TIME = _GRACE_ENDS.size, _GRACE_ENDS.size + 1  # The offsets of two more flags.
+_MAX_MEMORY, _MAX_MEMORY_AT = struct.Struct("d"), _ONE_AT_A_TIME + 1  # In KiB, or 0 for no limit.
 _ATTEMPT = struct.Struct("d16s64s")  # Its hard limit, job and task id. The task id to stop follows it.
 
 
@@ -36,10 +39,10 @@ class Flags:
     """Flags for the whole worker. Outside a worker, none is set."""
 
     def __init__(self) -> None:
-        self._page: mmap.mmap | bytearray = bytearray(_ONE_AT_A_TIME + 1)
+        self._page: mmap.mmap | bytearray = bytearray(_MAX_MEMORY_AT + _MAX_MEMORY.size)
         self.folder: Path | None = None
 
-    def create(self, *, one_at_a_time: bool) -> None:
+    def create(self, *, one_at_a_time: bool, max_memory: float) -> None:
         """Call it in the main process, before the pool starts."""
         folder = Path(tempfile.mkdtemp(prefix="seawall-worker-"))
         (folder / "flags").write_bytes(bytes(len(self._page)))
@@ -47,6 +50,7 @@ class Flags:
         self.folder = None
         self.open()
         self._page[_ONE_AT_A_TIME] = one_at_a_time
+        _MAX_MEMORY.pack_into(self._page, _MAX_MEMORY_AT, max_memory)
 
     def open(self) -> None:
         """Call it before running a job. A child that was spawned has inherited only the environment."""
@@ -85,9 +89,12 @@ class Flags:
         self._page[_TASK_EVENTS] = enabled
 
     @property
-    def one_at_a_time(self) -> bool:
-        """Whether to run one job per message, because `max_tasks_per_child` counts messages."""
-        return bool(self._page[_ONE_AT_A_TIME])
+    def may_be_replaced(self) -> bool:
+        """Whether to end the message after this job, because only then does Celery check a child's limits."""
+        if self._page[_ONE_AT_A_TIME]:
+            return True
+        (limit,) = _MAX_MEMORY.unpack_from(self._page, _MAX_MEMORY_AT)
+        return bool(limit) and _peak_memory() > limit
 
 
 flags = Flags()
@@ -163,6 +170,11 @@ class ActiveSlot:
 def active_slots() -> list[ActiveSlot]:
     """The slot of a process that was killed stays until the main process removes it."""
     return [ActiveSlot.read(path) for path in flags.folder.glob("*.*")] if flags.folder else []
+
+
+def _peak_memory() -> float:
+    """In KiB. It is the figure that Celery compares with `max_memory_per_child`."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1024 if sys.platform == "darwin" else 1)
 
 
 def _read(path: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""Moves jobs into and out of their queues in batches, and makes up for wake-ups that were lost."""
+"""Moves jobs into and out of their queues in batches."""
 
 from collections.abc import Collection
 
@@ -37,10 +37,9 @@ def mark_paused_jobs() -> int:
     return len(moved)
 
 
-def wake_for_waiting_jobs(queues: Collection[str]) -> None:
-    """Send a wake-up in case one was lost. Call it while this worker has room for a job."""
-    for name in queues:
-        wakeups.send_for(_queued(name).filter(name__in=known_names())[:1])
+def waiting_priorities(queues: Collection[str]) -> dict[str, int]:
+    """For each queue with a job that this process could start, the priority of the first."""
+    return {name: job.priority for name in queues for job in _queued(name).filter(name__in=known_names())[:1]}
 
 
 def report_unknown_jobs(queues: Collection[str]) -> None:

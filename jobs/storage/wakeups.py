@@ -43,6 +43,14 @@ def send_again(queue: str, priority: int) -> None:
     _send(queue, min(priority, Priority.NORMAL), FLAG_TTL)
 
 
+def send_unless_pending(queue: str, priority: int) -> None:
+    """Replace a message that Redis has lost along with its flag, or that could not be sent."""
+    flags = [_flag(queue, each) for each in Priority.values if each >= min(priority, Priority.NORMAL)]
+    with suppress(RedisDown):
+        if not redis_client().call(lambda client: client.exists(*flags)):
+            send(queue, priority)
+
+
 def send_again_for(jobs: Iterable[Job]) -> None:
     for queue, priority in _highest(jobs).items():
         send_again(queue, priority)
@@ -60,7 +68,8 @@ def _send(queue: str, priority: int, resend_after: int) -> None:
             _SET, [_flag(queue, priority)], [task_id, FLAG_TTL, FLAG_TTL - resend_after]
         ):
             return
-    publisher().wake(queue, priority, task_id)
+    if not publisher().wake(queue, priority, task_id):
+        received(queue, priority, task_id)  # No message is pending, so its flag must not hold back the next.
 
 
 def _highest(jobs: Iterable[Job]) -> dict[str, int]:

@@ -116,7 +116,7 @@ def _in_raw_transaction(connection: Any) -> bool:
     with connection.wrap_database_errors:
         if connection.vendor == "postgresql":
             return bool(connection.connection.info.transaction_status)
-        return connection.vendor == "sqlite" and connection.connection.in_transaction
+        return connection.vendor == "sqlite" and bool(connection.connection.in_transaction)
 
 
 def _discard(connection: Any) -> bool:

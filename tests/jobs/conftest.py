@@ -16,5 +16,5 @@ def _forget_declared_jobs():
 def woken(monkeypatch):
     """The queue and the priority of each message that was sent."""
     sent = []
-    monkeypatch.setattr(Publisher, "wake", lambda self, *message: sent.append(message[:2]))
+    monkeypatch.setattr(Publisher, "wake", lambda self, *message: sent.append(message[:2]) or True)
     return sent

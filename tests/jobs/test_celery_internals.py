@@ -45,15 +45,18 @@ def test_celerys_tracer_returns_the_result_the_failure_and_the_runtime(app, erro
     assert "Traceback" in fields["traceback"] if error else fields["runtime"] >= 0
 
 
-def test_celerys_remote_control_still_takes_task_ids_and_keeps_the_revoked_ones(app, monkeypatch):
+def test_celerys_remote_control_still_takes_task_ids_and_says_whether_to_terminate(app, monkeypatch):
     monkeypatch.setattr(Panel, "data", dict(Panel.data))
-    monkeypatch.setattr(state, "revoked", type(state.revoked)(maxlen=state.revoked.maxlen))
-    internals.on_terminate(lambda task_ids: {"b", "c"}.intersection(task_ids))
+    monkeypatch.setattr(state, "revoked", type(state.revoked)())
+    seen = []
+    internals.on_revoke(
+        lambda task_ids, terminate: seen.append((task_ids, terminate)) or set(task_ids) - {"a"}
+    )
     panel = SimpleNamespace(app=app)
-    Panel.data["revoke"](panel, task_id="a")
+    assert "flagged as revoked" in Panel.data["revoke"](panel, task_id="a")["ok"]
     assert Panel.data["revoke"](panel, task_id="b", terminate=True) == {"ok": "terminate: b"}
     assert Panel.data["terminate"](panel, task_id=["c"], signal="TERM") == {"ok": "terminate: c"}
-    assert internals.revoked_ids(set()) == {"a", "b", "c"}
+    assert seen == [(["a"], False), (["b"], True), (["c"], True)]
 
 
 def test_celerys_worker_still_shows_its_queues_pool_and_event_dispatcher(app):

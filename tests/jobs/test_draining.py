@@ -107,6 +107,25 @@ def test_a_prefork_child_cannot_use_multiprocessing_but_can_use_billiard_subproc
     assert all("daemonic processes are not allowed" in live.job(job)["error"] for job in jobs[:2])
 
 
+def test_queues_take_turns_and_a_wake_up_is_sent_again_while_every_process_is_busy(deployment):
+    live = deployment
+    live.stop_worker()
+    live.worker("--include=ledger.observed", "--queues=celery,mail", concurrency=1)
+    naps(live, 1000, 0.25)
+    live.wait_for("succeeded", live.ask("note.using(queue='mail', priority='low').enqueue('turn').id"))
+
+    blocker = live.ask("note.using(priority='urgent').enqueue('blocker', 'busy').id")
+    live.wait_at("busy")
+    urgent = live.ask("note.using(queue='mail', priority='urgent').enqueue('turn').id")
+    with live.site.redis.client() as redis:
+        redis.flushall()
+        eventually(lambda: redis.llen("mail"))  # This is the list of the highest priority.
+    live.open("busy")
+    live.wait_for("succeeded", blocker, urgent)
+    assert live.ask("Job.objects.filter(state='queued').update(state='cancelled')") > 800
+    live.stop_worker()
+
+
 def test_a_projects_time_limit_is_for_plain_tasks_and_each_job_counts_towards_replacing_a_child(deployment):
     live = deployment
     live.stop_worker()

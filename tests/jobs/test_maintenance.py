@@ -10,6 +10,7 @@ from jobs import control, job
 from jobs.celery.publishing import Publisher
 from jobs.execution.fetcher import Fetcher
 from jobs.maintenance import pruning, queueing, releasing, rescue
+from jobs.maintenance.turns import Turns
 from jobs.models import Attempt, Job
 from jobs.storage import claims, limits, wakeups
 from jobs.tasks import prune_finished_jobs
@@ -51,7 +52,7 @@ def test_one_message_on_its_way_serves_for_all_the_jobs_of_its_queue_and_priorit
 
 def test_only_the_latest_message_of_a_backlog_gets_a_successor_however_long_it_waits(redis, monkeypatch):
     sent = []
-    monkeypatch.setattr(Publisher, "wake", lambda self, *message: sent.append(message))
+    monkeypatch.setattr(Publisher, "wake", lambda self, *message: sent.append(message) or True)
     monkeypatch.setattr(wakeups, "RESEND_AFTER", 0)
     wakeups.send("default", 0)
     wakeups.send("default", 0)  # As for a message that may be lost.
@@ -72,9 +73,38 @@ def test_a_worker_with_room_wakes_itself_only_for_a_job_that_it_could_start(work
     work.using(queue="later", delay=60).enqueue()
     work.using(priority="high").enqueue()
 
-    queueing.wake_for_waiting_jobs(["default", "unknown", "later", "empty"])
+    Turns().wake(["default", "unknown", "later", "empty"], has_room=True)
 
     assert woken == [("default", 1)]
+
+
+@pytest.mark.parametrize("loss", ["wiped", "purged", "not sent"])
+def test_a_busy_worker_replaces_a_lost_message_and_no_other(work, redis, monkeypatch, loss):
+    broker, is_up = [], loss != "not sent"
+    monkeypatch.setattr(Publisher, "wake", lambda self, *it: is_up and (broker.append(it[:2]) or True))
+    monkeypatch.setattr(Publisher, "depth", lambda self, queue: len(broker) + (loss != "purged"))
+    monkeypatch.setattr(wakeups, "RESEND_AFTER", 0)
+    wakeups.send_for([work.using(priority="urgent").enqueue()])
+    broker.clear()
+    is_up = True
+    if loss == "wiped":
+        redis.flushall()
+    for _ in range(3):
+        Turns().wake(["default"], has_room=False)
+    assert broker == [("default", 2)]
+
+
+def test_a_queue_that_is_passed_over_goes_first_once_and_one_that_has_turns_never(work, redis, monkeypatch):
+    sent, turns = [], Turns()
+    monkeypatch.setattr(wakeups, "send", lambda *message: sent.append(message))
+    monkeypatch.setattr(wakeups, "send_unless_pending", lambda *_: None)
+    monkeypatch.setattr(Publisher, "depth", lambda self, queue: 1)
+    work.enqueue()
+    work.using(queue="mail", priority="low").enqueue()
+    for queue in ["celery", "mail"] * 5 + ["celery"] * 5:
+        turns.note_message(queue)
+        turns.wake(["celery", "default", "mail"], has_room=False)
+    assert sent == [("mail", 2)]
 
 
 def test_an_expired_lease_is_rescued_at_its_second_sighting_and_spends_no_retry(work):
@@ -137,7 +167,7 @@ def test_no_claim_or_maintenance_query_reads_the_whole_table_or_sorts_a_backlog(
     with CaptureQueriesContext(connection) as queries:
         fetcher = Fetcher("worker", "default")
         row, *_ = iter(fetcher.next, None)
-        queueing.wake_for_waiting_jobs(["default"])
+        queueing.waiting_priorities(["default"])
         queueing.queue_due_jobs()
         releasing.release_ready()
         limits.promote("test.work")

@@ -58,6 +58,36 @@ def test_a_failing_job_is_retried_until_it_succeeds(live):
     assert live.outcomes(job) == ["failed", "failed", "succeeded"]
 
 
+def test_jobs_and_plain_tasks_leave_nothing_in_their_database_session(live):
+    live.worker()
+    live.ask("[untidy_task.delay('untidy').id for _ in range(4)]")
+    jobs = live.ask("[job.enqueue('untidy').id for job in [untidy, untidy_atomic, tenant] * 4]")
+    live.wait_for("succeeded", *jobs)
+    eventually(lambda: len(live.entries("untidy")) == 16)
+    assert {tuple(live.outcomes(job)) for job in jobs} == {("succeeded",)}
+
+
+@on_one_database
+def test_an_ended_attempt_cannot_be_terminated_and_only_the_latest_can_be_revoked(live):
+    live.worker()
+    job = live.ask("patient.enqueue().id")
+
+    def is_spared(task_id, terminate):
+        other = live.ask("patient.enqueue().id")  # A worker deals with revocations in order.
+        live.wait_for("scheduled", job, other)
+        live.ask(f"plain.app.control.revoke({task_id!r}, terminate={terminate})")
+        live.ask(f"plain.app.control.revoke({live.job(other)['task_id']!r})")
+        live.wait_for("cancelled", other)
+        return live.job(job)["state"] == "scheduled"
+
+    live.wait_for("scheduled", job)
+    first = live.job(job)["task_id"]
+    assert is_spared(first, terminate=True)
+    assert live.ask(f"control.retry({job!r})")
+    assert is_spared(first, terminate=False)
+    assert not is_spared(live.job(job)["task_id"], terminate=False)
+
+
 def test_one_key_gives_one_job_to_racing_threads(live):
     enqueue = "lambda _: (post.using(key='race').enqueue('race').id, connection.close())[0]"
     ids = live.ask(

@@ -127,7 +127,7 @@ class Sentinel(RedisServer):
         return [file, "--sentinel", "--bind", "127.0.0.1", "--port", self.port]
 
 
-def test_the_cache_and_the_broker_follow_a_sentinel_failover(site, shop):
+def test_the_cache_and_the_broker_leave_a_frozen_primary_when_sentinel_replaces_it(site, shop):
     shop.script("*", Reply(200))
     site.redis.client().config_set("repl-diskless-sync-delay", 0)
     with RedisServer("--replicaof", "127.0.0.1", site.redis.port) as replica:
@@ -136,7 +136,7 @@ def test_the_cache_and_the_broker_follow_a_sentinel_failover(site, shop):
             site.env["REDIS_URL"] = f"redis+sentinel://127.0.0.1:{sentinel.port}/main/0"
             worker, web = site.worker(concurrency=1, wait=False), site.web()
             worker.wait_for_log(r"@\S+ ready\.")
-            site.redis.kill()
+            site.redis.freeze()  # Unlike a dead one, it closes no connection.
 
             def cached_on_the_new_primary():
                 assert requests.get(

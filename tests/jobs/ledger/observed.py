@@ -74,3 +74,20 @@ def count_backlog(label):
 def plain_nap(seconds, label=""):
     time.sleep(seconds)
     Entry.objects.create(label=label)
+
+
+_hoard = []
+
+
+@job(name="observed.hoard")
+def hoard(megabytes: int) -> int:
+    _hoard.append(b"x" * (megabytes << 20))
+    return len(_hoard)
+
+
+@job(name="observed.delaying")
+def delaying(seconds: float) -> None:
+    """Its follow-up is woken by a process that has sent a plain task."""
+    plain_nap.delay(0)
+    nap.enqueue(seconds)
+    time.sleep(0.2)  # So that the follow-up does not run under this job's message.

@@ -150,3 +150,34 @@ def tick() -> None:
 @shared_task
 def plain(label):
     Entry.objects.create(label=label)
+
+
+def change_the_session(label):
+    Entry.objects.create(label=label)
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE TEMPORARY TABLE scratch (n int)")
+        if connection.vendor == "postgresql":
+            cursor.execute("SET search_path TO acme")
+            cursor.execute("SET ROLE pg_monitor")
+
+
+@shared_task
+def untidy_task(label):
+    change_the_session(label)
+
+
+@job(name="ledger.untidy", retries=0)
+def untidy(label: str) -> None:
+    change_the_session(label)
+
+
+@job(name="ledger.untidy_atomic", atomic=True, retries=0)
+def untidy_atomic(label: str) -> None:
+    change_the_session(label)
+
+
+@job(name="ledger.tenant", atomic=True, retries=0)
+def tenant(label: str) -> None:
+    Entry.objects.create(label=label)
+    if connection.vendor == "postgresql":
+        connection.cursor().execute("SET LOCAL search_path TO acme")
