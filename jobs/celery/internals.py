@@ -14,6 +14,8 @@ from celery.concurrency import get_implementation
 from celery.utils.functional import maybe_list
 from celery.worker.consumer import Consumer
 from celery.worker.control import Panel
+from kombu.message import Message
+from kombu.transport import virtual
 
 from seawall.config import config
 
@@ -113,8 +115,18 @@ class ReconnectingConsumer(Consumer):
             ReconnectingConsumer.is_dropping_connection = False
 
     def call_soon_ack(self, acknowledge: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
-        def if_still_connected() -> None:
-            with suppress(AttributeError):
-                acknowledge(*args, **kwargs)
+        return super().call_soon_ack(partial(_settle, acknowledge), *args, **kwargs)  # type: ignore[misc]
 
-        return super().call_soon_ack(if_still_connected)  # type: ignore[misc]  # Not in celery-types.
+    def call_soon(self, p: Any, *args: Any, **kwargs: Any) -> Any:
+        """Celery 5.6 has no `call_soon_ack`, and acknowledges through this."""
+        is_ack = isinstance(getattr(p, "__self__", None), Message)
+        return super().call_soon(partial(_settle, p) if is_ack else p, *args, **kwargs)
+
+
+def _settle(acknowledge: Any, *args: Any, **kwargs: Any) -> None:
+    """If Redis does not answer, kombu only logs that, and the message would occupy its process for ever."""
+    message = acknowledge.__self__
+    with suppress(AttributeError):  # The connection is gone.
+        acknowledge(*args, **kwargs)
+        if not message.acknowledged and isinstance(message.channel, virtual.Channel):
+            virtual.QoS.ack(message.channel.qos, message.delivery_tag)

@@ -118,6 +118,19 @@ def test_options_in_the_url_reach_neither_kombu_nor_our_timeouts(own_redis, sett
     assert redis_urls.broker_url(url) == own_redis.url.removesuffix("0") + "3"
 
 
+WAITING_JOB = """
+from pathlib import Path
+from jobs import job
+from seawall import cancellation
+
+@job(name="slow.wait")
+def wait() -> None:
+    Path("started").touch()
+    while not Path("frozen").exists():
+        cancellation.sleep(0.02)
+"""
+
+
 class Sentinel(RedisServer):
     def _arguments(self):
         (file := self.folder / "sentinel.conf").write_text(
@@ -129,6 +142,7 @@ class Sentinel(RedisServer):
 
 def test_the_cache_and_the_broker_leave_a_frozen_primary_when_sentinel_replaces_it(site, shop):
     shop.script("*", Reply(200))
+    site.add_app("slow", {"tasks.py": WAITING_JOB})
     site.redis.client().config_set("repl-diskless-sync-delay", 0)
     with RedisServer("--replicaof", "127.0.0.1", site.redis.port) as replica:
         eventually(lambda: replica.client().info()["master_link_status"] == "up")
@@ -136,7 +150,10 @@ def test_the_cache_and_the_broker_leave_a_frozen_primary_when_sentinel_replaces_
             site.env["REDIS_URL"] = f"redis+sentinel://127.0.0.1:{sentinel.port}/main/0"
             worker, web = site.worker(concurrency=1, wait=False), site.web()
             worker.wait_for_log(r"@\S+ ready\.")
+            site.run("jobs", "enqueue", "slow.wait")
+            eventually((site.folder / "started").exists, 40)
             site.redis.freeze()  # Unlike a dead one, it closes no connection.
+            (site.folder / "frozen").touch()  # The worker cannot acknowledge the only message that it holds.
 
             def cached_on_the_new_primary():
                 assert requests.get(
