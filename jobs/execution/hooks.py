@@ -19,6 +19,7 @@ from seawall import cancellation
 from seawall.cancellation.scopes import Scope
 from seawall.config import config
 from seawall.limits.backoff import backoff
+from seawall.sql import sessions
 from seawall.sql.transactions import bounded_transaction
 
 T = TypeVar("T")
@@ -137,7 +138,7 @@ def _call_one(hook: Callable[..., object], definition: JobDefinition, job: Job) 
     # scope's deadline comes well before PostgreSQL's timeout for an idle transaction.
     with transaction.atomic(), context.inside(job, atomic=True), Scope(config().jobs.lease / 2):
         arguments = definition.arguments.decode(job.arguments)
-        with open_transactions.TransactionGuard():
+        with sessions.restoring_access(), open_transactions.TransactionGuard():
             calling.call(hook, *arguments.args, **arguments.kwargs)
         if _checks_constraints.get():
             connection.check_constraints()

@@ -99,7 +99,7 @@ class _Attempt:
             if not claims.lock(job, self._definition.hard_limit):
                 return False
             transaction.on_commit(lambda: setattr(self, "_committed", True))
-            with sessions.restoring_access():
+            with sessions.restoring_access(is_clean=True):
                 self._call()
             if job.in_snapshot:
                 outcomes.add_succeeded_attempt(job)

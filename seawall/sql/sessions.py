@@ -89,24 +89,26 @@ def reset(**_: Any) -> None:
 
 
 @contextmanager
-def restoring_access() -> Iterator[None]:
-    """Inside a transaction, let the statements after the block find their tables as a clean session would.
+def restoring_access(*, is_clean: bool = False) -> Iterator[None]:
+    """Inside a transaction, let the statements after the block find their tables as those before it did.
 
     What the block has set for the whole session applies again after the commit, to its `on_commit` hooks.
+    If the session `is_clean`, a block that changes nothing costs no statement.
     """
     connection: Any = connections[DEFAULT_DB_ALIAS]
     if connection.vendor != "postgresql":
         yield
         return
     session = connection.seawall_session
-    if session.access is None:
-        session.access = _execute(connection, _READ_ACCESS)
-    if session.lasts is Lasts.TRANSACTION:
-        session.lasts = Lasts.STATEMENT
+    before = (is_clean and session.access) or _execute(connection, _READ_ACCESS)
+    if is_clean:
+        session.access = before
+        if session.lasts is Lasts.TRANSACTION:
+            session.lasts = Lasts.STATEMENT
     yield
-    if session.longest_effect() > Lasts.STATEMENT and _execute(connection, _READ_ACCESS) != session.access:
+    if session.longest_effect() > Lasts.STATEMENT and _execute(connection, _READ_ACCESS) != before:
         _execute(connection, "SET CONSTRAINTS ALL IMMEDIATE")  # Deferred triggers need the block's settings.
-        _execute(connection, _SET_ACCESS, session.access)
+        _execute(connection, _SET_ACCESS, before)
 
 
 def _in_raw_transaction(connection: Any) -> bool:

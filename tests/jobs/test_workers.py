@@ -61,9 +61,10 @@ def test_a_failing_job_is_retried_until_it_succeeds(live):
 def test_jobs_and_plain_tasks_leave_nothing_in_their_database_session(live):
     live.worker()
     live.ask("[untidy_task.delay('untidy').id for _ in range(4)]")
+    live.wait_for("failed", *live.ask("[untidy_hook.enqueue('untidy').id for _ in range(4)]"))
     jobs = live.ask("[job.enqueue('untidy').id for job in [untidy, untidy_atomic, tenant] * 4]")
     live.wait_for("succeeded", *jobs)
-    eventually(lambda: len(live.entries("untidy")) == 16)
+    eventually(lambda: len(live.entries("untidy")) == 20)
     assert {tuple(live.outcomes(job)) for job in jobs} == {("succeeded",)}
 
 

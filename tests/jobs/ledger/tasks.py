@@ -176,6 +176,14 @@ def untidy_atomic(label: str) -> None:
     change_the_session(label)
 
 
+@job(name="ledger.untidy_hook")
+def untidy_hook(label: str) -> None:
+    raise Fail("no such account")
+
+
+untidy_hook.on_failure(change_the_session)
+
+
 @job(name="ledger.tenant", atomic=True, retries=0)
 def tenant(label: str) -> None:
     Entry.objects.create(label=label)
