@@ -45,8 +45,8 @@ def install(app: Celery) -> None:
 def _clean_connections(sender: Any, **_: Any) -> None:
     """Database connections are reused between tasks, so none may reach the next one changed or broken."""
     if not sender.request.is_eager:
-        sessions.reset()
         for connection in connections.all(initialized_only=True):
+            sessions.reset_one(connection)
             connection.close_at = None  # CONN_MAX_AGE is about requests.
             connection.close_if_unusable_or_obsolete()
 

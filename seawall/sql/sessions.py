@@ -69,23 +69,27 @@ def watch(connection: Any) -> Session:
 def reset(**_: Any) -> None:
     """Call it between two pieces of work. A transaction that surrounds both, as in a test, is left alone."""
     for connection in connections.all(initialized_only=True):
-        session = getattr(connection, "seawall_session", None)
-        if session is None or connection.connection is None or connection.in_atomic_block:
-            continue
-        try:
-            if not _in_raw_transaction(connection) and (
-                session.longest_effect() < Lasts.SESSION or _discard(connection)
-            ):
-                continue
-        except Error:
-            pass  # The connection is broken.
-        except Exception:
-            logging.getLogger("seawall").exception("Could not reset a database session, so it is closed")
-        if getattr(connection, "pool", None):
-            connection.connection.close()  # Or the pool would lend it again.
-        with suppress(Error):
-            connection.close()
-        session.lasts = Lasts.STATEMENT  # Django keeps a database in memory open.
+        reset_one(connection)
+
+
+def reset_one(connection: Any) -> None:
+    session = getattr(connection, "seawall_session", None)
+    if session is None or connection.connection is None or connection.in_atomic_block:
+        return
+    try:
+        if not _in_raw_transaction(connection) and (
+            session.longest_effect() < Lasts.SESSION or _discard(connection)
+        ):
+            return
+    except (Error, connection.Database.Error):
+        pass  # The connection is broken.
+    except Exception:
+        logging.getLogger("seawall").exception("Could not reset a database session, so it is closed")
+    if getattr(connection, "pool", None):
+        connection.connection.close()  # Or the pool would lend it again.
+    with suppress(Error):
+        connection.close()
+    session.lasts = Lasts.STATEMENT  # Django keeps a database in memory open.
 
 
 @contextmanager
@@ -113,12 +117,12 @@ def restoring_access(*, is_clean: bool = False) -> Iterator[None]:
 
 def _in_raw_transaction(connection: Any) -> bool:
     """Django does not know of a transaction that a plain BEGIN has opened."""
-    if not connection.autocommit:
-        return False
-    with connection.wrap_database_errors:
-        if connection.vendor == "postgresql":
-            return bool(connection.connection.info.transaction_status)
-        return connection.vendor == "sqlite" and bool(connection.connection.in_transaction)
+    driver = connection.connection
+    if connection.vendor == "postgresql":
+        is_open = (getattr(driver, "pgconn", None) or driver.info).transaction_status  # `info` is slower.
+    else:
+        is_open = connection.vendor == "sqlite" and driver.in_transaction
+    return bool(is_open and connection.autocommit)
 
 
 def _discard(connection: Any) -> bool:
