@@ -168,6 +168,8 @@ def _watching(cursor_class: Any) -> type:
 
         def executescript(self, script: str) -> Any:
             self.db.seawall_session.note(script)
-            return self.__getattr__("executescript")(script)
+            # Django's class hands it to the driver's cursor, unless the server entry has given it a method.
+            inherited = getattr(super(), "executescript", None)
+            return (inherited or self.__getattr__("executescript"))(script)
 
     return Cursor
