@@ -171,7 +171,9 @@ class Maintenance:
 def _cancel(job_id: UUID, task_id: str, terminate: bool) -> None:
     """Terminating reaches only an attempt that runs. Revoking the latest one also reaches its retry."""
     states = (State.RUNNING,) if terminate else (State.RUNNING, *PENDING)
-    control.cancel_and(job_id, lambda: None, lambda job: job.task_id == task_id and job.state in states)
+    control.cancel_and(
+        job_id, lambda: None, lambda job: job.task_id == task_id and job.state in states, by=BY_CELERY
+    )
 
 
 def _queues(worker: Any) -> list[str]:
