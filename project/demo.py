@@ -8,7 +8,7 @@ from project import environment
 from project.data_folder import DataFolder
 from project.ports import free_port
 
-APP = "shop"
+APP = "project.shop"
 _MARK = "SEAWALL_DEMO_DIR"
 _SITE_VARIABLES = (
     "ALLOWED_HOSTS",
@@ -39,7 +39,8 @@ def enter() -> None:
             "no_proxy": "*",
         }
     )
-    if not file.exists():
+    # `up` writes the file anew, but only once the settings have loaded the apps that it lists.
+    if not file.exists() or f'"{APP}"' not in file.read_text():
         configure()
 
 

@@ -1,6 +1,6 @@
 """Django's settings, from `seawall.toml` and the variables in docs/reference/running.md."""
 
-from project import config_copies, demo, environment, logs, openapi, redis_urls, site_apps
+from project import config_copies, environment, logs, openapi, redis_urls, site_apps
 from project.data_folder import DataFolder
 from seawall.config.file import read
 
@@ -52,9 +52,7 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "drf_spectacular_sidecar",
 ]
-# `shop` is reserved. Python would import the sample for a user's own app, and migrate it into their database.
-_taken = INSTALLED_APPS if demo.is_entered() else [*INSTALLED_APPS, demo.APP]
-INSTALLED_APPS += site_apps.make_importable(SEAWALL.get("apps", ()), _file, taken=_taken)
+INSTALLED_APPS += site_apps.make_importable(SEAWALL.get("apps", ()), _file, taken=INSTALLED_APPS)
 
 MIDDLEWARE = [
     "cache_app.middleware.OutputCacheMiddleware",

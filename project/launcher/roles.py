@@ -85,7 +85,7 @@ def flower(port: int, login: str, worker: Child, copy: Path) -> Child:
 
 def upstreams(port: int) -> Child:
     """The services that the sample shop calls."""
-    command = [sys.executable, "-m", "shop.upstreams", str(port)]
+    command = [sys.executable, "-m", "project.shop.upstreams", str(port)]
     return Child("remote", command, _environment(), ready_text="Listening")
 
 

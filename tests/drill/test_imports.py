@@ -26,7 +26,7 @@ def packages(folder):
     return {module.partition(".")[0] for module, _ in imports(folder)} - sys.stdlib_module_names
 
 
-@pytest.mark.parametrize("folder", ["shop", "project/drill/protected"])
+@pytest.mark.parametrize("folder", ["project/shop", "project/drill/protected"])
 def test_the_samples_use_only_the_public_api(folder):
     used = [(module, name) for module, name in imports(folder) if module.partition(".")[0] in APPS]
     assert used

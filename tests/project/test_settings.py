@@ -124,7 +124,6 @@ def test_an_app_is_found_beside_the_configuration_file(load, tmp_path):
         ("no.where", "cannot find"),
         ("./billing", "import name"),
         ("jobs", "already uses"),
-        ("shop", "already uses"),
     ],
 )
 def test_an_app_that_cannot_be_used_is_named(load, tmp_path, name, message):

@@ -1,4 +1,4 @@
-"""Stands in for a weather service and a mail service: `python -m shop.upstreams PORT`."""
+"""Stands in for a weather service and a mail service: `python -m project.shop.upstreams PORT`."""
 
 import json
 import random

@@ -123,5 +123,14 @@ def test_the_users_database_and_redis_are_left_alone(site):
 
 
 def test_the_shop_is_off_by_default(client, settings):
-    assert "shop" not in settings.INSTALLED_APPS
+    assert "project.shop" not in settings.INSTALLED_APPS
     assert client.get("/shop/").status_code == 404
+
+
+def test_a_users_own_shop_and_a_demo_folder_of_the_first_release_are_kept_apart(tmp_path):
+    with Site(tmp_path, redis=False) as site:
+        site.add_app("shop", {"urls.py": "app_name, urlpatterns = 'mine', []"})
+        site.write(".seawall/demo/seawall.toml", 'apps = ["shop"]')
+
+        assert "'shop']" in site.run("diffsettings").stdout
+        assert "0002_seed" in site.run("--demo", "showmigrations", "seawall_shop").stdout

@@ -6,8 +6,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from inbound import idempotent
-from shop.models import Invoice, Payment
-from shop.tasks import send_receipt
+from project.shop.models import Invoice, Payment
+from project.shop.tasks import send_receipt
 
 
 class NewPayment(serializers.ModelSerializer[Payment]):

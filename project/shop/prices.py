@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from cache_app import cached
-from shop.models import Price
+from project.shop.models import Price
 
 
 @cached(ttl="5m", tags=["prices"], stale_if_error="1h")

@@ -2,9 +2,9 @@
 
 from django.db.models import F, Sum
 
+from project.shop.models import Invoice
+from project.shop.prices import price_list
 from seawall import service, warm_up
-from shop.models import Invoice
-from shop.prices import price_list
 
 
 @warm_up

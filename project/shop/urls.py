@@ -1,11 +1,11 @@
 from django.urls import URLPattern, path
 from django.views.generic import TemplateView
 
-from shop.books import books
-from shop.forecast import forecast
-from shop.payments import pay
-from shop.prices import prices
-from shop.ranking import ranking
+from project.shop.books import books
+from project.shop.forecast import forecast
+from project.shop.payments import pay
+from project.shop.prices import prices
+from project.shop.ranking import ranking
 
 
 def page(route: str, name: str) -> URLPattern:

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from jobs import current_job, job
 from outbound import session
-from shop.models import Payment, Report
+from project.shop.models import Payment, Report
 
 
 @job(name="shop.send_receipt", retries=10)

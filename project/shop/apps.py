@@ -4,7 +4,7 @@ from cache_app import invalidate_on_change
 
 
 class ShopApp(AppConfig):
-    name = "shop"
+    name = "project.shop"
     label = "seawall_shop"
     verbose_name = "Sample shop"
     default_auto_field = "django.db.models.BigAutoField"

@@ -4,7 +4,7 @@ from django.db.models import Sum
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.http import require_safe
 
-from shop.models import Invoice, Payment, Report
+from project.shop.models import Invoice, Payment, Report
 
 
 @require_safe

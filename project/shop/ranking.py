@@ -5,7 +5,7 @@ from django.http import HttpRequest, JsonResponse
 from django.views.decorators.http import require_safe
 
 from inbound import concurrency_limit, deadline
-from shop.models import Contract
+from project.shop.models import Contract
 
 
 @require_safe
