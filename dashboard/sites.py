@@ -9,11 +9,11 @@ def register(site: "AdminSite") -> None:
     from django.apps import apps  # This module is imported before the apps have loaded.
     from django.contrib import admin
 
-    from seawall import panels
+    from seawall import packages, panels
 
     admin.autodiscover()
     for model in apps.get_models():
-        ours = model._meta.app_label.partition("_")[0] == "seawall"
+        ours = packages.is_our_label(model._meta.app_label)
         if ours and admin.site.is_registered(model) and not site.is_registered(model):
             site.register(model, type(admin.site.get_model_admin(model)))
     panels.admin_site = site.name

@@ -6,12 +6,11 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from django.apps import apps
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 from django.db.migrations.executor import MigrationExecutor
 from health_check import Database, HealthCheck
 
-from seawall import Cancelled, cancellation
+from seawall import Cancelled, cancellation, packages
 from seawall.config import config
 from seawall.health_checks import CheckFailed, check
 from seawall.interfaces.hints import as_typed
@@ -96,6 +95,6 @@ def declare() -> None:
     check("migrations")(Migrations)
     if private_backend(config().redis) is not None:
         check("redis", critical=False)(Redis)
-    if apps.is_installed("jobs"):
+    if packages.is_installed("jobs"):
         check("workers", critical=False, good_for=5)(Running("worker"))
         check("beat", critical=False, good_for=5)(Running("beat"))

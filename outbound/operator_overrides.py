@@ -11,6 +11,7 @@ from django.db import DatabaseError, connections
 
 from outbound import events
 from outbound.breaker.circuits import circuits
+from seawall import packages
 from seawall.cancellation.io_modes import IOMode
 from seawall.processes.state import per_process, start_thread
 from seawall.redis import pubsub, redis_client
@@ -46,7 +47,7 @@ class OverridesReader:
         self._changed = threading.Event()
         self._closed = False
         self._complained = False
-        if apps.is_installed("outbound"):
+        if packages.is_installed("outbound"):
             pubsub().subscribe(TOPIC, lambda _: self._changed.set(), on_gap=self._changed.set)
             self._wait_until = time.monotonic() + FIRST_READ_WITHIN
             start_thread("overrides", self._run)

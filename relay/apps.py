@@ -1,8 +1,8 @@
 from django.apps import AppConfig
 from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
 
-from jobs import sidecars
-from seawall import panels
+from seawall import packages, panels
 from seawall.http import deferred, front
 
 
@@ -12,8 +12,19 @@ class RelayApp(AppConfig):
     verbose_name = "Relay"
     default_auto_field = "django.db.models.BigAutoField"
 
+    def import_models(self) -> None:
+        # Importing the relay's modules would fail before any system check could run.
+        for name in ("cache_app", "jobs", "outbound"):
+            if theirs := packages.hidden_by(name):
+                raise ImproperlyConfigured(
+                    f"`relay` needs Seawall's package `{name}`, which {theirs} hides. "
+                    "Rename yours, or move it into a package."
+                )
+        super().import_models()
+
     def ready(self) -> None:
         from cache_app import operations as cache_operations
+        from jobs import sidecars
         from relay import health_checks
         from relay.checks import attempts_can_finish
         from relay.deliveries.panel import panel, upstream_section

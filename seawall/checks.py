@@ -3,8 +3,11 @@ from typing import Any
 from django.core import checks
 from django.db import connection
 
+from seawall import packages
 from seawall.config import config
 from seawall.redis.backend import is_configured
+
+checks.register(packages.names_do_not_clash)
 
 
 @checks.register(checks.Tags.caches)

@@ -6,11 +6,10 @@ from typing import Any
 from unittest import TestCase, mock
 from uuid import uuid4
 
-from django.apps import apps
 from django.conf import settings
 from django.test.utils import override_settings
 
-from seawall import cancellation
+from seawall import cancellation, packages
 from seawall.config import config
 from seawall.config.values import DurationLike
 from seawall.errors import Cancelled, SeawallError
@@ -34,7 +33,7 @@ def offline() -> Iterator[None]:
     with ExitStack() as stack:
         # A change of this setting also drops all that the process has remembered.
         stack.enter_context(override_settings(CACHES={**settings.CACHES, config().redis.alias: memory}))
-        if apps.is_installed("jobs"):
+        if packages.is_installed("jobs"):
             stack.enter_context(mock.patch("jobs.celery.publishing.app", None))
         yield
 

@@ -2,9 +2,7 @@
 
 from importlib import import_module
 
-from django.apps import apps
-
-from seawall import panels
+from seawall import packages, panels
 
 # Each panel's position on the page, its module and the app it needs. The relay registers its own at 40.
 _PANELS = [
@@ -22,7 +20,7 @@ _PANELS = [
 
 def register() -> None:
     for place, name, app in _PANELS:
-        if apps.is_installed(app):
+        if packages.is_installed(app):
             panels.register(name, import_module(f"{__name__}.{name}").panel, place=place)
-    if apps.is_installed("outbound"):
+    if packages.is_installed("outbound"):
         panels.upstream_sections.append(import_module(f"{__name__}.upstreams").upstream_section)

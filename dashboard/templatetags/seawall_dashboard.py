@@ -11,6 +11,7 @@ from django.urls import NoReverseMatch, reverse
 from django.utils import timezone
 
 from dashboard import charts, overview
+from seawall import packages
 from seawall.config import config
 from seawall.interfaces.formatting import RECENT_TEXT, span
 from seawall.interfaces.operators import is_operator
@@ -78,7 +79,7 @@ def seawall_menu(context: template.Context) -> list[dict[str, Any]]:
 
 
 def _is_ours(app: dict[str, Any]) -> bool:
-    return bool(app["app_label"].partition("_")[0] == "seawall")
+    return packages.is_our_label(app["app_label"])
 
 
 def _table(name: str, panel: Panel) -> dict[str, Any]:

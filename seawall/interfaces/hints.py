@@ -3,7 +3,7 @@
 import os
 import re
 
-from django.apps import apps
+from seawall import packages
 
 celery_app = "project"  # The value for `celery -A`. `jobs.celery.install` sets it.
 
@@ -13,7 +13,7 @@ def as_typed(text: str) -> str:
     if "`" not in text:
         return text
     program = os.environ.get("SEAWALL_COMMAND") or "seawall"
-    if not apps.is_installed("project"):
+    if not packages.is_installed("project"):
         program, text = "python manage.py", text.replace("`seawall up` or ", "")
     elif os.environ.get("SEAWALL_DEMO_DIR"):
         program = f"{program} --demo"

@@ -235,6 +235,38 @@ def test_the_dashboard_works_alone_on_a_custom_admin_site(host):
     assert host.apps_loaded_by(use) == set()
 
 
+def test_a_sites_own_apps_are_not_taken_for_seawalls_and_each_clash_is_named(host):
+    own = ["cache_app", "inbound", "jobs", "outbound"]
+    for name in own:
+        (host.folder / name).mkdir()
+        host.add(f"{name}/__init__.py", "")
+    host.follow("Health")
+    host.follow("Dashboard")
+    host.add(
+        "mysite/settings.py",
+        f"""
+        INSTALLED_APPS += {own}
+        SILENCED_SYSTEM_CHECKS = ["seawall.W003"]
+        """,
+    )
+    use = f"""
+        from django.contrib.auth.models import User
+        from django.core.checks import run_checks
+        from seawall.health_checks import registered
+        from seawall.testing import offline
+        assert not {{"workers", "beat"}} & set(registered)
+        assert [it.msg.split("`")[1] for it in run_checks() if it.id == "seawall.W003"] == {own}
+        client.force_login(User.objects.create(username="operator", is_staff=True, is_superuser=True))
+        with offline():
+            assert client.get("/admin/").status_code == 200
+    """
+    host.apps_loaded_by(use)
+
+    host.add("mysite/settings.py", 'INSTALLED_APPS += ["relay"]')
+    with pytest.raises(AssertionError, match="`relay` needs Seawall's package `cache_app`, which .* hides"):
+        host.run("manage.py", "check")
+
+
 def test_the_relay_works_and_djangos_runner_runs_jobs_as_they_are_enqueued(host):
     for section in ("Caching", "Outbound", "Jobs", "Dashboard", "Relay"):
         host.follow(section)
