@@ -40,19 +40,6 @@ REDIS = Program(
     brew="redis",
     alternative="Or set REDIS_URL to a Redis that is already running.",
 )
-POSTGRES = Program(
-    "PostgreSQL",
-    ("initdb",),
-    conda="postgresql",
-    apt="postgresql",
-    brew="postgresql@17",
-    off_path=(
-        "/usr/lib/postgresql/*/bin",
-        "/usr/pgsql-*/bin",
-        "/opt/homebrew/opt/postgresql*/bin",
-        "/usr/local/opt/postgresql*/bin",
-    ),
-)
 
 
 @dataclass(frozen=True)

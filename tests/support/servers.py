@@ -24,6 +24,19 @@ AS_ROOT = os.geteuid() == 0
 # PostgreSQL refuses to run as root, and the user it runs as instead may not be able to enter the checkout.
 TOOLS = Path("/var/cache/seawall-tests") if AS_ROOT else CHECKOUT / ".tools"
 
+POSTGRES = programs.Program(
+    "PostgreSQL",
+    ("initdb",),
+    conda="postgresql",
+    apt="postgresql",
+    brew="postgresql@17",
+    off_path=(
+        "/usr/lib/postgresql/*/bin",
+        "/usr/pgsql-*/bin",
+        "/opt/homebrew/opt/postgresql*/bin",
+        "/usr/local/opt/postgresql*/bin",
+    ),
+)
 NGINX = programs.Program(
     "nginx", ("nginx",), conda="nginx", apt="nginx", brew="nginx", off_path=("/usr/sbin",)
 )
@@ -193,7 +206,7 @@ class PostgresServer(Server):
             connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
     def _spawn(self):
-        initdb = programs.ensure(programs.POSTGRES, TOOLS).resolve()
+        initdb = programs.ensure(POSTGRES, TOOLS).resolve()
         data = self.folder / "data"
         options = {"cwd": self.folder, "env": os.environ | {"LC_ALL": "C"}}
         if AS_ROOT:
