@@ -1,16 +1,19 @@
 import json
+import subprocess
+import sys
 import types
 
 import pytest
 from django.core import checks
+from django.core.management import CommandError, call_command
 from django.http import HttpResponse
 from django.urls import path
 
 from inbound import concurrency_limit, deadline, idempotent
+from tests.support.docs import examples
 
 URLS = """
 import requests as http
-from requests import post
 from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views import View
@@ -21,7 +24,7 @@ from outbound import session
 
 def plain(request):
     http.get("url")
-    post("url")  # Seawall: ignore
+    http.post("url")  # noqa: TID251
     session("api").get("/")
     request.get("key")
 
@@ -45,23 +48,37 @@ urlpatterns = [
 
 
 def test_the_audit_lists_what_goes_unprotected_in_the_users_code_and_can_fail_a_build(site):
-    site.add_app("mall", {"urls.py": URLS, "tests.py": "import requests; requests.get('url')"})
-    (site.folder / "mall/windows.py").write_bytes(
-        b"\xef\xbb\xbfimport requests\r\n\r\nrequests.Session()\r\n"
-    )
-    failed = site.run("audit", "--json", "--fail", "Requests,cache_page", check=False)
+    site.add_app("mall", {"urls.py": URLS, "models.py": ""})
+    failed = site.run("audit", "--json", "--fail", "Deadline_Off,cache-middleware", check=False)
     assert [
-        (it["kind"], it["where"], it["detail"].split(" has ")[0][:16]) for it in json.loads(failed.stdout)
+        (it["kind"], it["where"], it["detail"].split(" has ")[0]) for it in json.loads(failed.stdout)
     ] == [
         ("deadline-inherited", "mall.urls.plain", "/mall/plain"),
         ("deadline-off", "mall.urls.Mixed", "POST /mall/mixed"),
         ("deadline-inherited", "mall.urls.Mixed", "PUT /mall/mixed"),
-        ("requests", "mall/urls.py:13", "requests.get()"),
-        ("cache-page", "mall/urls.py:30", "cache_page can g"),
-        ("requests", "mall/windows.py:3", "requests.Session"),
     ]
-    assert (failed.returncode, "failed on 3 of its findings" in failed.stderr) == (1, True)
-    assert "mall/windows.py:3" in site.run("audit", "mall/windows.py", "--fail", "deadline-off").stdout
+    assert (failed.returncode, "failed on 1 of its findings" in failed.stderr) == (1, True)
+    assert json.loads(site.run("audit", "mall/models.py", "--json", "--fail").stdout) == []
+
+
+def test_the_audit_finds_djangos_cache_middleware(settings):
+    settings.MIDDLEWARE = ["django.middleware.cache.UpdateCacheMiddleware"]
+    with pytest.raises(CommandError, match="failed on 1"):
+        call_command("audit", "--fail", "cache-middleware")
+
+
+def test_the_manuals_rules_for_ruff_find_cache_page_and_plain_requests(tmp_path):
+    [rules] = examples("inbound.md", "toml", "Guard rails")
+    (tmp_path / "ruff.toml").write_text(rules)
+    (tmp_path / "urls.py").write_text(f"{URLS}from requests import Session\nhttp.api.put('url')\n")
+    command = [sys.executable, "-m", "ruff", "check", "--output-format=json"]
+    messages = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True).stdout)
+    assert [it["message"].split("`")[1] for it in messages if it["code"] == "TID251"] == [
+        "requests.get",
+        "django.views.decorators.cache.cache_page",
+        "requests.Session",
+        "requests.api",
+    ]
 
 
 def found():

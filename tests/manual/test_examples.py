@@ -12,7 +12,7 @@ from seawall.config.validation import validate
 from tests.manual.reader import runnable
 from tests.support.docs import PAGES, examples
 
-TOML = [(page, example) for page in PAGES for example in examples(page, "toml")]
+TOML = [(page, it) for page in PAGES for it in examples(page, "toml") if not it.startswith("# ruff.toml")]
 COMMANDS = [
     (page, line)
     for page in PAGES

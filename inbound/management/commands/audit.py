@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management import CommandError, CommandParser
 
-from inbound.audit import source, views
-from inbound.audit.findings import Kind
+from inbound import audit
+from inbound.audit import Kind
 from seawall.interfaces.commands import Reporting
 
 
@@ -16,7 +16,7 @@ def _kinds(text: str) -> set[Kind]:
 
 
 class Command(Reporting):
-    help = "List views without their own deadline, uses of cache_page, and direct calls to requests."
+    help = "List views without their own deadline, and Django's cache middleware."
     requires_system_checks: list[str] = []
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -37,8 +37,7 @@ class Command(Reporting):
         failing = _kinds(fail)
         if missing := [path for path in map(Path, paths) if not path.exists()]:
             raise CommandError(f"{missing[0]} does not exist.")
-        roots = [Path(path).resolve() for path in paths] or source.own_code()
-        findings = [*views.without_deadline(roots), *source.unprotected(roots)]
+        findings = list(audit.findings([Path(path).resolve() for path in paths]))
         self.report([finding._asdict() for finding in findings], as_json=json)
         if count := sum(finding.kind in failing for finding in findings):
             raise CommandError(f"The audit failed on {count} of its findings.")

@@ -1,1 +1,0 @@
-"""Finds the places where a project goes without Seawall's protection."""
