@@ -1,4 +1,4 @@
-"""What programs are written against: names, signatures, settings, routes and commands, one to a line.
+"""What the manual lets programs rely on: names, signatures, settings, routes and commands, one to a line.
 
 `python -m tests.contract.surface` rewrites surface.txt.
 """
@@ -7,11 +7,17 @@ import argparse
 import importlib
 import inspect
 import os
+import pkgutil
+import re
 import typing
+from contextlib import suppress
 from pathlib import Path
 
 import django
 import pydantic
+
+from seawall.packages import NAMES as PACKAGES
+from tests.support.docs import FILES
 
 PINNED = Path(__file__).with_name("surface.txt")
 MODULES = [
@@ -32,8 +38,18 @@ MODULES = [
     "seawall.panels",
     "seawall.testing",
 ]
-ONLY = {"outbound.Call": ["request", "attempt", "at_home"]}  # The rest is the pipeline's own.
-PACKAGES = ("cache_app", "dashboard", "health", "inbound", "jobs", "outbound", "project", "relay", "seawall")
+# Its other members are the pipeline's own, though the manual uses their names for other things.
+ONLY = {"outbound.Call": {"request", "attempt", "at_home"}}
+# The code on each page for users, in blocks and in backticks, and the words in it.
+CODE = [
+    " ".join(re.findall(r"```.*?```|`[^`]+`", file.read_text(), re.DOTALL))
+    for file in FILES
+    if file.parent.name != "design" and file.name != "contributing.md"
+]
+WORDS_BY_PAGE = [
+    set(re.findall(r"\w+", f"{code} {code.replace('-', '_').replace('__', ' ')}")) for code in CODE
+]
+WORDS = set().union(*WORDS_BY_PAGE)
 
 
 def _signature(function):
@@ -45,22 +61,50 @@ def _signature(function):
     return str(inspect.Signature(map(bare, inspect.signature(function).parameters.values())))
 
 
-def _members(name, kind):
+def _line(name, value):
+    return name + (_signature(value) if inspect.isfunction(value) else "")
+
+
+def _is_shown(name, value, words):
+    """The manual describes an async twin, such as `aget`, by its leading `a`."""
+    return name in words or (inspect.iscoroutinefunction(value) and name.removeprefix("a") in words)
+
+
+def _members(name, kind, exported):
+    """A member counts on the pages that name its class. What it inherits is listed under that base."""
+    words = set().union(*(page for page in WORDS_BY_PAGE if name.rpartition(".")[2] in page)) or WORDS
+    words = ONLY.get(name, words)
     for base in kind.__mro__:
+        if base is not kind and base in exported:
+            return
         if base.__module__.partition(".")[0] in PACKAGES:
             for member in {*vars(base), *inspect.get_annotations(base)}:
-                if not member.startswith("_") and member in ONLY.get(name, [member]):
-                    value = vars(base).get(member)
-                    yield f"{name}.{member}{_signature(value) if inspect.isfunction(value) else ''}"
+                value = vars(base).get(member)
+                if not member.startswith("_") and _is_shown(member, value, words):
+                    yield _line(f"{name}.{member}", value)
 
 
 def names():
-    for module in map(importlib.import_module, MODULES):
-        for name in module.__all__:
-            value, name = getattr(module, name), f"{module.__name__}.{name}"
-            yield name + (_signature(value) if inspect.isfunction(value) else "")
-            if not inspect.ismodule(value):
-                yield from _members(name, value if inspect.isclass(value) else type(value))
+    exports = {
+        f"{module.__name__}.{name}": getattr(module, name)
+        for module in map(importlib.import_module, MODULES)
+        for name in module.__all__
+    }
+    for name, value in exports.items():
+        if _is_shown(name.rpartition(".")[2], value, WORDS):
+            yield _line(name, value)
+        if not inspect.ismodule(value):
+            yield from _members(name, value if inspect.isclass(value) else type(value), exports.values())
+
+
+def dotted_paths():
+    """The classes and functions that the manual gives by their whole path, as it does a middleware."""
+    apps = "|".join(set(PACKAGES) - {"project"})  # Importing `project.asgi` would set up a server.
+    for path in set(re.findall(rf"(?<![\w./])(?:{apps})(?:[.:]\w+)+", " ".join(CODE))):
+        with suppress(ImportError, AttributeError, ValueError):  # Settings and events look like paths.
+            value = pkgutil.resolve_name(path)
+            if inspect.isclass(value) or inspect.isfunction(value):
+                yield _line(path, value)
 
 
 def settings(annotation, key=""):
@@ -83,7 +127,8 @@ def routes(patterns, prefix="/"):
 def flags(name, parser, inherited):
     own = {flag for action in parser._actions for flag in action.option_strings} - inherited
     yield f"command {name}"
-    yield from (f"command {name} {flag}" for flag in own)
+    # The manual lists filters and options once, as they are spelled in Python and the API.
+    yield from (f"command {name} {flag}" for flag in own if flag.lstrip("-").replace("-", "_") in WORDS)
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for verb, inner in action.choices.items():
@@ -105,7 +150,7 @@ def surface():
     from project.urls import urlpatterns
     from seawall.config import Config
 
-    return sorted({*names(), *settings(Config), *routes(urlpatterns), *commands()})
+    return sorted({*names(), *dotted_paths(), *settings(Config), *routes(urlpatterns), *commands()})
 
 
 if __name__ == "__main__":
