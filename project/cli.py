@@ -12,6 +12,7 @@ from django.db import OperationalError, ProgrammingError
 
 from project import config_copies, demo, environment, host_projects
 from project.data_folder import DataFolder
+from seawall import __version__
 from seawall.errors import ConfigError, SeawallError
 
 _ABOUT_THE_FILE = ("up", "reload", "config", "check")
@@ -29,6 +30,9 @@ def main() -> None:
     try:
         if options.demo:
             words.remove("--demo")
+        if words in (["--version"], ["version"]):  # Django would give its own.
+            sys.stdout.write(f"{__version__}\n")
+            return
         if words[:1] == ["drill"]:  # Drills create their own sites and never read the user's settings.
             settings.configure()
             load_command_class("project", "drill").run_from_argv(["seawall", *words])

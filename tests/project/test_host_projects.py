@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from project.host_projects import choose_settings
+from seawall import __version__
 from seawall.errors import ConfigError
 from tests.support.servers import CHECKOUT
 from tests.support.site import Site
@@ -26,6 +27,12 @@ def test_beside_another_manage_py_a_command_says_to_use_it_and_creates_nothing(t
 
     assert (result.returncode, os.listdir(tmp_path)) == (1, ["manage.py"])
     assert "python manage.py jobs" in result.stderr
+
+
+def test_the_version_is_seawalls_and_needs_no_site(tmp_path):
+    (tmp_path / "manage.py").touch()
+
+    assert Site(tmp_path, redis=False).run("--version").stdout == f"{__version__}\n"
 
 
 def test_a_subfolder_with_a_stray_data_folder_is_part_of_the_project(project, monkeypatch):
