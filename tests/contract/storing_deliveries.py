@@ -10,10 +10,13 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+from django.core.management import call_command
+
 from outbound.testing import Reply, Upstream
-from tests.contract import release
+from tests.contract import in_release, release
 from tests.contract.storing import STORED, empty_site, restore, save
-from tests.relay.deployment import Shell, start_worker
+from tests.relay.deployment import start_worker
+from tests.relay.shell import Shell
 from tests.support.waiting import eventually
 
 BANK = """
@@ -74,24 +77,23 @@ def store_format_1(site, upstream, old):
     for name in ("killed-post", "killed-put"):
         upstream.script(f"/{name}", Reply(200, delay=60))
     shell, ids = Shell(site, old), {}
-    shell(release.CALLER)
-    assert shell("Delivery().format") == 1
+    shell(in_release.migrate)
+    assert shell(in_release.current_format) == 1
     worker = site.worker(concurrency=3, env=old)
 
     def write(name, to="shop", method="POST", headers=None):
-        ids[name] = shell(f"write({method!r}, '{to}/{name}', {headers!r})")
+        ids[name] = shell(in_release.write, method, f"{to}/{name}", headers)
 
     def reaches(name, job_state, **fields):
-        job_id = f"Delivery.objects.filter(id={ids[name]!r}, **{fields!r}).values('job_id')"
-        eventually(lambda: shell(f"Job.objects.filter(id__in={job_id}, state={job_state!r}).exists()"), 60)
+        eventually(lambda: shell(in_release.has_job_in, job_state, id=ids[name], **fields), 60)
 
-    shell("operations.set_paused('paused', True, 'test')")
+    shell(in_release.set_paused, "paused", True)
     write("held", to="paused")
     for name in ("delivered", "failed", "unknown", "resent", "retrying"):
         write(name)
     for name in ("delayed", "cancelled", "job-cancelled-before", "job-cancelled-after"):
         write(name, headers={"Seawall-Delay": "1h"})
-    shell(f"client.post('/api/v1/deliveries/{ids['cancelled']}/cancel/')")
+    shell(in_release.post, f"/api/v1/deliveries/{ids['cancelled']}/cancel/")
     reaches("held", "scheduled", held=True)
     reaches("delivered", "succeeded")
     reaches("cancelled", "cancelled", state="cancelled")
@@ -107,11 +109,12 @@ def store_format_1(site, upstream, old):
     worker.kill()
 
     write("pending")
-    shell("[operations.set_paused('shop', paused, 'test') for paused in (True, False)]")  # For `relay.wake`.
-    shell("control.enqueue('relay.apply_caps', {}).id")
+    for paused in (True, False):  # For `relay.wake`.
+        shell(in_release.set_paused, "shop", paused)
+    shell(in_release.enqueue, "relay.apply_caps")
     with site.redis.client() as redis:
         eventually(lambda: sum(map(redis.llen, redis.scan_iter("celery*", _type="list"))) >= 3)
-    save(site, STORED / "1-deliveries", {"deliveries": ids, "stored_at": shell("timezone.now()")})
+    save(site, STORED / "1-deliveries", {"deliveries": ids, "stored_at": str(datetime.now(UTC))})
 
 
 def store_format_2(site, upstream, old):
@@ -130,15 +133,15 @@ def store_format_2(site, upstream, old):
     upstream.script("/resent", Reply(500), hang)
     upstream.script("/caf%C3%A9/", later)
     shell = Shell(site, old)
-    shell(release.CALLER)
-    assert shell("Delivery().format") == 2
+    shell(in_release.migrate)
+    assert shell(in_release.current_format) == 2
     worker = start_worker(site, env=old)
     ids = {"handed-over": first["retrying"], "job-cancelled-in-flight": first["delayed"]}
 
     def write(name, method="POST", path=None, *, key=None, delay=None, until=None):
         headers = {"Seawall-Order-Key": key, "Seawall-Delay": delay}
         headers = {header: value for header, value in headers.items() if value}
-        ids[name] = shell(f"write({method!r}, 'bank/{path or name}', {headers!r})")
+        ids[name] = shell(in_release.write, method, f"bank/{path or name}", headers)
         if until:
             reaches(name, *until)
 
@@ -146,16 +149,9 @@ def store_format_2(site, upstream, old):
         eventually(lambda: shell.history(ids[name]) == list(history), 60)
 
     def act(verb, name):
-        shell(f"call_command('deliveries', {verb!r}, {ids[name]!r})")
+        shell(call_command, "deliveries", verb, ids[name])
 
-    eventually(
-        lambda: (
-            not shell(
-                "Delivery.objects.filter(state__in=['pending', 'running']).exclude(job_id=None).count()"
-            )
-        ),
-        60,
-    )
+    eventually(lambda: shell(in_release.all_are_handed_over), 60)
     write("delivered", until=["delivered", "accepted"])
     write("failed", until=["failed", "rejected"])
     write("failed-put", "PUT", until=["failed", "rejected"])
@@ -177,25 +173,20 @@ def store_format_2(site, upstream, old):
     write("cancelled-in-line", key="k")
     write("two-keys", "PUT", "accounts/1", key="k")  # It holds the rule's key, and waits for its own.
     write("behind-two-keys", "PUT", "accounts/2")
-    row = f"Delivery.objects.filter(id={ids['job-cancelled-in-flight']!r})"
-    shell(f"{row}.update(run_at=timezone.now())")
+    shell(in_release.set_to_now, ids["job-cancelled-in-flight"], "run_at")
     reaches("job-cancelled-in-flight", "running", "sending")
-    shell(f"control.cancel({row}.get().former_job_id)")
+    shell(in_release.cancel_former_job, ids["job-cancelled-in-flight"])
     worker.kill()
 
     for name in ("cancelled-holder", "cancelled-in-line"):  # No sender is left to release their keys.
         act("cancel", name)
     for version in (1, 2):
         write(f"put-{version}", "PUT", "document")
-    ids["keyed"] = shell(f"write(*{KEYED!r})")
-    shell("""
-        options = ["--job", "relay.wake", "--arguments", '{"upstream": "shop"}', "--cron", "* * * * *"]
-        call_command("schedules", "create", "wake-shop", *options)
-    """)
-    facts = {"deliveries": ids, "stored_at": shell("timezone.now()")}
-    shell(
-        "Delivery.objects.exclude(sender='').update(sender='worker'), Limiter.objects.update(senders={})"
-    )  # They name a host.
+    ids["keyed"] = shell(in_release.write, *KEYED)
+    options = ["--job", "relay.wake", "--arguments", '{"upstream": "shop"}', "--cron", "* * * * *"]
+    shell(call_command, "schedules", "create", "wake-shop", *options)
+    facts = {"deliveries": ids, "stored_at": str(datetime.now(UTC))}
+    shell(in_release.forget_hosts)
     save(site, STORED / "2-deliveries", facts)
 
 

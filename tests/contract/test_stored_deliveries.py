@@ -3,15 +3,27 @@
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from datetime import datetime
+from importlib import import_module
 
 import psycopg
 import pytest
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+from django.test import Client
+from django.urls import reverse
+from django.utils import timezone
 
+from jobs.models import Job, Schedule
 from outbound.testing import Reply, Upstream
-from tests.contract import release
+from relay.deliveries import ordering
+from tests.contract import in_release
 from tests.contract.storing import empty_site
 from tests.contract.storing_deliveries import BANK, KEYED, prepare, restore_as_recent
-from tests.relay.deployment import Shell, keys, start_worker
+from tests.relay.deployment import keys, start_worker
+from tests.relay.shell import Shell, column, history, sql
 from tests.support.waiting import eventually
 
 SENT = ["delivered", "accepted"]
@@ -19,19 +31,48 @@ SENT_AGAIN = ["delivered", "uncertain", "accepted"]
 REMOVED_JOBS = ["relay.deliver", "relay.wake", "relay.apply_caps"]
 
 
+def migrate_to(targets):
+    MigrationExecutor(connection).migrate(targets)
+
+
+def migrate_in_small_batches():
+    import_module("relay.migrations.0004_format_3").BATCH = 2
+    in_release.migrate()
+
+
+def histories(ids):
+    return {name: history(id) for name, id in ids.items()}
+
+
+def overtaken(ids):
+    return list(ordering.overtaken(ids))
+
+
+def open_pages_of_the_removed_jobs():
+    """Returns the status of each."""
+    schedules = Schedule.objects.filter(job_name__in=REMOVED_JOBS)
+    assert all(each.state == "paused" for each in schedules)
+    browser = Client(headers={"Host": "localhost"})
+    browser.force_login(User.objects.create_superuser("root"))
+    jobs = Job.objects.filter(name__in=REMOVED_JOBS)
+    kinds = {(it.name, it.state, it.attempt, it.error[:20]): it for it in jobs}
+    pages = []
+    for model, rows in [("job", kinds.values()), ("schedule", schedules)]:
+        pages.append(reverse(f"admin:seawall_jobs_{model}_changelist"))
+        pages += [reverse(f"admin:seawall_jobs_{model}_change", args=[it.pk]) for it in rows]
+    return [browser.get(page).status_code for page in pages]
+
+
 def copy_to_postgres(file, url, shell):
     """The dumps are SQLite's. Give the database the release's schema, and then its rows."""
     with closing(sqlite3.connect(file)) as source, psycopg.connect(url, options="-c TimeZone=UTC") as target:
         applied = source.execute("SELECT app, MAX(name) FROM django_migrations GROUP BY app").fetchall()
-        shell(f"""
-            from django.db.migrations.executor import MigrationExecutor
-            _ = MigrationExecutor(connection).migrate({applied!r})
-        """)
+        shell(migrate_to, applied)
         tables = [name for (name,) in target.execute("SELECT relname FROM pg_stat_user_tables")]
         target.execute(f"TRUNCATE {', '.join(tables)}")
         for table in tables:
             rows = source.execute(f"SELECT * FROM {table}")
-            columns = ", ".join(f'"{column[0]}"' for column in rows.description)
+            columns = ", ".join(f'"{name}"' for name, *_ in rows.description)
             with target.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
                 for row in rows:
                     copy.write_row(row)
@@ -58,20 +99,14 @@ class Upgrade:
         return self.shell
 
     def migrate(self):
-        self.shell("""
-            from importlib import import_module
-            from jobs.models import Schedule
-            from relay.deliveries import ordering
-            import_module("relay.migrations.0004_format_3").BATCH = 2
-        """)
-        self.shell(release.CALLER)  # It migrates, and then defines `write`.
+        self.shell(migrate_in_small_batches)
         self.expected = self.histories()
 
     def row(self, name, *fields):
-        return self.shell(f"Delivery.objects.values_list(*{fields!r}).get(id={self.ids[name]!r})")
+        return self.shell(in_release.row, self.ids[name], *fields)
 
     def histories(self):
-        return self.shell(f"{{name: history(id) for name, id in {self.ids!r}.items()}}")
+        return self.shell(histories, self.ids)
 
     def reach(self, changes):
         """Wait for these changes, and for no others."""
@@ -79,39 +114,24 @@ class Upgrade:
         eventually(lambda: self.histories() == self.expected or print(self.histories()), 60, every=0.1)
 
     def write(self, name, method, path, headers=None):
-        self.ids[name] = self.shell(f"write({method!r}, {path!r}, {headers!r})")
+        self.ids[name] = self.shell(in_release.write, method, path, headers)
         self.expected[name] = ["pending"]
 
     def act(self, verb, name, *options):
-        self.shell(f"call_command('deliveries', {verb!r}, {self.ids[name]!r}, *{options!r})")
+        self.shell(call_command, "deliveries", verb, self.ids[name], *options)
 
     def make_due(self, name):
-        row = f"Delivery.objects.filter(id={self.ids[name]!r})"
-        assert self.shell(f"({row}.get().run_at - timezone.now()).total_seconds()") > 3000
-        self.shell(f"{row}.update(run_at=timezone.now())")
+        [run_at] = self.row(name, "run_at")
+        assert (datetime.fromisoformat(run_at) - timezone.now()).total_seconds() > 3000
+        self.shell(in_release.set_to_now, self.ids[name], "run_at")
 
     def sent(self, *among):
         names = {id: name for name, id in self.ids.items()}
         return [names[id] for id in keys(self.upstream.calls()) if not among or names[id] in among]
 
     def has_only_history_of_the_removed_jobs(self):
-        jobs = f"Job.objects.filter(name__in={REMOVED_JOBS!r})"
-        assert set(self.shell(f"list({jobs}.values_list('state', flat=True))")) == {"succeeded", "cancelled"}
-        statuses = self.shell(f"""
-            from django.contrib.auth.models import User
-            from django.urls import reverse
-            schedules = Schedule.objects.filter(job_name__in={REMOVED_JOBS!r})
-            assert all(each.state == "paused" for each in schedules)
-            browser = Client(headers={{"Host": "localhost"}})
-            browser.force_login(User.objects.create_superuser("root"))
-            kinds = {{(it.name, it.state, it.attempt, it.error[:20]): it for it in {jobs}}}
-            pages = []
-            for model, rows in [("job", kinds.values()), ("schedule", schedules)]:
-                pages.append(reverse(f"admin:seawall_jobs_{{model}}_changelist"))
-                pages += [reverse(f"admin:seawall_jobs_{{model}}_change", args=[it.pk]) for it in rows]
-            [browser.get(page).status_code for page in pages]
-        """)
-        assert set(statuses) == {200}
+        assert set(self.shell(column, Job, "state", name__in=REMOVED_JOBS)) == {"succeeded", "cancelled"}
+        assert set(self.shell(open_pages_of_the_removed_jobs)) == {200}
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -124,7 +144,7 @@ def upgrade(request, tmp_path):
 def change_job(shell, delivery_id, changes):
     """Change a delivery's job before the upgrade, for the states that the recording does not have."""
     job = f"SELECT job_id FROM seawall_relay_delivery WHERE id = '{delivery_id.replace('-', '')}'"
-    shell(f'_ = connection.cursor().execute("UPDATE seawall_jobs_job SET {changes} WHERE id = ({job})")')
+    shell(sql, f"UPDATE seawall_jobs_job SET {changes} WHERE id = ({job})")
 
 
 def test_deliveries_of_format_1_carry_on_from_every_state(upgrade):
@@ -154,7 +174,7 @@ def test_deliveries_of_format_1_carry_on_from_every_state(upgrade):
     )
     upgrade.make_due("retrying")
     upgrade.make_due("delayed")
-    shell("operations.set_paused('paused', False, 'test')")
+    shell(in_release.set_paused, "paused", False)
     upgrade.act("replay", "failed")
     upgrade.act("replay", "cancelled")
     upgrade.act("settle", "unknown", "--as", "delivered")
@@ -188,21 +208,16 @@ def test_deliveries_of_format_1_carry_on_from_every_state(upgrade):
 def test_deliveries_of_format_2_carry_on_from_every_state_ahead_of_new_writes(upgrade):
     shell, ids = upgrade.restore(2), upgrade.ids
     # Format 2 left a lease on a row whose attempt it withdrew, which is too rare a race to record.
-    shell(f"_ = Delivery.objects.filter(id={ids['behind-cancelled']!r}).update(lease_until=timezone.now())")
+    shell(in_release.set_to_now, ids["behind-cancelled"], "lease_until")
     upgrade.migrate()
     assert upgrade.expected["job-cancelled-in-flight"] == ["cancelled", "uncertain"]
     assert upgrade.row("job-cancelled-in-flight", "in_doubt") == [True]
-    assert shell("list(Schedule.objects.filter(name='wake-shop').values_list('paused'))") == [[True]]
-    assert shell(f"write(*{KEYED!r})") == ids["keyed"]
+    assert shell(column, Schedule, "paused", name="wake-shop") == [True]
+    assert shell(in_release.write, *KEYED) == ids["keyed"]
     changed = {**KEYED[2], "X-Tenant": "another"}
-    assert (
-        shell(
-            f"client.post('/relay/bank/keyed', 'bank/keyed', 'text/plain', headers={changed!r}).status_code"
-        )
-        == 422
-    )
+    assert shell(in_release.post, "/relay/bank/keyed", "bank/keyed", changed) == 422
     failed = [ids["failed-put"], ids["overtaken"]]
-    assert shell(f"list(ordering.overtaken({failed!r}))") == [ids["overtaken"]]
+    assert shell(overtaken, failed) == [ids["overtaken"]]
 
     upgrade.write("put-3", "PUT", "bank/document")
     upgrade.write("after-retrying", "DELETE", "bank/caf%c3%a9")
@@ -224,7 +239,7 @@ def test_deliveries_of_format_2_carry_on_from_every_state_ahead_of_new_writes(up
         }
     )
     assert (upgrade.sent(*line), upgrade.sent(*puts)) == (line, puts)
-    assert shell(f"len(ordering.overtaken({failed!r}))") == 2
+    assert len(shell(overtaken, failed)) == 2
 
     for name in ("retrying", "delayed", "handed-over"):
         upgrade.make_due(name)

@@ -1,9 +1,16 @@
 """How real workers share out their calls."""
 
+from collections import Counter
+
 import requests
 
+from jobs import control
+from jobs.models import Job
 from outbound.testing import Reply
-from tests.relay.deployment import Gate, Gauge, Shell, keys, start_worker
+from project.celery import app
+from relay.models import Attempt, Delivery
+from tests.relay.deployment import Gate, Gauge, keys, start_worker
+from tests.relay.shell import Shell, column
 from tests.support.servers import free_port
 from tests.support.waiting import eventually
 
@@ -14,6 +21,18 @@ ORDINARY_JOB = """
     def add(a: int, b: int) -> int:
         return a + b
 """
+
+
+def enqueue_addition():
+    return control.enqueue("chores.add", {"a": 2, "b": 3}).id
+
+
+def consume(queue):
+    app.control.add_consumer(queue)
+
+
+def attempt_starts(upstream):
+    return sorted(moment.timestamp() for moment in column(Attempt, "started_at", delivery__upstream=upstream))
 
 
 def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_in_flower(site, upstream):
@@ -69,14 +88,14 @@ def test_one_worker_drains_at_the_default_cap_past_hung_upstreams_and_shows_it_i
         worker.wait_until(lambda: len(upstream.calls("/hung")) >= 512)
         for id in shell.deliver("shop", "POST", "/healthy", count=3):
             assert shell.ending(id) == ["delivered", "accepted"]
-        job = shell("control.enqueue('chores.add', {'a': 2, 'b': 3}).id")
-        eventually(lambda: shell(f"Job.objects.get(id={job!r}).state") == "succeeded", 60)
+        job = shell(enqueue_addition)
+        eventually(lambda: shell(column, Job, "state", id=job) == ["succeeded"], 60)
         assert 512 <= shell.states()["running"] < 512 + len(hung)
     finally:
         gate.set()
 
     assert shell.history(elsewhere) == ["pending"]
-    shell("from project.celery import app; app.control.add_consumer('bulk')")
+    shell(consume, "bulk")
     assert shell.ending(elsewhere) == ["delivered", "accepted"]
 
 
@@ -94,20 +113,16 @@ def test_concurrency_and_rate_hold_across_two_workers_and_both_take_part(site, p
     shell = Shell(site)
     ids = shell.deliver("one", "POST") + shell.deliver("two", "POST")
     shell.wait_for(delivered=2)  # So both senders are running.
-    senders = "list(Counter(Delivery.objects.filter(upstream={!r}).values_list('sender')).values())"
-    assert shell("Delivery.objects.values('sender').order_by().distinct().count()") == 2
+    assert len(set(shell(column, Delivery, "sender"))) == 2
 
     ids += shell.deliver("capped", "POST", "/capped", count=150) + shell.deliver("paced", "POST", count=50)
     shell.wait_for(delivered=202)
 
     assert sorted(keys(upstream.calls())) == sorted(ids)
     assert gauge.peak == 5
-    assert len(shares := shell(senders.format("capped"))) == 2
-    assert min(shares) >= 15
-    starts = shell("""
-        attempts = Attempt.objects.filter(delivery__upstream="paced")
-        sorted(moment.timestamp() for moment in attempts.values_list("started_at", flat=True))
-    """)
+    assert len(shares := Counter(shell(column, Delivery, "sender", upstream="capped"))) == 2
+    assert min(shares.values()) >= 15
+    starts = shell(attempt_starts, "paced")
     assert starts[-1] - starts[0] >= 1.5
     # Two periods, less one for a claim that a busy machine stalled between its count and its mark.
     assert min(later - start for start, later in zip(starts, starts[20:], strict=False)) >= 0.5

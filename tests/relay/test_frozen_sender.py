@@ -3,7 +3,8 @@
 import psutil
 
 from outbound.testing import Reply
-from tests.relay.deployment import Shell, keys, sender_of, start_worker
+from tests.relay.deployment import keys, sender_of, start_worker
+from tests.relay.shell import Shell
 from tests.support.waiting import eventually
 
 # The innermost stage, so that only the wire itself comes after the freeze.

@@ -5,15 +5,24 @@ import random
 import threading
 import time
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
+from django.db import connection, transaction
+
+import relay
 from outbound.testing import Reply
-from tests.relay.deployment import Gate, Shell, keys, sender_of, start_worker
+from relay.deliveries import operations
+from relay.models import Delivery, Turn
+from tests.relay.deployment import Gate, keys, sender_of, start_worker
+from tests.relay.shell import Shell, column
 from tests.support.waiting import eventually
 
-# Six threads write to three accounts. Every third write also has the key of another account.
-WRITE = """
-    import random
-    from concurrent.futures import ThreadPoolExecutor
+open_transaction = ExitStack()
+
+
+def write_from_six_threads():
+    """They write to three accounts. Every third write also has the key of another account."""
 
     def write(writer):
         chance = random.Random(writer)
@@ -25,7 +34,21 @@ WRITE = """
         connection.close()
 
     list(ThreadPoolExecutor(6).map(write, range(6)))
-"""
+
+
+def line_of(key):
+    return [turn.delivery_id for turn in Turn.objects.filter(key=key).order_by("place", "id")]
+
+
+def begin_to_write(body):
+    """To more keys than a sender passes on at once. The transaction stays open."""
+    open_transaction.enter_context(transaction.atomic())
+    for key in range(510):
+        relay.deliver("bank", "PUT", f"/accounts/{key}", body=body)
+
+
+def commit():
+    open_transaction.close()
 
 
 def configure(site, upstream, jobs="{}"):
@@ -62,15 +85,13 @@ def test_writes_with_a_key_arrive_one_at_a_time_in_the_order_accepted(site, data
     configure(site, upstream)
     workers, shell = [start_worker(site), start_worker(site)], Shell(site)
     eventually(lambda: all(sender_of(worker).num_threads() > 3 for worker in workers), 60)  # They are set up.
-    shell(WRITE)
+    shell(write_from_six_threads)
     shell.wait_for(delivered=150)
 
     assert overlaps == []
     assert len(upstream.calls()) > 160
     for key, arrived in arrivals.items():
-        accepted = shell(
-            f"[it.delivery_id for it in Turn.objects.filter(key={key!r}).order_by('place', 'id')]"
-        )
+        accepted = shell(line_of, key)
         assert set(arrived) == set(accepted)
         assert arrived == sorted(arrived, key=accepted.index)
     numbers = defaultdict(list)  # Each writer's own order, which does not rest on what the database says.
@@ -78,14 +99,8 @@ def test_writes_with_a_key_arrive_one_at_a_time_in_the_order_accepted(site, data
         for key in write["keys"]:
             numbers[write["writer"], key].append(write["number"])
     assert all(each == sorted(each) for each in numbers.values())
-    eventually(
-        lambda: (
-            shell(
-                "Turn.objects.exclude(state='done').count() + Delivery.objects.filter(in_line=True).count()"
-            )
-            == 0
-        )
-    )
+    eventually(lambda: set(shell(column, Turn, "state")) <= {"done"})
+    eventually(lambda: not shell(column, Delivery, "id", in_line=True))
     assert not any("The sender met" in worker.log for worker in workers)
 
 
@@ -95,17 +110,16 @@ def test_an_open_transaction_holds_back_only_its_own_keys_and_a_late_response_re
     upstream.script("*", Reply(200))
     configure(site, upstream, jobs="{ lease = 2, sweep_every = 0.2 }")
     first, shell, caller = start_worker(site), Shell(site), Shell(site)
-    # More keys than a sender passes on at once.
-    store = "[relay.deliver('bank', 'PUT', f'/accounts/{{key}}', body={!r}).id for key in range(510)]"
-    shell("operations.set_paused('bank', True, 'test')")
-    shell(f"with transaction.atomic(): {store.format('first')}")
-    caller(f"block = transaction.atomic(); block.__enter__(); {store.format('second')}")
-    shell("operations.set_paused('bank', False, 'test')")
+    shell(operations.set_paused, "bank", True, "test")
+    shell(begin_to_write, "first")
+    shell(commit)
+    caller(begin_to_write, "second")
+    shell(operations.set_paused, "bank", False, "test")
     shell.wait_for(delivered=510)
 
     shell.deliver("bank", "PUT", "/accounts/other", count=3)
     shell.wait_for(delivered=513)
-    caller("block.__exit__(None, None, None)")
+    caller(commit)
     shell.wait_for(delivered=1023)
     for key in range(510):
         assert [call.body for call in upstream.calls(f"/accounts/{key}")] == [b"first", b"second"]

@@ -9,10 +9,12 @@ from django.utils import timezone
 from jobs.testing import drain
 from outbound.testing import Reply
 from relay.deliveries import limiters, operations
+from relay.deliveries.selection import DeliverySelection
 from relay.models import Delivery, Limiter, Turn
 from seawall.interfaces.history import actions
 from tests.relay.conftest import states
-from tests.relay.deployment import Shell, start_worker
+from tests.relay.deployment import start_worker
+from tests.relay.shell import Shell
 from tests.relay.test_admin import PAGE, confirm
 from tests.relay.test_operating import API, command, post
 from tests.support.waiting import eventually
@@ -110,6 +112,11 @@ def test_what_ends_as_unknown_during_an_action_is_neither_settled_nor_resent(ana
     assert states()[:3] == ["delivered", "delivered", "unknown"]
 
 
+def cancel_all_but(target):
+    ids = list(Delivery.objects.exclude(target=target).values_list("id", flat=True))
+    operations.CANCEL.apply(DeliverySelection.of(ids), "olga", bounded=False)
+
+
 def test_a_real_worker_sends_none_of_a_line_that_is_being_cancelled(site, upstream):
     upstream.script("/head", Reply(429, headers={"Retry-After": "3000"}))
     upstream.script("/after", Reply(200))
@@ -124,11 +131,7 @@ def test_a_real_worker_sends_none_of_a_line_that_is_being_cancelled(site, upstre
     shell.deliver("bank", "POST", "/after", order_key="k")
     eventually(lambda: shell.history(head) == ["pending", "not_processed"], 60)
 
-    shell("""
-        from relay.deliveries.selection import DeliverySelection
-        ids = list(Delivery.objects.exclude(target="/after").values_list("id", flat=True))
-        operations.CANCEL.apply(DeliverySelection.of(ids), "olga", bounded=False)
-    """)
+    shell(cancel_all_but, "/after")
 
     shell.wait_for(cancelled=40, delivered=1)
     assert upstream.calls("/line") == []

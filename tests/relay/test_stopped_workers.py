@@ -3,8 +3,11 @@
 import os
 import signal
 
+from django.db import connection
+
 from outbound.testing import Reply
-from tests.relay.deployment import Gate, Shell, keys, sender_of, start_worker
+from tests.relay.deployment import Gate, keys, sender_of, start_worker
+from tests.relay.shell import Shell, sql
 from tests.support.processes import is_running
 from tests.support.servers import PostgresServer
 from tests.support.site import Site
@@ -22,6 +25,10 @@ def configure(site, upstream, lease):
         relay.delivery = {{ concurrency = 2, delay = 0 }}
     """)
     upstream.script("*", Reply(200))
+
+
+def disconnect():
+    connection.close()
 
 
 class Interruption:
@@ -98,7 +105,7 @@ def test_outcomes_that_are_known_outlast_a_database_restart(tmp_path, upstream):
         site.run("migrate")
         worker, shell = start_worker(site), Shell(site)
         calls = Interruption(shell, upstream, "/pay")
-        shell("connection.close()")
+        shell(disconnect)
         server.kill()
         calls.gate.set()
         worker.wait_until(lambda: worker.log.count("The sender met") == 1)
@@ -126,11 +133,7 @@ def test_a_sender_leaves_a_database_session_that_has_frozen(site, postgres_url, 
     worker, shell = start_worker(site), Shell(site)
     shell.ending(*shell.deliver("bank", "POST"))
     ports = [it.laddr.port for it in sender_of(worker).net_connections()]
-    [pid] = shell(f"""
-        cursor = connection.cursor()
-        cursor.execute("SELECT pid FROM pg_stat_activity WHERE client_port = ANY(%s)", [{ports}])
-        [pid for pid, in cursor.fetchall()]
-    """)
+    [[pid]] = shell(sql, "SELECT pid FROM pg_stat_activity WHERE client_port = ANY(%s)", [ports])
 
     os.kill(pid, signal.SIGSTOP)
     try:
