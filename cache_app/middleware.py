@@ -34,9 +34,8 @@ class OutputCacheMiddleware:
             return self.get_response(request)
         watcher = Watcher.of(request)
         watcher.is_complete = self._is_first
-        if (
-            self._is_async
-        ):  # Only a stock ASGI server does this, and nothing answers in front of Django there.
+        # Only a stock ASGI server does this, and nothing answers in front of Django there.
+        if self._is_async:
             return self.get_response(request)
         response: HttpResponseBase = self.get_response(request)
         public.keep(request, response, watcher)

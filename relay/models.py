@@ -140,9 +140,8 @@ class Attempt(models.Model):
     outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.SENDING)
     status = models.PositiveSmallIntegerField(null=True)
     error = models.CharField(max_length=100, blank=True)
-    answer = models.TextField(
-        blank=True, default="", db_default=""
-    )  # The start of a body that was no success.
+    # The start of a body that was no success.
+    answer = models.TextField(blank=True, default="", db_default="")
     started_at = models.DateTimeField(default=timezone.now)
     duration = models.FloatField("seconds", null=True)
 

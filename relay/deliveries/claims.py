@@ -18,7 +18,7 @@ from relay.deliveries import limiters, ordering, outages, retry_safety, transiti
 from relay.deliveries.outages import Candidate
 from relay.deliveries.sending import Claim
 from relay.models import Attempt, Delivery, Limiter, Pause
-from relay.routes import Route
+from relay.routes import Route, find_route
 from seawall.config import config
 from seawall.limits.rates import Rate
 from seawall.sql import batches, rows
@@ -191,7 +191,8 @@ class Claiming:
         attempts = [Attempt(delivery_id=it.id, number=it.attempt_count) for it in deliveries]
         batches.insert(attempts)
         for delivery in deliveries:
-            route, limiter = transitions.route_of(delivery), self.locked[delivery.upstream]
+            route, limiter = find_route(delivery.upstream), self.locked[delivery.upstream]
+            assert route is not None, "A sender claims only for the upstreams that are configured."
             self.claims.append(
                 Claim(route, delivery, self.now.timestamp(), limiter.failed_rounds, limiter.unknown_rounds)
             )

@@ -15,7 +15,7 @@ from relay.deliveries.fingerprints import Write
 from relay.errors import BacklogFull, BadHeader, BadKey, BodyTooLarge, Refusal, UnknownUpstream
 from relay.messages import targets
 from relay.models import PYTHON_CALLER, Delivery
-from relay.routes import find_route, route_names
+from relay.routes import Route, find_route, route_names
 from seawall.config.relay import WRITES
 from seawall.config.values import DurationLike
 from seawall.http import idempotency_keys
@@ -36,8 +36,7 @@ def store(
     not_before: datetime | None = None,
     caller: str = PYTHON_CALLER,
 ) -> Delivery:
-    route = find_route(_upstream(upstream))
-    assert route is not None
+    route = _route(upstream)
     if json is not None and body:
         raise Refusal("Give `json` or `body`, not both.")
     if key is not None and not (isinstance(key, str) and idempotency_keys.parse(key)):
@@ -73,10 +72,10 @@ def _content(json: Any, body: object) -> bytes:
     return body.encode() if isinstance(body, str) else bytes(body)
 
 
-def _upstream(name: str) -> str:
-    if find_route(name.strip()) is None:
+def _route(name: str) -> Route:
+    if (route := find_route(name.strip())) is None:
         raise UnknownUpstream(f"The upstreams with a relay table are: {', '.join(route_names()) or 'none'}")
-    return name.strip()
+    return route
 
 
 def _method(name: str) -> str:
@@ -92,7 +91,7 @@ def _target(text: str) -> str:
 
 @job(name="relay.send", atomic=True)
 def send(
-    upstream: Annotated[str, AfterValidator(_upstream)],
+    upstream: Annotated[str, AfterValidator(lambda name: _route(name).name)],
     path: Annotated[str, AfterValidator(_target)] = "",
     method: Annotated[str, AfterValidator(_method)] = "POST",
     json: Any = None,

@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db.models import OuterRef, QuerySet, Subquery, UUIDField
 from django.db.models.functions import Now
 
-from relay.deliveries.states import REPLAYABLE, State, TurnState
+from relay.deliveries.states import CLOSED, REPLAYABLE, State, TurnState
 from relay.models import Delivery, Turn
 from seawall.interfaces.formatting import plural
 
@@ -43,7 +43,7 @@ def hold_by(head: Delivery, digest: str, key: str) -> Hold:
 
 def holds_of(deliveries: Sequence[Delivery]) -> dict[UUID, list[Hold]]:
     """For each of these deliveries, the lines in which it is held back or holds back others."""
-    ids = [each.id for each in deliveries if each.in_line and (not each.finished_at or _is_unknown(each))]
+    ids = [each.id for each in deliveries if each.in_line and each.state not in CLOSED]
     turns = _open().filter(delivery__in=ids, place__lte=Now()).annotate(head=_head()).order_by("id")
     found = list(turns.values_list("delivery", "digest", "key", "head"))
     heads = Delivery.objects.defer(*Delivery.BULKY).in_bulk({head for *_, head in found})
@@ -130,7 +130,3 @@ def _open() -> QuerySet[Turn]:
 def _head() -> Subquery:
     line = _open().filter(digest=OuterRef("digest")).order_by("state", "place", "id")
     return Subquery(line.values("delivery")[:1], output_field=UUIDField())
-
-
-def _is_unknown(delivery: Delivery) -> bool:
-    return delivery.state == State.UNKNOWN

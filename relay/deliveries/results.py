@@ -123,8 +123,7 @@ def _conclude(delivery: Delivery, result: AttemptResult, limiter: Limiter, now: 
     if result.status is not None:
         delivery.response_status, delivery.response_headers = result.status, result.headers
         delivery.response_body = result.body
-    repeatable = transitions.is_repeatable(delivery)
-    state = retry_safety.state_after(result.outcome, repeatable=repeatable, attempts_left=True)
+    state = retry_safety.state_after(result.outcome, repeatable=transitions.is_repeatable(delivery))
     pause = _count_failure(delivery, result, limiter, now) if state == State.PENDING else 0
     transitions.move(delivery, State.FAILED if pause is None else state, str(result))
     if delivery.state == State.PENDING:

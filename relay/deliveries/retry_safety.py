@@ -40,12 +40,12 @@ def outcome_of_error(may_have_reached: bool) -> Outcome:
     return Outcome.UNCERTAIN if may_have_reached else Outcome.NOT_PROCESSED
 
 
-def state_after(outcome: Outcome, *, repeatable: bool, attempts_left: bool) -> State:
-    """Return a delivery's state after an attempt. `pending` means that it will be retried."""
+def state_after(outcome: Outcome, *, repeatable: bool) -> State:
+    """Return a delivery's state after an attempt. `pending` means that it may be retried."""
     if outcome == Outcome.ACCEPTED:
         return State.DELIVERED
     if outcome == Outcome.REJECTED:
         return State.FAILED
     if outcome != Outcome.NOT_PROCESSED and not repeatable:
         return State.UNKNOWN
-    return State.PENDING if attempts_left else State.FAILED
+    return State.PENDING

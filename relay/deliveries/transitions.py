@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import Protocol
 from uuid import UUID
 
 from django.db import transaction
@@ -12,10 +11,11 @@ from django.utils import timezone
 from cache_app.operations import literal_cache
 from relay import events
 from relay.deliveries import notifications, ordering, retry_safety, wakeups
+from relay.deliveries.outages import Candidate
 from relay.deliveries.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, State
 from relay.models import Delivery
 from relay.reads.keys import invalidated_by
-from relay.routes import Route, delivery_policy, find_route
+from relay.routes import delivery_policy, find_route
 from seawall.interfaces.formatting import one_line, shorten
 from seawall.sql import batches, rows
 from seawall.telemetry import request_ids
@@ -26,13 +26,6 @@ _CHANGING = (
 )
 _LOADED = ("id", "upstream", "method", "sender", "in_line", "trace", "retries", "retry_delay", "due_at")
 _TAGS_AT_ONCE = 500
-
-
-class _Write(Protocol):
-    @property
-    def upstream(self) -> str: ...
-    @property
-    def method(self) -> str: ...
 
 
 # Transitions made by operators and callers. Each returns False if the delivery's state does not allow it.
@@ -137,13 +130,7 @@ def locked(ids: Collection[UUID]) -> list[Delivery]:
     return list(Delivery.objects.raw(f"{sql} {rows.locking('FOR NO KEY UPDATE')}", [id.hex for id in ids]))
 
 
-def route_of(write: _Write) -> Route:
-    route = find_route(write.upstream)
-    assert route is not None, "A sender claims only for the upstreams that are configured."
-    return route
-
-
-def is_repeatable(write: _Write) -> bool:
+def is_repeatable(write: Delivery | Candidate) -> bool:
     route = find_route(write.upstream)
     return retry_safety.is_repeatable(write.method, route is not None and route.allows_resends)
 

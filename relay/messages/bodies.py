@@ -95,9 +95,8 @@ class Gunzipped:
             if decoder.eof:
                 if not packed:
                     return b""
-                decoder = self._decoder = zlib.decompressobj(
-                    zlib.MAX_WBITS | 16
-                )  # Members may follow one another.
+                # Members may follow one another.
+                decoder = self._decoder = zlib.decompressobj(zlib.MAX_WBITS | 16)
             try:
                 if part := decoder.decompress(packed, CHUNK):
                     return part

@@ -119,9 +119,8 @@ def resolve(reference: str, route: Route, target: str) -> tuple[str, str | None]
     except ValueError:
         return reference, None
     if (rest := addresses.rest_of(url)) is None and url.lower().startswith("http:"):
-        rest = addresses.rest_of(
-            f"https:{url[5:]}"
-        )  # A server behind a TLS proxy may not know its own scheme.
+        # A server behind a TLS proxy may not know its own scheme.
+        rest = addresses.rest_of(f"https:{url[5:]}")
     return url, rest
 
 

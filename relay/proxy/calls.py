@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Self
 
@@ -76,20 +77,9 @@ async def direct(
     """Send a request under the upstream's own retry policy, and leave the response's bytes as they are."""
     idle = route.relay.idle_timeout if streams else None
     options = Options(stream=streams, load_small=True, decode=False, idle_timeout=idle, is_read=is_read)
-    sent = _with_defaults(route, headers)
-    if streams:
-        return await forward(route.name, method, target, sent, body, options, io, max_response_size=False)
-    with _Buffering(route) as options.on_body:
-        return await forward(
-            route.name,
-            method,
-            target,
-            sent,
-            body,
-            options,
-            io,
-            max_response_size=route.relay.max_response_size,
-        )
+    sent, limit = _with_defaults(route, headers), not streams and route.relay.max_response_size
+    with nullcontext() if streams else _Buffering(route) as options.on_body:
+        return await forward(route.name, method, target, sent, body, options, io, max_response_size=limit)
 
 
 async def deliver(
@@ -100,7 +90,7 @@ async def deliver(
     body: bytes,
     io: IOMode,
     in_doubt: bool,
-    before_send: Callable[[], object] | None = None,
+    before_send: Callable[[], object],
 ) -> Response:
     """Send a write once. Return as soon as the status arrives, so a broken body cannot hide a success."""
     options = Options(

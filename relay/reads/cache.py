@@ -146,8 +146,7 @@ class Lookup:
             if isinstance(error, thread_budget.OverBudget) and error.retry_when:
                 if not error.retry_when.done() or error.retry_when.result() is not None:
                     raise  # The server entry runs the request again when the load has ended.
-                error.retry_when = (
-                    None  # This request would have led the load, so there is nothing to wait for.
-                )
+                # This request would have led the load, so there is nothing to wait for.
+                error.retry_when = None
             events.read(upstream=route.name, result="failed")
             raise
