@@ -3,7 +3,7 @@
 from collections import Counter
 
 from benchmarks.measuring import Target, figure
-from seawall.config.relay import DeliveryConfig
+from relay.config.schema import DeliveryConfig
 
 STATES = "SELECT id::text, state FROM seawall_relay_delivery"
 

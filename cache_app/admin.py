@@ -10,8 +10,8 @@ from cache_app import operations
 from cache_app.data.keys import MAX_TAG_LENGTH
 from cache_app.models import Cache
 from seawall.errors import SeawallError
+from seawall.formatting import plural, shorten, span
 from seawall.interfaces.admin import PageAdmin
-from seawall.interfaces.formatting import plural, shorten, span
 
 MAX_TAGS = 100
 MAX_NAMED = 5

@@ -22,8 +22,8 @@ from cache_app.data.keys import (
 from cache_app.data.levels import levels
 from cache_app.data.naming import copies_of
 from cache_app.output.history import HIT, REASONS, STORED
+from seawall import operators
 from seawall.errors import SeawallError, Unavailable
-from seawall.interfaces import operators
 from seawall.redis import RedisDown
 from seawall.telemetry.counters import counters
 from seawall.telemetry.series import Counts

@@ -15,10 +15,10 @@ from knox.models import AuthToken
 
 from dashboard import tokens
 from dashboard.models import Token
+from seawall.formatting import plural, timestamp
 from seawall.interfaces.admin import ReadOnlyAdmin
 from seawall.interfaces.admin.base import ONLY
 from seawall.interfaces.admin.submissions import ACTED, secret_of
-from seawall.interfaces.formatting import plural, timestamp
 from seawall.sql.routing import primary
 
 # knox's admin page shows a new token in a message, which Django would store in a cookie.

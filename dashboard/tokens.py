@@ -14,10 +14,10 @@ from django.utils import timezone
 from knox.crypto import hash_token
 
 from dashboard.models import Token
+from seawall import operators
 from seawall.config.values import seconds
 from seawall.errors import SeawallError
-from seawall.interfaces import operators
-from seawall.interfaces.formatting import one_line
+from seawall.formatting import one_line
 
 
 class TokenError(SeawallError):

@@ -6,8 +6,8 @@ from enum import StrEnum
 
 from health_check.exceptions import HealthCheckException, ServiceWarning
 
+from seawall.formatting import shorten
 from seawall.health_checks import CheckFailed
-from seawall.interfaces.formatting import shorten
 
 MAX_DETAIL_LENGTH = 500
 

@@ -51,12 +51,6 @@ def _contradictions() -> Iterator[checks.CheckMessage]:
             "server.drain_delay takes all of server.shutdown_timeout, so no request gets time to finish."
         )
         yield _warning(2, message, "Raise shutdown_timeout.")
-    for name, upstream in config().upstreams.items():
-        longest = upstream.total_timeout
-        if upstream.relay is not None and (longest is None or longest >= server.deadline):
-            message = f"Relayed reads of {name} meet server.deadline before their total_timeout."
-            hint = "Then no stale answer is served. Lower total_timeout, or raise deadline."
-            yield _warning(3, message, hint)
     for alias, database in settings.DATABASES.items():
         if pool := database.get("OPTIONS", {}).get("pool"):
             sizes = pool if isinstance(pool, dict) else {}

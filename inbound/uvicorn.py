@@ -14,9 +14,9 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from inbound import events
+from inbound.server.uvicorn_internals import UpgradeIgnoringProtocol
 from seawall import problems
 from seawall.config import config
-from seawall.internals.uvicorn import UpgradeIgnoringProtocol
 from seawall.processes.state import per_process
 
 RESERVED_DESCRIPTORS = 256  # For the database, Redis, files and logs.

@@ -10,6 +10,7 @@ from django.db import OperationalError, transaction
 from django.db.models.functions import Now
 
 from jobs import events
+from jobs.config import config
 from jobs.definition.options import Choices, Options, queue_name
 from jobs.definition.registry import find, registry
 from jobs.errors import JobError
@@ -18,8 +19,7 @@ from jobs.models import Dependency, Job, PausedQueue, State
 from jobs.states import BY_CODE, PENDING
 from jobs.storage import dependencies, enqueueing, limits, wakeups
 from seawall import cancellation
-from seawall.config import config
-from seawall.interfaces.formatting import one_line, shorten
+from seawall.formatting import one_line, shorten
 from seawall.sql.transactions import bounded_transaction, read_committed
 from seawall.sql.write_queue import is_busy
 

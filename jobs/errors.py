@@ -4,7 +4,7 @@ import traceback
 
 from seawall.config.values import DurationLike, seconds_left
 from seawall.errors import SeawallError, Unavailable
-from seawall.interfaces.formatting import one_line, shorten
+from seawall.formatting import one_line, shorten
 
 MAX_ERROR_LENGTH = 1000
 MAX_TRACEBACK_LENGTH = 20_000

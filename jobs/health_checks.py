@@ -2,10 +2,10 @@
 
 from jobs import overview
 from jobs.celery.publishing import publisher
+from jobs.config import config
 from jobs.definition.options import DEFAULT_QUEUE
-from seawall.config import config
+from seawall.formatting import span
 from seawall.health_checks import CheckFailed, check
-from seawall.interfaces.formatting import span
 
 
 @check("broker", critical=False)

@@ -10,7 +10,7 @@ from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import registry
 from jobs.models import Job, PausedQueue, Priority, State
 from jobs.states import PENDING
-from seawall.interfaces.formatting import number, span
+from seawall.formatting import number, span
 from seawall.sql import clock
 
 __all__ = ["COUNTED", "MAX_COUNTED", "QueueStatus", "declared_queues", "queues"]

@@ -13,9 +13,9 @@ from pydantic import SecretStr
 from requests import PreparedRequest
 from requests.exceptions import InvalidURL
 
+from outbound.config import UpstreamConfig
 from outbound.origins import origin_of
 from seawall.config.effective import HIDDEN
-from seawall.config.upstreams import UpstreamConfig
 from seawall.errors import ConfigError
 
 _ABSOLUTE = re.compile(r"\s*https?://", re.IGNORECASE)

@@ -9,14 +9,14 @@ from django.urls import URLPattern, path
 from django.utils.text import capfirst
 
 from outbound import operations
+from outbound.config import config
 from outbound.errors import UnknownUpstream
 from outbound.models import Upstream
-from seawall.config import config
 from seawall.config.validation import InvalidValues
 from seawall.config.values import seconds
+from seawall.formatting import ago, span
 from seawall.interfaces.admin import PageAdmin
-from seawall.interfaces.formatting import ago, span
-from seawall.panels import upstream_sections
+from seawall.interfaces.panels import upstream_sections
 
 # What each button calls, and what it then says.
 _ACTIONS = {

@@ -8,11 +8,11 @@ from requests import PreparedRequest, Response
 
 from outbound.addresses import Address
 from outbound.clients import Client
+from outbound.config import Policy
 from outbound.progress import Progress
 from outbound.retry_policy import SAFE_METHODS
 from seawall.cancellation.io_modes import IOMode
 from seawall.cancellation.scopes import Scope
-from seawall.config.upstreams import Policy
 
 
 @dataclass(slots=True)

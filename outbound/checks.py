@@ -3,9 +3,8 @@ from typing import Any
 import urllib3
 from django.core import checks
 
+from outbound.config import Policy, config
 from outbound.pipeline import assemble, needs_thread
-from seawall.config import config
-from seawall.config.upstreams import Policy
 from seawall.errors import ConfigError
 
 

@@ -11,12 +11,12 @@ from outbound.addresses import Addresses, join, map_links
 from outbound.call import Options
 from outbound.causes import describe
 from outbound.clients import Client, clients
+from outbound.config import Policy
 from outbound.policy_overrides import Overrides, overridden
 from outbound.redaction import Secrets
 from outbound.wire.headers import Headers
 from outbound.wire.response import BoundedResponse, loaded_body
 from seawall.cancellation.io_modes import IOMode
-from seawall.config.upstreams import Policy
 
 __all__ = [
     "Addresses",

@@ -1,8 +1,8 @@
 from typing import Any
 
 from outbound import operations
+from outbound.config import config
 from outbound.operator_overrides import Mode
-from seawall.config import config
 from seawall.health_checks import CheckFailed, check
 
 

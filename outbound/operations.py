@@ -16,16 +16,15 @@ from outbound.addresses import Address
 from outbound.breaker import shared
 from outbound.breaker.circuits import circuits
 from outbound.clients import clients, policy_of
+from outbound.config import Policy, config
 from outbound.models import Steering
 from outbound.operator_overrides import TOPIC, Decisions, Mode, decisions_in, overrides_of
 from outbound.retry_policy import is_error, is_failure
+from seawall import operators
 from seawall.cancellation.io_modes import SYNC
-from seawall.config import config
 from seawall.config.effective import HIDDEN
-from seawall.config.upstreams import Policy
 from seawall.config.validation import validate
 from seawall.errors import SeawallError
-from seawall.interfaces import operators
 from seawall.redis import RedisDown, Script, pubsub, redis_client
 
 __all__ = [

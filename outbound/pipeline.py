@@ -10,6 +10,7 @@ from requests import PreparedRequest, Response
 from outbound import causes
 from outbound.call import AsyncSend, Call, Options, Stage
 from outbound.clients import Client
+from outbound.config import Policy
 from outbound.errors import UpstreamError
 from outbound.origins import origin_of
 from outbound.progress import Progress
@@ -26,7 +27,6 @@ from outbound.wire.attempt import attempt
 from seawall import Cancelled
 from seawall.cancellation.io_modes import IOMode
 from seawall.cancellation.scopes import current
-from seawall.config.upstreams import Policy
 from seawall.errors import ConfigError
 
 BUILT_IN: dict[str, Stage] = {

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, TypedDict
 
-from seawall.config.upstreams import Policy
+from outbound.config import Policy
 from seawall.config.validation import validate
 from seawall.config.values import DurationLike
 

@@ -10,8 +10,8 @@ from requests import PreparedRequest, Response
 from requests.exceptions import UnrewindableBodyError
 from requests.utils import rewind_body
 
+from outbound.config import RetryConfig
 from outbound.errors import AttemptTimeout, CertificateRejected, ConnectionFailed, TokenUnavailable
-from seawall.config.upstreams import RetryConfig
 
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 MAX_RETRY_AFTER = 3600.0  # The longest that one answer holds back later calls.

@@ -1,5 +1,8 @@
 """Django's settings, from `seawall.toml` and the variables in docs/reference/running.md."""
 
+# The file is checked against the schemas that have been imported. The relay's brings the other two.
+import cache_app.config  # noqa: F401
+import relay.config  # noqa: F401
 from project import config_copies, environment, logs, openapi, redis_urls, site_apps
 from project.data_folder import DataFolder
 from seawall.config.file import read

@@ -2,8 +2,9 @@ from django.apps import AppConfig
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
-from seawall import packages, panels
+from seawall import packages
 from seawall.http import deferred, front
+from seawall.interfaces import panels
 
 
 class RelayApp(AppConfig):
@@ -26,13 +27,14 @@ class RelayApp(AppConfig):
         from cache_app import operations as cache_operations
         from jobs import sidecars
         from relay import health_checks
-        from relay.checks import attempts_can_finish
+        from relay.checks import attempts_can_finish, reads_end_before_the_deadline
         from relay.deliveries.panel import panel, upstream_section
         from relay.deliveries.sidecar import SenderSidecar
         from relay.front import claim, respond
         from relay.reads.pasted_urls import cached_under
 
         checks.register(attempts_can_finish)
+        checks.register(reads_end_before_the_deadline)
         health_checks.declare()
         sidecars.register(SenderSidecar())
         front.register(respond)

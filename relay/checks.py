@@ -4,10 +4,11 @@ from typing import Any
 from django.core.checks import CheckMessage, Warning
 
 from jobs import shutdown_limit
+from relay.config import config
+from relay.config.schema import WRITES
 from relay.deliveries.retry_safety import is_repeatable
 from relay.deliveries.timing import longest_attempt
 from relay.routes import Route, routes
-from seawall.config.relay import WRITES
 
 
 def attempts_can_finish(**_: Any) -> list[CheckMessage]:
@@ -36,3 +37,16 @@ def _warning(route: Route, limit: float) -> CheckMessage:
         hint=f"Lower upstreams.{route.name}.{timeout}, or raise server.shutdown_timeout.",
         id="seawall_relay.W001",
     )
+
+
+def reads_end_before_the_deadline(**_: Any) -> list[CheckMessage]:
+    deadline = config().server.deadline
+    return [
+        Warning(
+            f"Relayed reads of {route.name} meet server.deadline before their total_timeout.",
+            hint="Then no stale answer is served. Lower total_timeout, or raise deadline.",
+            id="seawall_inbound.W003",  # Sites have silenced it by this id.
+        )
+        for route in routes()
+        if (route.upstream.total_timeout or deadline) >= deadline
+    ]

@@ -14,13 +14,13 @@ from relay.admission import credentials
 from relay.admission.access import Access
 from relay.admission.request import Caller, Incoming, Kind, admit
 from relay.admission.throttle import throttle
+from relay.config.schema import READS
 from relay.errors import Refusal
 from relay.messages import headers, responses, targets
 from relay.reads import freshness
 from relay.reads.cache import Lookup
 from relay.routes import Route, find_route
 from seawall import identities
-from seawall.config.relay import READS
 from seawall.http import deferred
 from seawall.http.front import FrontResponse, Head
 from seawall.processes.state import per_process

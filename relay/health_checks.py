@@ -1,7 +1,7 @@
 """The relay's health check. It is not critical, because deliveries wait safely in the database."""
 
+from relay.config import config
 from relay.deliveries import stalls
-from seawall.config import config
 from seawall.health_checks import CheckFailed, check
 
 

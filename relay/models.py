@@ -2,9 +2,9 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
+from relay.config.schema import DeliveryConfig
 from relay.deliveries.states import Outcome, State, TurnState
 from relay.messages.responses import UpstreamResponse
-from seawall.config.relay import DeliveryConfig
 from seawall.ids import new_id
 from seawall.telemetry import traces
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from outbound.config import UpstreamConfig
+from relay.config import config
+from relay.config.path_patterns import pattern, segments
+from relay.config.schema import MODES, DeliveryConfig, PathRule, RelayConfig
 from relay.messages.headers import HeaderRules
-from seawall.config import config
-from seawall.config.path_patterns import pattern, segments
-from seawall.config.relay import MODES, DeliveryConfig, PathRule, RelayConfig
-from seawall.config.upstreams import UpstreamConfig
 from seawall.config.values import revealed
 from seawall.processes.state import per_process
 

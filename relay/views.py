@@ -21,6 +21,7 @@ from rest_framework.response import Response
 from relay import events, handler, mounts
 from relay.admission import credentials
 from relay.admission.request import Caller, Incoming, Kind, admit
+from relay.config.schema import TOKEN_SOURCES
 from relay.errors import Refusal, UnknownUpstream
 from relay.messages import headers, responses, targets
 from relay.messages.bodies import DjangoBody
@@ -28,7 +29,6 @@ from relay.reads.cache import Lookup
 from relay.routes import find_route
 from seawall import identities
 from seawall.cancellation.io_modes import SYNC
-from seawall.config.relay import TOKEN_SOURCES
 from seawall.http import deferred
 from seawall.http.watching import EVERY_HEADER, Watcher
 from seawall.interfaces.api import ProblemView

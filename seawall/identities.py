@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from seawall.interfaces.operators import is_operator
+from seawall.operators import is_operator
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@ from collections.abc import Iterable
 from django.db import models
 from django.utils import timezone
 
-from seawall.interfaces.formatting import one_line, shorten
+from seawall.formatting import one_line, shorten
 
 
 class AuditRecord(models.Model):

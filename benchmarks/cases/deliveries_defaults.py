@@ -5,7 +5,7 @@ import time
 from benchmarks import servers
 from benchmarks.measuring import Target, cpu_seconds, figure, load
 from benchmarks.upstream import LATENCY, SlowUpstream
-from seawall.config.relay import DeliveryConfig
+from relay.config.schema import DeliveryConfig
 from tests.support.servers import PostgresServer
 from tests.support.waiting import eventually
 

@@ -56,7 +56,7 @@ def costs(url):
     from jobs.execution import running
     from jobs.execution.fetcher import Fetcher
     from jobs.maintenance import queueing, releasing, rescue
-    from seawall.sql.leases import ExpiredLeases
+    from jobs.sql.leases import ExpiredLeases
 
     client = Client(headers={"Host": "localhost"})
     client.force_login(User.objects.create(username="operator", is_staff=True, is_superuser=True))

@@ -10,12 +10,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
 from cache_app import events
+from cache_app.config import CacheConfig
 from cache_app.data.arguments import UnknownState, call_of, variant_of
 from cache_app.data.cache import data_cache
 from cache_app.data.keys import INTERNAL, MAX_TAG_LENGTH, checked_tags, filled, fitted_tags
 from cache_app.data.locale import Locale
 from cache_app.data.options import Options, rules_for
-from seawall.config.cache import CacheConfig
 from seawall.signatures import signature
 
 P = ParamSpec("P")

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from cache_app.errors import LoadFailed
-from seawall.interfaces.formatting import shorten
+from seawall.formatting import shorten
 
 ErrorT = TypeVar("ErrorT", bound=BaseException)
 

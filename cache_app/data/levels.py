@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from cache_app.config import config
 from cache_app.data.backplane import Backplane
 from cache_app.data.entry import CacheEntry, Found, decode
 from cache_app.data.keys import DELETE, Change
@@ -14,7 +15,6 @@ from cache_app.data.naming import Naming, configured_key_function
 from cache_app.data.shared import Shared
 from cache_app.data.single_flight import Flights
 from seawall.cancellation.io_modes import SYNC, IOMode
-from seawall.config import config
 from seawall.processes.state import per_process
 from seawall.redis import RedisDown, pubsub, redis_client
 from seawall.telemetry.counters import counters

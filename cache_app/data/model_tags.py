@@ -13,8 +13,8 @@ from cache_app.data import writing
 from cache_app.data.keys import ANY_TAG, INVALIDATE, Change, filled, fitted_tags
 from cache_app.data.levels import levels
 from cache_app.data.naming import family_of
+from cache_app.data.orm_internals import Write, intercept_writes
 from seawall import Cancelled, cancellation
-from seawall.internals.django_orm import Write, intercept_writes
 
 Tag = str | Callable[[Any], Iterable[str] | str | None]
 

@@ -14,9 +14,9 @@ from django.conf import settings
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.core.cache.backends.base import default_key_func, get_key_func
 
+from cache_app.config import config
 from cache_app.data.io_modes import SYNC, IOMode
 from cache_app.data.keys import ANY_TAG, INTERNAL, to_wire
-from seawall.config import config
 
 T = TypeVar("T")
 KeyFunction: TypeAlias = Callable[[str], object]

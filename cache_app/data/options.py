@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
+from cache_app.config import CacheConfig
 from cache_app.data.keys import checked_tags
-from seawall.config.cache import CacheConfig
 from seawall.config.values import DurationLike, seconds
 
 

@@ -7,9 +7,8 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.urls import URLResolver
 
+from cache_app.config import OutputPolicy, config
 from cache_app.output.decorator import OutputCache, guard_of
-from seawall.config import config
-from seawall.config.cache import OutputPolicy
 from seawall.http.routes import Route
 
 

@@ -6,11 +6,10 @@ from typing import Any, TypedDict, Unpack, overload
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponseBase
 
+from cache_app.config import OutputPolicy, config
 from cache_app.output.audience import Scope
 from cache_app.output.history import ViewHistory
 from cache_app.output.serving import CachedRequest, CachedView, Tagger
-from seawall.config import config
-from seawall.config.cache import OutputPolicy
 from seawall.config.validation import validate
 from seawall.config.values import DurationLike
 from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT

@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.http.request import HttpHeaders
 from django.utils import timezone, translation
 
-from seawall.config.cache import OutputPolicy
+from cache_app.config import OutputPolicy
 from seawall.http.callers import Context
 from seawall.http.layers import ViewCall
 from seawall.internals.django import used_csp_nonce, used_messages

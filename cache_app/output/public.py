@@ -9,12 +9,12 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, parse_cooki
 from django.http.request import HttpHeaders
 from django.utils.http import parse_etags, parse_http_date_safe
 
+from cache_app.config import OutputPolicy
 from cache_app.data import transactions
 from cache_app.data.entry import CacheEntry, Found, Result
 from cache_app.data.levels import levels
 from cache_app.output.pages import Page, has_body, vary_inputs, why_personal, why_unstorable
 from cache_app.output.variants import with_sources
-from seawall.config.cache import OutputPolicy
 from seawall.http.callers import context_of, is_credential, known_names
 from seawall.http.front import FrontResponse, Head
 from seawall.http.watching import COOKIE, EVERY_HEADER, QUERY, SESSION, SESSION_KEY, Watcher

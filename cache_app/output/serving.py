@@ -12,6 +12,7 @@ from django.http.request import HttpHeaders
 from django.utils.cache import get_conditional_response, patch_cache_control, patch_vary_headers
 from django.utils.http import http_date, parse_http_date_safe
 
+from cache_app.config import OutputPolicy
 from cache_app.data.cache import data_cache
 from cache_app.data.entry import Result
 from cache_app.data.keys import filled, fitted_tags
@@ -21,7 +22,6 @@ from cache_app.output import pages, public, variants
 from cache_app.output.audience import Audience, Scope, audience_of
 from cache_app.output.history import HIT, STORED, ViewHistory
 from cache_app.output.pages import Page
-from seawall.config.cache import OutputPolicy
 from seawall.http.layers import Proceed, ViewCall
 from seawall.http.watching import COOKIE, EVERY_HEADER, QUERY, SESSION, Inputs, Watcher
 from seawall.internals.django import resource_closers

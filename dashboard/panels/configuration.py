@@ -1,8 +1,8 @@
 from django.conf import settings
 
-from seawall.config import Config, file
+from seawall.config import file, parse
 from seawall.errors import ConfigError
-from seawall.panels import Level, Panel, Trouble
+from seawall.interfaces.panels import Level, Panel, Trouble
 from seawall.processes import configurations
 from seawall.processes.configurations import Running
 from seawall.redis import RedisDown
@@ -16,7 +16,7 @@ def panel(recent: Counts | None) -> Panel:
     found, wanted = Panel(), None
     if path := getattr(settings, "SEAWALL_FILE", None):
         try:
-            wanted = configurations.digest(Config.model_validate(file.read(path) if path.exists() else {}))
+            wanted = configurations.digest(parse(file.read(path) if path.exists() else {}, str(path)))
         except ConfigError as error:
             text, advice = f"{path.name} has a mistake, so it is not in use", " ".join(str(error).split())
             found.troubles.append(Trouble(Level.WARNING, "invalid", text, advice))

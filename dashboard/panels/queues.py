@@ -4,8 +4,8 @@ from jobs import overview
 from jobs.models import PENDING, State
 from jobs.overview import QueueStatus
 from seawall.config import config
-from seawall.interfaces.formatting import plural, span
-from seawall.panels import (
+from seawall.formatting import plural, span
+from seawall.interfaces.panels import (
     Chart,
     Figure,
     Gauge,

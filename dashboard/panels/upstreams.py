@@ -8,8 +8,20 @@ from django.utils import timezone
 from dashboard import charts, overview
 from outbound import operations
 from outbound.operations import Mode, is_error
-from seawall.interfaces.formatting import RECENT_TEXT, ago, span
-from seawall.panels import Chart, Gauge, Layer, Level, Panel, Trouble, admin_url, count, duration, share, word
+from seawall.formatting import RECENT_TEXT, ago, span
+from seawall.interfaces.panels import (
+    Chart,
+    Gauge,
+    Layer,
+    Level,
+    Panel,
+    Trouble,
+    admin_url,
+    count,
+    duration,
+    share,
+    word,
+)
 from seawall.telemetry.counter_store import MINUTES
 from seawall.telemetry.series import Counts
 

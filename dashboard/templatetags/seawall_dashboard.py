@@ -12,11 +12,10 @@ from django.utils import timezone
 
 from dashboard import charts, overview
 from seawall import packages
-from seawall.config import config
-from seawall.interfaces.formatting import RECENT_TEXT, span
-from seawall.interfaces.operators import is_operator
+from seawall.formatting import RECENT_TEXT, span
+from seawall.interfaces.panels import Level, Panel, admin_url
 from seawall.models import AuditRecord
-from seawall.panels import Level, Panel, admin_url
+from seawall.operators import is_operator
 from seawall.telemetry.counter_store import DAY, HOUR, MINUTES
 
 register = template.Library()
@@ -84,7 +83,7 @@ def _is_ours(app: dict[str, Any]) -> bool:
 
 def _table(name: str, panel: Panel) -> dict[str, Any]:
     rows = sorted(panel.rows, key=lambda row: -max((each.level or Level.OK).rank for each in row.values()))
-    flower = config().jobs.flower_url if panel.flower else None
+    flower = _flower_url() if panel.flower else None
     return {
         "name": name,
         "panel": panel,
@@ -92,3 +91,9 @@ def _table(name: str, panel: Panel) -> dict[str, Any]:
         "rows": rows[:MAX_ROWS],
         "more": max(0, len(rows) - MAX_ROWS),
     }
+
+
+def _flower_url() -> str | None:
+    from jobs.config import config  # A site may leave that app out, and then no panel links to Flower.
+
+    return config().jobs.flower_url

@@ -12,6 +12,7 @@ from django.urls import URLPattern, path
 from jobs.admin import filters
 from jobs.admin.forms import EnqueueForm, PruneForm
 from jobs.api.serializers import JobDetailSerializer
+from jobs.config import config
 from jobs.definition.registry import registry
 from jobs.errors import JobError
 from jobs.execution import hooks
@@ -20,9 +21,8 @@ from jobs.operating import operations, timeline
 from jobs.operating.selection import JobSelection
 from jobs.storage import dependencies
 from seawall import signatures
-from seawall.config import config
+from seawall.formatting import as_json, plural, span, timestamp
 from seawall.interfaces.admin.history import HistoryAdmin, badge
-from seawall.interfaces.formatting import as_json, plural, span, timestamp
 from seawall.interfaces.history.actions import MAX_AT_ONCE, Action
 from seawall.interfaces.history.selection import BadFilter, Selection
 from seawall.interfaces.history.timeline import Link

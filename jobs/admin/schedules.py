@@ -16,8 +16,8 @@ from jobs.errors import JobError
 from jobs.models import Schedule
 from jobs.models.schedule import ScheduleState
 from jobs.schedules import operations
+from seawall.formatting import plural, timestamp
 from seawall.interfaces.admin import ReadOnlyAdmin
-from seawall.interfaces.formatting import plural, timestamp
 
 _MAX_REASONS_SHOWN = 10
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from rest_framework import exceptions
 
+from jobs.config import config
 from jobs.errors import BacklogFull, JobError, KeyConflict
 from seawall import problems
-from seawall.config import config
 from seawall.http import idempotency_keys
 from seawall.interfaces.api import OperatorView
 

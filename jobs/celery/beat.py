@@ -5,9 +5,9 @@ This runs beside beat's scheduler and does not replace it, so a project keeps wh
 
 import time
 
+from jobs.config import config
 from jobs.maintenance.periodic import PeriodicTask, stop_at_exit
 from jobs.schedules import declaring, firing
-from seawall.config import config
 from seawall.processes import presence
 
 DECLARE_EVERY = 60.0  # A beat with older code may have deleted a new schedule when it started.

@@ -17,7 +17,7 @@ from celery.worker.control import Panel
 from kombu.message import Message
 from kombu.transport import virtual
 
-from seawall.config import config
+from jobs.config import config
 
 
 def trace(task: Any, kwargs: dict[str, Any], request: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -15,8 +15,8 @@ from contextlib import suppress
 import psutil
 
 from jobs import events, sidecars
+from jobs.config import config
 from jobs.execution.shutdown import shutdown_limit
-from seawall.config import config
 from seawall.processes import standby
 
 RESTART_EVERY = 2.0  # The least time between restarts, so that a crash loop does not take a whole core.

@@ -17,6 +17,7 @@ from uuid import UUID
 import psutil
 
 from jobs import events
+from jobs.config import config
 from jobs.execution import cancel_files, subprocesses
 from jobs.execution.shutdown import GRACE, shutdown_limit
 from jobs.execution.worker_state import ActiveSlot, active_slots, flags
@@ -25,7 +26,6 @@ from jobs.maintenance.periodic import run_all
 from jobs.maintenance.rescue import ExitReason
 from jobs.models import Job
 from jobs.storage import claims
-from seawall.config import config
 
 
 class Watchdog:

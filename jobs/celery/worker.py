@@ -25,6 +25,7 @@ from jobs.celery.settings import bound_redis_waits
 from jobs.celery.supervisor import CHECK_EVERY, Supervisor
 from jobs.celery.task_events import task_events
 from jobs.celery.watchdog import Watchdog, is_alive
+from jobs.config import config
 from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import registry
 from jobs.execution.worker_state import ActiveSlot, active_slots, flags
@@ -33,11 +34,10 @@ from jobs.maintenance.periodic import PeriodicTask, run_all, stop_at_exit
 from jobs.maintenance.rescue import ExitReason
 from jobs.maintenance.turns import Turns
 from jobs.models import Job, State
+from jobs.sql.leases import ExpiredLeases
 from jobs.states import BY_CELERY, PENDING
 from jobs.storage import claims
-from seawall.config import config
 from seawall.processes import presence
-from seawall.sql.leases import ExpiredLeases
 from seawall.sql.reconnecting import RETRY_TIMEOUT
 
 MAX_REVOKED = 50_000  # As many as Celery remembers.

@@ -13,10 +13,10 @@ from zoneinfo import ZoneInfoNotFoundError
 from django.db.models import Model, QuerySet
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
+from jobs.config import config
 from jobs.definition import exact_values
 from jobs.errors import BadArguments
 from seawall import signatures
-from seawall.config import config
 
 VERSION = 1
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from jobs.definition.options import MAX_KEY_LENGTH
 from jobs.errors import JobError
-from seawall.interfaces.formatting import one_line
+from seawall.formatting import one_line
 from seawall.signatures import signature
 
 

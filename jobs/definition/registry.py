@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from jobs.config import config
 from jobs.definition.arguments import Arguments
 from jobs.definition.limit_keys import LimitKey
 from jobs.definition.options import Options
 from jobs.schedules.timing import Timing
-from seawall.config import config
 
 
 class JobDefinition:

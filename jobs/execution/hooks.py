@@ -11,13 +11,13 @@ from django.db import IntegrityError, connection, transaction
 from django.db.models.functions import Now
 
 from jobs import events
+from jobs.config import config
 from jobs.definition.registry import JobDefinition, find
 from jobs.errors import Interrupted, JobError, summary, traceback_of
 from jobs.execution import calling, context, open_transactions, process_state
 from jobs.models import HookCall, Job, State
 from seawall import cancellation
 from seawall.cancellation.scopes import Scope
-from seawall.config import config
 from seawall.limits.backoff import backoff
 from seawall.sql import sessions
 from seawall.sql.transactions import bounded_transaction

@@ -10,6 +10,7 @@ from django.db import IntegrityError, connection, transaction
 from django.db.models.functions import Now
 
 from jobs import events
+from jobs.config import config
 from jobs.definition.registry import find
 from jobs.errors import Fail, Retry, Snooze, summary, traceback_of
 from jobs.execution import cancel_files, hooks, policy
@@ -17,7 +18,6 @@ from jobs.execution.policy import Decision
 from jobs.models import Attempt, Job, Outcome, State
 from jobs.states import BY_CELERY
 from jobs.storage import claims, limits
-from seawall.config import config
 from seawall.sql.transactions import bounded_transaction
 
 

@@ -9,7 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, Error, connection, connections
 from jobs.errors import JobError
 from jobs.models import Job
 from jobs.storage import claims
-from seawall.interfaces.formatting import one_line, shorten
+from seawall.formatting import one_line, shorten
 from seawall.sql.transactions import read_committed
 
 WRITES_PER_SECOND = 2

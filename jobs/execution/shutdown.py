@@ -1,6 +1,6 @@
 """How long running jobs have once their worker is asked to stop."""
 
-from seawall.config import config
+from jobs.config import config
 
 # Fractions of `server.shutdown_timeout` after which running jobs are cancelled, and then killed. The time
 # that remains after each is for cleaning up and for recording the outcome.

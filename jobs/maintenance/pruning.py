@@ -7,10 +7,10 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 
 from jobs import events
+from jobs.config import config
 from jobs.models import HookCall, Job, Limiter
 from jobs.states import FINISHED
 from seawall import cancellation
-from seawall.config import config
 from seawall.sql import clock
 from seawall.sql.transactions import bounded_transaction
 

@@ -15,9 +15,9 @@ from jobs.errors import Interrupted
 from jobs.execution import hooks, outcomes, policy
 from jobs.maintenance.periodic import run_all
 from jobs.models import Job, State
+from jobs.sql.leases import BATCH, ExpiredLeases
 from jobs.storage import claims
 from seawall.sql import clock
-from seawall.sql.leases import BATCH, ExpiredLeases
 
 CRASHED = "Its process died."
 OVERDUE = "The job ignored its timeout, so its process was killed."

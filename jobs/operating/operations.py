@@ -15,9 +15,9 @@ from jobs.models import Job, State
 from jobs.operating.selection import JobSelection
 from jobs.states import BY_OPERATOR, PENDING
 from jobs.storage import dependencies
-from seawall import cancellation
-from seawall.interfaces import operators, parsing
-from seawall.interfaces.formatting import plural
+from seawall import cancellation, operators
+from seawall.formatting import plural
+from seawall.interfaces import parsing
 from seawall.interfaces.history.actions import MAX_WORK_DURATION, START, Action, Progress, Step
 from seawall.interfaces.history.selection import Selection
 from seawall.sql.transactions import bounded_transaction

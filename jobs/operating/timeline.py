@@ -13,7 +13,7 @@ from jobs.definition.registry import find
 from jobs.models import Attempt, HookCall, Job, Outcome, PausedQueue, State
 from jobs.states import BY_JOB, BY_OPERATOR
 from jobs.storage import dependencies
-from seawall.interfaces.formatting import as_json, plural, span
+from seawall.formatting import as_json, plural, span
 from seawall.interfaces.history.timeline import Link, TimelineEntry
 from seawall.models import AuditRecord
 from seawall.processes import workers

@@ -12,7 +12,7 @@ from jobs.models import Schedule
 from jobs.schedules.errors import BadSchedule
 from jobs.schedules.timing import Timing
 from seawall.config.values import DurationLike
-from seawall.interfaces.formatting import one_line
+from seawall.formatting import one_line
 from seawall.interfaces.json_input import json_object
 
 

@@ -19,7 +19,7 @@ from jobs.schedules import drafts, firing
 from jobs.schedules.declaring import is_declared
 from jobs.schedules.drafts import Fields, TimingFields
 from jobs.schedules.errors import BadSchedule, ScheduleConflict, UnknownSchedule
-from seawall.interfaces import operators
+from seawall import operators
 from seawall.sql import clock
 from seawall.sql.transactions import bounded_transaction
 

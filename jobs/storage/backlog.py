@@ -4,10 +4,10 @@ import math
 import time
 
 from jobs import events
+from jobs.config import config
 from jobs.errors import BacklogFull
 from jobs.models import Job
 from jobs.states import PENDING
-from seawall.config import config
 from seawall.processes.state import per_process
 
 COUNT_TTL = 1.0  # Seconds. Counting at each enqueue would cost more as the queue fills.

@@ -12,11 +12,11 @@ from django.db import DatabaseError, connection, transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from jobs.config import config
 from jobs.definition.registry import known_names
 from jobs.models import Attempt, Job, PausedQueue
 from jobs.storage import rows
 from jobs.storage.rows import COLUMNS, TABLE, later_sql
-from seawall.config import config
 from seawall.sql.transactions import idle_limit, read_committed
 
 # These are raw SQL, because the ORM needs a second statement to read what it has updated.

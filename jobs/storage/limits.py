@@ -13,10 +13,10 @@ from uuid import UUID
 from django.db import Error, connection, transaction
 from django.db.models import QuerySet, Value
 
+from jobs.config import config
 from jobs.models import Job, Limiter, State
 from jobs.storage import rows, wakeups
 from jobs.storage.rows import later_sql
-from seawall.config import config
 from seawall.limits.rates import Log, Rate
 from seawall.sql import clock
 from seawall.sql.transactions import bounded_transaction

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from seawall.config import config
+from jobs.config import config
 
 VERSION = 1
 

@@ -12,8 +12,8 @@ from outbound import events
 from outbound.breaker import shared
 from outbound.breaker.shared import Action, View
 from outbound.breaker.window import BUCKETS, Counts, Window
+from outbound.config import BreakerConfig
 from outbound.errors import CircuitOpen
-from seawall.config.upstreams import BreakerConfig
 from seawall.redis import RedisDown
 
 # While another process probes, ask this often whether it still does.

@@ -6,7 +6,7 @@ from collections import OrderedDict
 
 from outbound.breaker.circuit import Circuit
 from outbound.breaker.shared import TOPIC
-from seawall.config.upstreams import BreakerConfig
+from outbound.config import BreakerConfig
 from seawall.processes.state import per_process, start_thread
 from seawall.redis import pubsub, redis_client
 

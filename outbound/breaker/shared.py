@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from outbound.breaker.window import BUCKETS, Counts
-from seawall.config.upstreams import BreakerConfig
+from outbound.config import BreakerConfig
 from seawall.redis import Script, pubsub, redis_client
 
 TOPIC = "outbound.circuit"

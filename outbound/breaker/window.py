@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from seawall.config.upstreams import BreakerConfig
+from outbound.config import BreakerConfig
 
 BUCKETS = 10
 

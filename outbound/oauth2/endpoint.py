@@ -12,6 +12,7 @@ from requests import PreparedRequest, RequestException, Response
 from outbound import causes
 from outbound.call import Call, Options
 from outbound.clients import Client
+from outbound.config import OAuth2Config, Policy, TLSConfig
 from outbound.errors import TokenThrottled, TokenUnavailable, UpstreamError
 from outbound.origins import origin_of
 from outbound.progress import Progress
@@ -19,7 +20,6 @@ from outbound.retry_policy import MAX_RETRY_AFTER, is_failure, is_transient, ret
 from outbound.stages.timeouts import attempt_timeout
 from outbound.wire.attempt import attempt
 from seawall.cancellation.io_modes import SYNC
-from seawall.config.upstreams import OAuth2Config, Policy, TLSConfig
 from seawall.config.values import revealed
 
 DEFAULT_LIFETIME = 3600.0  # For a token that comes without `expires_in`.

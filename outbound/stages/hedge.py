@@ -10,12 +10,12 @@ from requests import Response
 from outbound import events
 from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
+from outbound.config import HedgeConfig
 from outbound.progress import Progress
 from outbound.retry_policy import SAFE_METHODS, is_failure
 from seawall import Cancelled
 from seawall.cancellation import timers
 from seawall.cancellation.scopes import Scope, current
-from seawall.config.upstreams import HedgeConfig
 from seawall.errors import Reason
 
 

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 
 from outbound.wire import heads
+from outbound.wire.aiohttp_internals import Message, RawProtocol
 from outbound.wire.checked_writes import CheckedTransport
 from outbound.wire.heads import Head, Malformed
-from seawall.internals.aiohttp import Message, RawProtocol
 
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]+)\s*(?:;.*)?", re.DOTALL)
 _NEXT_CHUNK = re.compile(rb"\r\n(0*[1-9A-Fa-f][0-9A-Fa-f]{0,7})\r\n")

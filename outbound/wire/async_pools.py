@@ -18,12 +18,12 @@ from outbound.call import Call
 from outbound.causes import Phase
 from outbound.clients import Client
 from outbound.wire import async_parser, public_addresses, tls
+from outbound.wire.aiohttp_internals import use_parser
 from outbound.wire.checked_writes import CheckedTransport
 from outbound.wire.connecting import resolver
 from outbound.wire.keep_alive import ConnectionAge
 from seawall import Cancelled, cancellation
 from seawall.cancellation.io_modes import SYNC, start_task
-from seawall.internals.aiohttp import use_parser
 from seawall.processes.state import per_process
 from seawall.sql import commits
 

@@ -11,11 +11,11 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import ConnectTimeoutError, NameResolutionError, NewConnectionError
 
 from outbound.causes import Phase
+from outbound.config import Policy
 from outbound.wire import heads, socket_handle
 from outbound.wire.connecting import dial
 from outbound.wire.keep_alive import ConnectionAge
 from outbound.wire.public_addresses import Networks
-from seawall.config.upstreams import Policy
 from seawall.sql import commits
 
 

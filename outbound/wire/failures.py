@@ -8,7 +8,7 @@ from enum import Enum, auto
 from outbound import causes, errors
 from outbound.causes import Phase
 from outbound.wire.public_addresses import NoPublicAddress
-from seawall.interfaces.formatting import shorten
+from seawall.formatting import shorten
 
 _UNREACHABLE = {
     errno.ENETUNREACH,

@@ -4,7 +4,7 @@ import math
 import re
 import time
 
-from seawall.config.upstreams import Policy
+from outbound.config import Policy
 
 _KEEP_ALIVE_TIMEOUT = re.compile(r'(?<![^,;\s])timeout\s*=\s*"?([0-9]+(?:\.[0-9]+)?)"?(?![^,;\s])', re.I)
 

@@ -11,11 +11,11 @@ from requests.exceptions import InvalidProxyURL, InvalidURL
 from urllib3.exceptions import LocationValueError
 from urllib3.util import parse_url
 
+from outbound.config import Policy
 from outbound.origins import origin_of
 from outbound.wire.connections import Pool, TLSPool
 from outbound.wire.response import BoundedResponse
 from outbound.wire.tls import new_context
-from seawall.config.upstreams import Policy
 
 MAX_ORIGINS = 64
 MAX_IDLE_CONNECTIONS = 1000

@@ -5,8 +5,8 @@ from typing import Any
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from urllib3.util import create_urllib3_context
 
+from outbound.config import TLSConfig
 from outbound.errors import UnreadableCertificate
-from seawall.config.upstreams import TLSConfig
 
 
 def new_context(tls: TLSConfig, verify: Any, cert: Any) -> ssl.SSLContext:

@@ -12,7 +12,7 @@ from project.data_folder import DataFolder
 from project.errors import LaunchError
 from project.launcher import console
 from project.launcher.child import Child
-from seawall.config.redis import RedisConfig
+from seawall.config.schema import RedisConfig
 from seawall.redis.backend import private_backend
 
 # This Redis never saves and has no TCP port, so these warnings do not apply to it.

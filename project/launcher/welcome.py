@@ -9,7 +9,7 @@ from django.contrib.auth.models import User
 from project import demo
 from project.launcher.invocation import program, short
 from project.ports import LOOPBACK
-from seawall.config import config
+from relay.config import config
 
 ADMIN = "admin"
 

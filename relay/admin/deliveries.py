@@ -18,8 +18,8 @@ from relay.deliveries import lines, operations, ordering, timeline
 from relay.deliveries.selection import DeliverySelection
 from relay.deliveries.states import OPEN, State
 from relay.models import Delivery
+from seawall.formatting import excerpt, timestamp
 from seawall.interfaces.admin.history import HistoryAdmin, badge
-from seawall.interfaces.formatting import excerpt, timestamp
 from seawall.interfaces.history.actions import Action
 from seawall.interfaces.history.selection import Selection
 from seawall.interfaces.history.timeline import Link

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from relay.config.path_patterns import is_wild, pattern, segments
+from relay.config.schema import GROUP_PREFIX, Caller
 from relay.errors import NotAllowed, UnknownUpstream
 from relay.messages import targets
 from relay.routes import Route, find_route
-from seawall.config.path_patterns import is_wild, pattern, segments
-from seawall.config.relay import GROUP_PREFIX, Caller
 from seawall.identities import Identity
 
 

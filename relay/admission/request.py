@@ -9,12 +9,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from relay.admission.access import Access, access_of
+from relay.config.schema import READS, SAFE_METHODS, WRITES
 from relay.errors import BadHeader, BadTarget, IncompleteBody, MethodNotAllowed
 from relay.messages import headers, rewriting
 from relay.messages.responses import UpstreamResponse
 from relay.mounts import Mount
 from relay.routes import PathSettings, Route
-from seawall.config.relay import READS, SAFE_METHODS, WRITES
 from seawall.identities import Identity
 
 # TRACE is answered with the request itself, which holds the upstream's key. CONNECT asks for a tunnel.

@@ -23,7 +23,7 @@ from relay.models import Delivery
 from relay.routes import find_route
 from seawall.interfaces.api import Conflict, Filters, IsOperator, NewestFirst, ProblemView, answers
 from seawall.interfaces.api.history import AppliedSerializer, apply_to_many
-from seawall.interfaces.operators import is_operator
+from seawall.operators import is_operator
 
 F = TypeVar("F", bound=Callable[..., Any])
 

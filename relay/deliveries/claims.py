@@ -12,16 +12,16 @@ from uuid import UUID
 from django.db import connection
 
 from jobs.models import PausedQueue
+from jobs.sql import batches, rows
 from outbound import operations as upstreams
 from relay import events
+from relay.config import config
 from relay.deliveries import limiters, ordering, outages, retry_safety, transitions
 from relay.deliveries.outages import Candidate
 from relay.deliveries.sending import Claim
 from relay.models import Attempt, Delivery, Limiter, Pause
 from relay.routes import Route, find_route
-from seawall.config import config
 from seawall.limits.rates import Rate
-from seawall.sql import batches, rows
 
 # The calls that one sender has in flight, over all upstreams. An upstream that has none may start one even
 # beyond this, so that no number of slow upstreams shuts a healthy one out.

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from django.utils.http import parse_header_parameters
 
+from relay.config.header_patterns import matcher
 from relay.deliveries.timing import NOW, When
 from relay.messages.headers import PREFERENCES, STANDARD
 from relay.models import Delivery
 from relay.routes import Route
-from seawall.config.header_patterns import matcher
 from seawall.http import idempotency_keys
 
 _NO_BOUNDARY = "(boundary)"

@@ -10,13 +10,13 @@ from django.utils import timezone
 from pydantic import AfterValidator
 
 from jobs import Fail, Retry, job
+from relay.config.schema import WRITES
 from relay.deliveries import intake, ordering, timing
 from relay.deliveries.fingerprints import Write
 from relay.errors import BacklogFull, BadHeader, BadKey, BodyTooLarge, Refusal, UnknownUpstream
 from relay.messages import targets
 from relay.models import PYTHON_CALLER, Delivery
 from relay.routes import Route, find_route, route_names
-from seawall.config.relay import WRITES
 from seawall.config.values import DurationLike
 from seawall.http import idempotency_keys
 from seawall.identities import Identity

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 from django.db import connection, transaction
 from django.db.models.functions import Now
 
+from jobs.sql import batches, rows
 from relay import events
 from relay.deliveries import backlog, ordering, wakeups
 from relay.deliveries.fingerprints import Write, fingerprint, is_same
+from relay.deliveries.group_commit import GroupCommit
 from relay.errors import BacklogFull, KeyReused
 from relay.models import Delivery
 from relay.routes import Route
 from seawall.identities import Identity
 from seawall.processes.state import per_process
-from seawall.sql import batches, rows
-from seawall.sql.group_commit import GroupCommit
 from seawall.telemetry import traces
 
 Accepted = tuple[Delivery, bool]  # The write's delivery, and whether this call stored it.

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 
 from django.db import connection
 
+from jobs.sql import batches, rows
+from relay.config import config
 from relay.deliveries import outages
 from relay.models import Delivery, Limiter
-from seawall.config import config
 from seawall.limits.rates import Rate
-from seawall.sql import batches, rows
 
 # A sender keeps its share of an upstream's concurrency for this many seconds after it last had work.
 SHARES_FOR = 2.0

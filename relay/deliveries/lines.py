@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 
 from relay.deliveries.states import CLOSED, REPLAYABLE, State, TurnState
 from relay.models import Delivery, Turn
-from seawall.interfaces.formatting import plural
+from seawall.formatting import plural
 
 T = TypeVar("T")
 

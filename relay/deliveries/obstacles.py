@@ -11,7 +11,7 @@ from relay.deliveries import outages, retry_safety
 from relay.deliveries.states import State
 from relay.models import Delivery, Limiter
 from relay.routes import Route
-from seawall.interfaces.formatting import span, timestamp
+from seawall.formatting import span, timestamp
 from seawall.limits.rates import Rate
 from seawall.processes.workers import why_unserved
 

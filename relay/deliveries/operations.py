@@ -14,9 +14,8 @@ from relay.deliveries import limiters, lines, ordering, overview, transitions, w
 from relay.deliveries.selection import DeliverySelection
 from relay.deliveries.states import CANCELLABLE, REPLAYABLE, SETTLEABLE, State
 from relay.models import Delivery, Pause
-from seawall import cancellation
+from seawall import cancellation, operators
 from seawall.errors import SeawallError
-from seawall.interfaces import operators
 from seawall.interfaces.history.actions import START, Action, Applied, Progress, Step
 from seawall.interfaces.history.selection import Selection
 from seawall.interfaces.parsing import spelled_as

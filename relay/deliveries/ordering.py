@@ -19,15 +19,15 @@ from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Least, Now
 
+from jobs.sql import batches, rows
+from relay.config.path_patterns import filled
 from relay.deliveries.fingerprints import Write
 from relay.deliveries.states import CLOSED, State, TurnState
 from relay.errors import BadOrderKey
 from relay.messages import headers, targets
 from relay.models import Delivery, Limiter, OrderKey, Turn
 from relay.routes import Route
-from seawall.config.path_patterns import filled
-from seawall.interfaces.formatting import one_line
-from seawall.sql import batches, rows
+from seawall.formatting import one_line
 
 MAX_KEY_LENGTH = 255
 BATCH = 500

@@ -8,7 +8,7 @@ from django.utils import timezone
 from relay.deliveries.states import State
 from relay.models import Delivery, Pause
 from relay.routes import route_names
-from seawall.interfaces.formatting import number, span
+from seawall.formatting import number, span
 
 COUNTED = (State.PENDING, State.FAILED, State.UNKNOWN)
 MAX_COUNTED = 10_000

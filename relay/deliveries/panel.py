@@ -16,9 +16,8 @@ from relay.deliveries.states import OPEN, State
 from relay.errors import BacklogFull
 from relay.models import QUEUED, Delivery, Limiter
 from relay.routes import find_route
-from seawall.interfaces.formatting import plural, span, timestamp
-from seawall.interfaces.operators import is_operator
-from seawall.panels import (
+from seawall.formatting import plural, span, timestamp
+from seawall.interfaces.panels import (
     RECENT,
     Chart,
     Figure,
@@ -32,6 +31,7 @@ from seawall.panels import (
     duration,
     word,
 )
+from seawall.operators import is_operator
 from seawall.telemetry.series import Counts
 
 LATE_AFTER = 900  # Seconds that a delivery has been due.

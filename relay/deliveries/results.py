@@ -7,15 +7,16 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
+from jobs.sql import batches, rows
 from relay import events
+from relay.config import config
 from relay.deliveries import ordering, outages, retry_safety, timing, transitions
 from relay.deliveries.sending import LOST, AttemptResult, Claim
 from relay.deliveries.states import CLOSED, Outcome, State
 from relay.models import QUEUED, Attempt, Delivery, Limiter
 from relay.routes import delivery_policy
-from seawall.config import config
-from seawall.interfaces.formatting import excerpt, span
-from seawall.sql import batches, clock, rows
+from seawall.formatting import excerpt, span
+from seawall.sql import clock
 
 GIVEN_UP_AT_ONCE = 100
 

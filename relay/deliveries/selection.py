@@ -9,11 +9,11 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django_filters import FilterSet
 
+from relay.config.schema import WRITES
 from relay.deliveries.states import State
 from relay.models import Attempt, Delivery, Turn
 from relay.reads.pasted_urls import called_at
 from relay.routes import route_names
-from seawall.config.relay import WRITES
 from seawall.ids import made
 from seawall.interfaces.history.filters import AnyCaseFilter, PastFilter, TextFilter
 from seawall.interfaces.history.selection import Selection

@@ -10,8 +10,11 @@ from uuid import UUID
 from django.db import connection
 from django.db.models.functions import Now
 
+from jobs.sql import rows
+from jobs.sql.leases import ExpiredLeases
 from outbound import operations as upstreams
 from relay import events
+from relay.config import config
 from relay.deliveries import claims, limiters, ordering, results, sending
 from relay.deliveries.claims import Claiming, Destination
 from relay.deliveries.sending import LOST, WITHDRAWN, AttemptResult, Claim
@@ -19,9 +22,7 @@ from relay.deliveries.states import State
 from relay.models import Delivery, Limiter
 from relay.routes import find_route
 from seawall.cancellation.io_modes import IOMode
-from seawall.config import config
-from seawall.sql import clock, rows
-from seawall.sql.leases import ExpiredLeases
+from seawall.sql import clock
 from seawall.sql.transactions import bounded_transaction
 from seawall.telemetry import traces
 

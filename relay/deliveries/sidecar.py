@@ -12,6 +12,7 @@ from django.db.models import F
 
 from jobs.sidecars import Sidecar, Worker
 from relay import events
+from relay.config import config
 from relay.deliveries import wakeups
 from relay.deliveries.sender import Sender, attempt
 from relay.deliveries.sending import AttemptResult, Claim
@@ -19,7 +20,6 @@ from relay.deliveries.states import Outcome, State
 from relay.models import Delivery, Limiter, Turn
 from relay.routes import route_names
 from seawall.cancellation.io_modes import ASYNC, SYNC, start_task
-from seawall.config import config
 from seawall.limits import rates
 from seawall.processes.state import start_thread
 from seawall.sql.reconnecting import disconnecting_after

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import SecretStr
 
-from seawall.config.relay import signing_key
+from relay.config.schema import signing_key
 
 
 def signature_headers(secrets: Sequence[SecretStr], id: str, now: float, body: bytes) -> dict[str, str]:

@@ -8,12 +8,12 @@ from datetime import datetime, timedelta
 
 from jobs.models import PausedQueue
 from outbound import operations as upstreams
+from relay.config import config
 from relay.deliveries import claims, obstacles, ordering
 from relay.deliveries.states import State
 from relay.models import RELEASING_KEYS, Attempt, Delivery, Limiter, Pause
 from relay.routes import Route, find_route, routes
-from seawall.config import config
-from seawall.interfaces.formatting import span
+from seawall.formatting import span
 from seawall.processes import presence
 from seawall.processes.workers import why_unserved
 from seawall.sql import clock

@@ -11,7 +11,7 @@ from relay.deliveries.states import REPLAYABLE, Outcome, State
 from relay.messages.headers import STANDARD
 from relay.models import Attempt, Delivery, Limiter, Pause, Turn
 from relay.routes import find_route
-from seawall.interfaces.formatting import excerpt, span
+from seawall.formatting import excerpt, span
 from seawall.interfaces.history.timeline import Link, TimelineEntry
 
 SHOWN_BYTES = 4096

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from django.utils.dateparse import parse_datetime
 
+from outbound.config import UpstreamConfig
 from relay.errors import BadHeader, Refusal
-from seawall.config.upstreams import UpstreamConfig
 from seawall.config.values import DurationLike, seconds
 from seawall.limits.backoff import backoff
 

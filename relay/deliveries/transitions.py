@@ -9,6 +9,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from cache_app.operations import literal_cache
+from jobs.sql import batches, rows
 from relay import events
 from relay.deliveries import notifications, ordering, retry_safety, wakeups
 from relay.deliveries.outages import Candidate
@@ -16,8 +17,7 @@ from relay.deliveries.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, S
 from relay.models import Delivery
 from relay.reads.keys import invalidated_by
 from relay.routes import delivery_policy, find_route
-from seawall.interfaces.formatting import one_line, shorten
-from seawall.sql import batches, rows
+from seawall.formatting import one_line, shorten
 from seawall.telemetry import request_ids
 
 _CHANGING = (

@@ -9,6 +9,7 @@ from contextlib import nullcontext, suppress
 from django.db import Error, connection, connections
 from django.utils import timezone
 
+from relay.config import config
 from relay.deliveries.states import OPEN, Outcome, State
 from relay.errors import BadHeader
 from relay.messages.headers import preferred_wait
@@ -16,7 +17,6 @@ from relay.messages.responses import UpstreamResponse
 from relay.models import Delivery
 from seawall import Cancelled
 from seawall.cancellation.io_modes import IOMode
-from seawall.config import config
 from seawall.config.values import seconds
 from seawall.limits import thread_budget
 from seawall.processes.state import per_process, start_thread

@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from outbound.forwarding import secrets_of
 from relay import events, mounts
+from relay.config.header_patterns import COOKIES, NEVER_RELAYED, matcher
+from relay.config.schema import RelayConfig
 from relay.errors import BadHeader, BadKey
-from seawall.config.header_patterns import COOKIES, NEVER_RELAYED, matcher
-from seawall.config.relay import RelayConfig
 from seawall.http import idempotency_keys
 
 PREFERENCES = ("accept", "accept-language")

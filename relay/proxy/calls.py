@@ -10,11 +10,11 @@ from requests import Response
 from requests.utils import default_user_agent
 
 from outbound.forwarding import Options, forward
+from relay.config import config
 from relay.deliveries.timing import MAX_RATE_WAIT
 from relay.messages.bodies import Parts
 from relay.routes import Route
 from seawall.cancellation.io_modes import ASYNC, SYNC, IOMode
-from seawall.config import config
 from seawall.limits.semaphore import Semaphore
 from seawall.processes.state import per_process
 

@@ -10,11 +10,11 @@ from cache_app import Result, Reuse
 from cache_app.operations import literal_cache
 from relay import events
 from relay.admission.request import Incoming
+from relay.config.schema import READS
 from relay.messages.responses import UpstreamResponse, with_cache_status
 from relay.reads import freshness, keys
 from relay.reads.loader import STREAM, VARIES, Loader, Stored, UpstreamFailed
 from seawall.cancellation.io_modes import SYNC, IOMode
-from seawall.config.relay import READS
 from seawall.errors import Unavailable
 from seawall.limits import thread_budget
 

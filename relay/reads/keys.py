@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 
+from relay.config.path_patterns import filled, pattern, segments
 from relay.messages import headers, rewriting, targets
 from relay.routes import PathSettings, Route
-from seawall.config.path_patterns import filled, pattern, segments
 
 BENEATH = "/**"
 # Deeper paths share the tags of this depth, so that a read or a write has a bounded number of tags.

@@ -6,15 +6,14 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from seawall.config.schema import Config
-from seawall.config.validation import validate
+from seawall.config import parse
 from seawall.errors import ConfigError
 
 MAX_FILE_SIZE = 1024 * 1024
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The file's tables, checked and fit to be the `SEAWALL` setting."""
+    """The file's tables, checked and fit to be the `SEAWALL` setting. Import the apps' schemas first."""
     try:
         if path.stat().st_size > MAX_FILE_SIZE:
             raise ConfigError(f"Cannot use {path}: it is larger than 1 MB.")
@@ -26,7 +25,7 @@ def read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"Cannot read {path}: save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"Cannot read {path} as TOML: {error}.{_advice(text, str(error))}") from None
-    validate(Config, values, source=str(path))
+    parse(values, str(path))
     return values
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from seawall.errors import ConfigError
-from seawall.interfaces.formatting import one_line
+from seawall.formatting import one_line
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -4,15 +4,16 @@ The output cache, idempotency keys and concurrency limits all ask this.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from django.conf import settings
 from django.http import HttpRequest
+from pydantic import AfterValidator
 
-from seawall.config import config
+from seawall.config.values import HeaderName, Section
 from seawall.http.layers import ViewCall
 from seawall.http.watching import (
     ATTRIBUTE,
@@ -55,11 +56,23 @@ _SESSION_UPKEEP = re.compile(
 _KNOWN_MIDDLEWARE = ("django.", "seawall.", "cache_app.", "whitenoise.", "corsheaders.")
 
 
+HeaderPattern = Annotated[HeaderName, AfterValidator(str.lower)]
+
+
+class NamesConfig(Section):
+    credential_headers: tuple[HeaderPattern, ...] = ()
+    not_credentials: tuple[HeaderPattern, ...] = ()
+    unkeyed_headers: tuple[HeaderPattern, ...] = ()
+
+
+configured_names: Callable[[], NamesConfig] = NamesConfig  # The output cache's settings replace this.
+
+
 class KnownNames:
     """What the name of an input says about it."""
 
     def __init__(self) -> None:
-        output = config().cache.output
+        output = configured_names()
         self._wanted = (*USUAL_CREDENTIALS, *output.credential_headers)
         self._excepted = (*USUAL_EXCEPTIONS, *output.not_credentials)
         self._unkeyed = output.unkeyed_headers

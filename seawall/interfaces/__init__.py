@@ -1,1 +1,1 @@
-"""The shared parts of admin pages, the REST API and management commands."""
+"""The kit for admin pages, the REST API and management commands. The kernel never imports it."""

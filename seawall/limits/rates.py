@@ -3,7 +3,9 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
+
+from pydantic import BeforeValidator
 
 from seawall.config.values import seconds
 
@@ -85,3 +87,11 @@ def aged(log: Log, seconds: float) -> Log:
     It goes a little further, because a window is rounded up, and a minute must be enough for "1/m".
     """
     return [[until - seconds * (1 + 1 / SLICES), count] for until, count in log]
+
+
+def _checked(value: Any) -> str:
+    Rate.read(value)
+    return str(value).strip()
+
+
+RateText = Annotated[str, BeforeValidator(_checked)]  # As a setting.

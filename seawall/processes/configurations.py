@@ -16,6 +16,7 @@ from seawall.redis import RedisDown, Script, redis_client
 
 ANNOUNCE_EVERY = 3.0
 PRESENT_FOR = 10
+_PER_PROCESS = ("flower_url", "drain_delay")  # Variables give these settings to some processes only.
 
 # A sorted set of processes by the time of their latest announcement, on Redis's clock.
 _ANNOUNCE = Script(f"""
@@ -35,12 +36,7 @@ class Running(NamedTuple):
 
 
 def digest(of: Config) -> str:
-    """It leaves out the two settings that variables give to some processes only."""
-    jobs, server = (
-        of.jobs.model_copy(update={"flower_url": None}),
-        of.server.model_copy(update={"drain_delay": 0}),
-    )
-    text = json.dumps(of.model_copy(update={"jobs": jobs, "server": server}), default=_plain)
+    text = json.dumps(of, default=_plain, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -75,7 +71,7 @@ def _key() -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
-        return dict(value)
+        return {name: each for name, each in value if name not in _PER_PROCESS}
     if isinstance(value, SecretStr):
         return value.get_secret_value()
     return sorted(value) if isinstance(value, frozenset) else str(value)

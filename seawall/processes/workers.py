@@ -4,7 +4,7 @@ import difflib
 import shlex
 from collections.abc import Sequence
 
-from seawall.interfaces.formatting import NO_WORKER
+from seawall.formatting import NO_WORKER
 from seawall.processes import presence
 
 

@@ -11,7 +11,7 @@ from django_redis.cache import RedisCache
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from seawall.config.redis import RedisConfig
+from seawall.config.schema import RedisConfig
 from seawall.internals.django_redis import unshare_pools
 
 MAX_CONNECTIONS = 2048

@@ -13,7 +13,7 @@ from seawall.cancellation import scopes
 from seawall.cancellation.interrupts import interruptible
 from seawall.cancellation.scopes import Scope
 from seawall.errors import Cancelled, Reason
-from seawall.interfaces.formatting import shorten
+from seawall.formatting import shorten
 
 MAX_SUMMARY_LENGTH = 200
 SQL_TIMEOUT = 2.0

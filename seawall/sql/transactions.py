@@ -1,13 +1,12 @@
 """Transactions for the tables that are used as queues."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
-
-from seawall.config import config
 
 _MAX_IDLE_MILLISECONDS = 2**31 - 1
 # A queue's table fills and empties faster than its statistics follow, so the planner may take it for empty
@@ -16,6 +15,8 @@ _INDEX_SCANS = [f"SET LOCAL {name} = off" for name in ("enable_seqscan", "enable
 _READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
 
 _default_levels: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # By the driver's connection.
+# Seconds that a process may stay silent in a transaction. With the jobs app, `jobs.lease` replaces this.
+lease: Callable[[], float] = partial(float, 30)
 
 
 def idle_limit(length: float) -> int:
@@ -37,7 +38,7 @@ def bounded_transaction(*, index_scans: bool = False) -> Iterator[None]:
     level = [_READ_COMMITTED] if outermost and connection.get_autocommit() else []
     with transaction.atomic():
         if outermost and connection.vendor == "postgresql":
-            idle = f"SET LOCAL idle_in_transaction_session_timeout = {idle_limit(config().jobs.lease)}"
+            idle = f"SET LOCAL idle_in_transaction_session_timeout = {idle_limit(lease())}"
             with connection.cursor() as cursor:
                 cursor.execute("; ".join([*level, idle, *(_INDEX_SCANS if index_scans else ())]))
         yield

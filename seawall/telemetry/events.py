@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seawall.interfaces.formatting import one_line
+from seawall.formatting import one_line
 
 Listener = Callable[["Event", Mapping[str, Any]], None]
 

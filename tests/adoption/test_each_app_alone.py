@@ -276,7 +276,7 @@ def test_the_relay_works_and_djangos_runner_runs_jobs_as_they_are_enqueued(host)
     use = """
         from dashboard import tokens
         from jobs.testing import drain
-        from seawall.interfaces.formatting import NO_WORKER
+        from seawall.formatting import NO_WORKER
         from seawall.interfaces.hints import as_typed
         from seawall.redis import redis_client
         headers = {"Authorization": f"Bearer {tokens.create('storefront', actor='test')}"}

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cache_app import InvalidKey, RecursiveLoad, Uncacheable, current_load, data_cache
+from cache_app.config import CacheConfig
 from cache_app.data.entry import encode
 from cache_app.data.io_modes import ASYNC
 from cache_app.data.keys import from_wire, to_wire
 from cache_app.data.levels import levels
 from cache_app.data.options import rules_for
-from seawall.config.cache import CacheConfig
 from seawall.redis import redis_client
 from seawall.testing import recording
 from tests.cache_app.conftest import Loader

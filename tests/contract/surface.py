@@ -35,7 +35,7 @@ MODULES = [
     "seawall",
     "seawall.cancellation",
     "seawall.lifecycle",
-    "seawall.panels",
+    "seawall.interfaces.panels",
     "seawall.testing",
 ]
 # Its other members are the pipeline's own, though the manual uses their names for other things.
@@ -148,9 +148,9 @@ def commands():
 
 def surface():
     from project.urls import urlpatterns
-    from seawall.config import Config
+    from seawall.config import schema
 
-    return sorted({*names(), *dotted_paths(), *settings(Config), *routes(urlpatterns), *commands()})
+    return sorted({*names(), *dotted_paths(), *settings(schema()), *routes(urlpatterns), *commands()})
 
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ from jobs.operating import operations
 from outbound import CircuitOpen, outcomes, session
 from outbound.testing import Reply, Upstream
 from relay.models import Delivery
-from seawall import health_checks, panels
-from seawall.interfaces import operators
+from seawall import health_checks, operators
+from seawall.interfaces import panels
 from seawall.telemetry.counter_store import HOUR
 from seawall.telemetry.events import Event
 from seawall.telemetry.series import Counts

@@ -15,7 +15,7 @@ from dashboard.authentication import BearerAuthentication
 from dashboard.models import Token
 from dashboard.token_cache import token_cache
 from seawall.identities import identity_of, recognise
-from seawall.interfaces.operators import is_operator
+from seawall.operators import is_operator
 from seawall.redis import RedisDown, pubsub
 from tests.support.peer import Peer
 from tests.support.waiting import eventually

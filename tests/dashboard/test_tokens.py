@@ -14,8 +14,8 @@ from rest_framework.test import APIRequestFactory
 from dashboard.authentication import BearerAuthentication
 from dashboard.models import Token
 from seawall.identities import recognise
-from seawall.interfaces.operators import is_operator
 from seawall.models import AuditRecord, Submission
+from seawall.operators import is_operator
 
 pytestmark = pytest.mark.django_db
 

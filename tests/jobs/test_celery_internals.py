@@ -13,7 +13,7 @@ from celery.worker.control import Panel
 from kombu import Connection
 
 from jobs.celery import internals
-from seawall.config import config
+from jobs.config import config
 from tests.support.versions import needs
 
 

@@ -20,10 +20,10 @@ from jobs.maintenance import periodic, releasing, rescue
 from jobs.models import Job
 from jobs.operating import operations
 from jobs.operating.selection import JobSelection
+from jobs.sql.leases import ExpiredLeases
 from jobs.storage import limits
 from jobs.testing import drain
 from seawall import Cancelled, cancellation
-from seawall.sql.leases import ExpiredLeases
 from tests.jobs.running import start
 from tests.support.waiting import eventually
 

@@ -12,12 +12,12 @@ from jobs.execution.fetcher import Fetcher
 from jobs.maintenance import pruning, queueing, releasing, rescue
 from jobs.maintenance.turns import Turns
 from jobs.models import Attempt, Job
+from jobs.sql.leases import ExpiredLeases
 from jobs.storage import claims, limits, wakeups
 from jobs.tasks import prune_finished_jobs
 from jobs.testing import drain
 from seawall.models import Presence
 from seawall.processes import presence
-from seawall.sql.leases import ExpiredLeases
 from tests.jobs.running import start
 
 pytestmark = pytest.mark.django_db

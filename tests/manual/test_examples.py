@@ -7,7 +7,7 @@ import pytest
 from django.core.management import get_commands, load_command_class
 
 from outbound.testing import Reply, Upstream
-from seawall.config import Config
+from seawall.config import schema
 from seawall.config.validation import validate
 from tests.manual.reader import runnable
 from tests.support.docs import PAGES, examples
@@ -40,7 +40,7 @@ def test_the_python_examples_run(site):
 def test_a_toml_example_is_a_valid_configuration(page, example, monkeypatch):
     for name in re.findall(r'env = "(\w+)"', example):
         monkeypatch.setenv(name, "whsec_" + "A" * 32)
-    assert validate(Config, tomllib.loads(example), source=page)
+    assert validate(schema(), tomllib.loads(example), source=page)
 
 
 @pytest.mark.parametrize(("page", "line"), COMMANDS, ids=[f"{page}: {line[:30]}" for page, line in COMMANDS])

@@ -11,9 +11,9 @@ from outbound import CircuitOpen, TotalTimeout, UpstreamError, session
 from outbound.breaker import shared
 from outbound.breaker.circuit import Circuit
 from outbound.breaker.circuits import circuits
+from outbound.config import BreakerConfig
 from outbound.testing import Reply, Upstream
 from seawall import Cancelled, cancellation
-from seawall.config.upstreams import BreakerConfig
 from seawall.redis import RedisDown
 from tests.support.peer import Peer
 from tests.support.waiting import eventually

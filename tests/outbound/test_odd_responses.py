@@ -6,8 +6,8 @@ import pytest
 
 from outbound.forwarding import Options, forward, status_received
 from outbound.wire import async_parser
+from outbound.wire.aiohttp_internals import RawProtocol
 from seawall.cancellation.io_modes import ASYNC, SYNC
-from seawall.internals.aiohttp import RawProtocol
 from tests.outbound.callers import Caller
 from tests.outbound.odd_responses import BROKEN, CASES
 from tests.outbound.raw_server import RawServer

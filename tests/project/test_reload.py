@@ -20,7 +20,7 @@ NOTE_EACH_LOAD = """
 SHOW_FLOWER_URL = """
     from django.http import HttpResponse
     from django.urls import path
-    from seawall.config import config
+    from jobs.config import config
 
     urlpatterns = [path("", lambda request: HttpResponse(config().jobs.flower_url))]
 """

@@ -1,7 +1,7 @@
 import pytest
 from django.core.checks import run_checks
 
-from seawall.config.relay import RelayConfig
+from relay.config.schema import RelayConfig
 from seawall.config.validation import validate
 from seawall.errors import ConfigError
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outbound.testing import Reply
+from relay.config.schema import RelayConfig
 from relay.reads.freshness import MAX_TTL, freshness
 from relay.routes import PathSettings
-from seawall.config.relay import RelayConfig
 from tests.support.waiting import eventually
 
 NOW = 1_900_000_000

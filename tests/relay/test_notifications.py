@@ -9,7 +9,7 @@ from jobs.testing import drain
 from outbound.testing import Reply
 from relay.deliveries import transitions
 from relay.models import Delivery
-from seawall.config.schema import Config
+from seawall.config import schema
 from seawall.config.validation import validate
 from seawall.errors import ConfigError
 from tests.relay.conftest import states
@@ -79,4 +79,4 @@ def test_notifications_need_an_upstream_that_takes_deliveries():
     shop = {"url": url, "relay": {"delivery": {"notify": {"upstream": "ops"}}}}
 
     with pytest.raises(ConfigError, match=r"notify names ops, which takes no deliveries"):
-        validate(Config, {"upstreams": {"shop": shop, "ops": {"url": url}}}, "it")
+        validate(schema(), {"upstreams": {"shop": shop, "ops": {"url": url}}}, "it")

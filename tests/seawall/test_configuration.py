@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seawall.config import Config
+from seawall.config import schema
 from seawall.config.file import read
 from seawall.config.values import seconds, size
 from seawall.errors import ConfigError
@@ -18,7 +18,7 @@ def load(tmp_path, monkeypatch):
 
     def load(text, encoding="utf-8"):
         (file := tmp_path / "seawall.toml").write_bytes(text.encode(encoding))
-        return Config.model_validate(read(file))
+        return schema().model_validate(read(file))
 
     return load
 

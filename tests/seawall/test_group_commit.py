@@ -13,7 +13,8 @@ from django.db.models.functions import Now
 from seawall import Cancelled
 from seawall.errors import Reason
 from seawall.cancellation.scopes import Scope
-from seawall.sql import batches, group_commit
+from jobs.sql import batches
+from relay.deliveries import group_commit
 from tests.support.waiting import eventually
 
 class Note(models.Model):
@@ -138,7 +139,7 @@ def test_every_kind_of_value_survives_an_insert_and_an_update(peer):
 def test_large_and_small_values_survive_an_insert_an_update_and_a_read(peer):
     assert peer.ask(r"""
         import os
-        from seawall.sql import rows
+        from jobs.sql import rows
         sizes = [10, batches.MAX_INLINE + 1, 0, 2 * rows.MIN_SLICE + 1, batches.MAX_INLINE]
         notes = [Note(name=f"%s{n}", body=os.urandom(size), at=Now()) for n, size in enumerate(sizes)]
         duplicate = Note(name="%s1", body=notes[1].body, at=Now())

@@ -9,11 +9,11 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seawall.config import Config, file
+from seawall.config import file, schema
 from seawall.config.validation import validate
 from seawall.config.values import seconds, size
 from seawall.errors import ConfigError
-from seawall.interfaces.formatting import timestamp
+from seawall.formatting import timestamp
 from seawall.interfaces.parsing import moment
 from seawall.limits.rates import Rate
 from tests.support.servers import CHECKOUT
@@ -77,7 +77,7 @@ def test_a_printed_time_is_read_back(unix, zone):
 )
 def test_a_foreign_placeholder_gets_our_form(table, advice):
     with pytest.raises(ConfigError) as error:
-        validate(Config, {"upstreams": {"shop": {"url": "https://example.com"} | table}}, "test")
+        validate(schema(), {"upstreams": {"shop": {"url": "https://example.com"} | table}}, "test")
     assert advice in str(error.value)
 
 

@@ -4,9 +4,9 @@ from django.core.management import CommandParser
 
 from dashboard import overview
 from dashboard.overview import Overview
+from seawall.formatting import RECENT_TEXT
 from seawall.interfaces.commands import Reporting
-from seawall.interfaces.formatting import RECENT_TEXT
-from seawall.panels import Figure, Level
+from seawall.interfaces.panels import Figure, Level
 
 
 class Command(Reporting):

@@ -11,9 +11,9 @@ from health.reports import Report
 from health.results import Status
 from health.runner import CheckRunner
 from seawall.config import config
+from seawall.formatting import one_line
 from seawall.health_checks import Check, registered
 from seawall.interfaces.commands import Reporting
-from seawall.interfaces.formatting import one_line
 from seawall.lifecycle import exits
 
 NETWORK_ALLOWANCE = 1

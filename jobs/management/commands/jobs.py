@@ -11,10 +11,10 @@ from jobs.models import Job
 from jobs.operating import operations, timeline
 from jobs.operating.selection import PRIORITIES, JobSelection
 from seawall.config.values import seconds
+from seawall.formatting import plural
 from seawall.interfaces import parsing
 from seawall.interfaces.commands import typed
 from seawall.interfaces.commands.history import HistoryCommand
-from seawall.interfaces.formatting import plural
 from seawall.interfaces.history.timeline import as_text
 from seawall.interfaces.json_input import json_object
 

@@ -3,8 +3,8 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 
+from seawall.formatting import timestamp
 from seawall.interfaces.admin.base import ReadOnlyAdmin
-from seawall.interfaces.formatting import timestamp
 from seawall.models import AuditRecord
 
 

@@ -13,7 +13,7 @@ from django.utils.cache import add_never_cache_headers
 
 from seawall.interfaces.admin.submissions import Busy, once
 from seawall.interfaces.hints import as_typed
-from seawall.interfaces.operators import is_operator
+from seawall.operators import is_operator
 from seawall.sql.write_queue import is_busy
 
 if TYPE_CHECKING:

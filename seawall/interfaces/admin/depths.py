@@ -9,8 +9,8 @@ from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from seawall.errors import SeawallError
+from seawall.formatting import NO_WORKER
 from seawall.interfaces.admin.base import PageAdmin
-from seawall.interfaces.formatting import NO_WORKER
 from seawall.processes import presence
 
 

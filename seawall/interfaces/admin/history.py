@@ -16,9 +16,9 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.utils.html import format_html
 
+from seawall.formatting import either, many, plural
 from seawall.interfaces.admin.base import ONLY, ReadOnlyAdmin
 from seawall.interfaces.admin.listing import CURSOR, NewestFirstList, selection_in
-from seawall.interfaces.formatting import either, many, plural
 from seawall.interfaces.history.actions import MAX_AT_ONCE, Action, Applied
 from seawall.interfaces.history.selection import BadFilter, Row, Selection
 from seawall.interfaces.history.timeline import Link

@@ -6,7 +6,7 @@ from typing import Any
 from django.http import QueryDict
 from rest_framework import ISO_8601, serializers
 
-from seawall.interfaces.formatting import one_line
+from seawall.formatting import one_line
 
 
 def refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:

@@ -16,7 +16,7 @@ from seawall.interfaces.api.fields import check_query
 from seawall.interfaces.api.listing import Pagination
 from seawall.interfaces.api.schema import Schema
 from seawall.interfaces.json_input import json_object
-from seawall.interfaces.operators import is_operator
+from seawall.operators import is_operator
 
 
 class IsOperator(BasePermission):

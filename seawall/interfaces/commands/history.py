@@ -7,8 +7,8 @@ from uuid import UUID
 
 from django.core.management.base import CommandError, CommandParser
 
+from seawall.formatting import many, plural
 from seawall.interfaces.commands.verbs import VerbCommand, typed
-from seawall.interfaces.formatting import many, plural
 from seawall.interfaces.history.actions import Action, Progress
 from seawall.interfaces.history.selection import Row, Selection
 

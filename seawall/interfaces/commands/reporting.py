@@ -6,7 +6,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 from django.core.serializers.json import DjangoJSONEncoder
 
-from seawall.interfaces.formatting import one_line, timestamp
+from seawall.formatting import one_line, timestamp
 from seawall.interfaces.hints import as_typed
 
 

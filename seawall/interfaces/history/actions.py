@@ -9,10 +9,9 @@ from itertools import takewhile
 from typing import ClassVar, Generic
 from uuid import UUID
 
-from seawall import cancellation
+from seawall import cancellation, operators
+from seawall.formatting import either, many, plural
 from seawall.ids import new_id
-from seawall.interfaces import operators
-from seawall.interfaces.formatting import either, many, plural
 from seawall.interfaces.history.selection import Row, Selection
 
 # Limits on the rows and seconds of one HTTP request. A command has no such limits.

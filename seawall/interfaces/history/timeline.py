@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from seawall.interfaces.formatting import one_line, timestamp
+from seawall.formatting import one_line, timestamp
 
 
 @dataclass(frozen=True)

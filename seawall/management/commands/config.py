@@ -5,8 +5,8 @@ from typing import Any
 from django.core.management import CommandError, CommandParser
 
 from seawall.config.effective import effective, flattened
+from seawall.formatting import one_line
 from seawall.interfaces.commands import Reporting
-from seawall.interfaces.formatting import one_line
 from seawall.interfaces.parsing import spelled_as
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 
-from seawall.interfaces.formatting import number, span
+from seawall.formatting import number, span
 from seawall.telemetry.series import Counts
 
 __all__ = ["Gauge", "Level", "Panel", "Trouble", "count", "register"]

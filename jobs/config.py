@@ -3,7 +3,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
+from seawall.config import Config, extend
 from seawall.config.values import Duration, PositiveCount, Section, Size, Timeout
+from seawall.sql import transactions
 
 
 def _address(url: str) -> str:
@@ -25,3 +27,11 @@ class JobsConfig(Section):
     max_backlog: PositiveCount | None = None  # For each queue.
     keep_finished: Duration = 7 * 86400
     flower_url: Annotated[str, AfterValidator(_address)] | None = None  # As an operator's browser reaches it.
+
+
+class Settings(Config):
+    jobs: JobsConfig = JobsConfig()
+
+
+config = extend(Settings)
+transactions.lease = lambda: config().jobs.lease

@@ -9,7 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.models import CharField, JSONField, Model
 from django.db.models.functions import Now
 
-from seawall.sql.rows import binary_cursor
+from jobs.sql.rows import binary_cursor
 
 # Of one statement. SQLite takes 32,766 parameters, and PostgreSQL a message of 1 GB.
 MAX_ROWS = 500

@@ -60,7 +60,7 @@ def binary_cursor() -> Any:
     Execute wrappers apply to it, so its statements can be cancelled. It prepares no named statement unless
     the connection's options ask for that, so it works behind PgBouncer.
     """
-    from seawall.sql.binary import BinaryCursor  # A process on SQLite need not import psycopg.
+    from jobs.sql.binary import BinaryCursor  # A process on SQLite need not import psycopg.
 
     connection.ensure_connection()
     with connection.wrap_database_errors:

@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from seawall.config.header_patterns import HeaderPattern, RelayedHeader, TokenSource
-from seawall.config.path_patterns import PLACEHOLDER, pattern
+from relay.config.header_patterns import HeaderPattern, RelayedHeader, TokenSource
+from relay.config.path_patterns import PLACEHOLDER, pattern
 from seawall.config.values import (
     Count,
     Duration,
@@ -28,7 +28,7 @@ from seawall.config.values import (
     Timeout,
     lower_case,
 )
-from seawall.limits import rates
+from seawall.limits.rates import RateText
 
 GROUP_PREFIX = "group:"
 READS = ("GET", "HEAD")
@@ -124,11 +124,6 @@ def _ending(state: str) -> str:
     return state.strip().lower()
 
 
-def _rate(value: Any) -> str:
-    rates.Rate.read(value)
-    return str(value).strip()
-
-
 def signing_key(secret: SecretStr) -> bytes:
     text = secret.get_secret_value().strip().removeprefix("whsec_").rstrip("=")
     try:
@@ -152,7 +147,6 @@ _off = BeforeValidator(lambda value: None if value is False else value)  # TOML 
 
 Writes = Annotated[Literal["deliver", "direct", "read"], BeforeValidator(lower_case)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
-Rate = Annotated[str, BeforeValidator(_rate)]
 
 
 class Caller(Section):
@@ -161,7 +155,7 @@ class Caller(Section):
     name: Annotated[str, AfterValidator(_caller)]
     methods: frozenset[Annotated[str, AfterValidator(_method)]] | None = None  # None allows any.
     paths: tuple[Pattern, ...] = ("/**",)
-    rate: Rate | None = None
+    rate: RateText | None = None
 
 
 class PathRule(Section):
@@ -197,7 +191,7 @@ class DeliveryConfig(Section):
     give_up_after: Timeout = 3 * 86400
     retry_statuses: frozenset[Status] = frozenset({408, 429})
     concurrency: Annotated[PositiveCount | None, _off] = 4
-    rate: Annotated[Rate | None, _off] = None
+    rate: Annotated[RateText | None, _off] = None
     queue: Name = "default"
     signing_secrets: Annotated[
         tuple[Annotated[Secret, AfterValidator(_signing_secret)], ...], Field(max_length=5)
@@ -225,7 +219,7 @@ class RelayConfig(Section):
     token_from: Annotated[tuple[TokenSource, ...], Field(min_length=1, max_length=20)] = ("bearer",)
     rewrite_urls: bool = True
     callers: tuple[Annotated[Caller, BeforeValidator(_as_table)], ...] = ()
-    rate: Annotated[Rate | None, _off] = "1000000/m"
+    rate: Annotated[RateText | None, _off] = "1000000/m"
     # None leaves each of these three to the upstream's response.
     read_ttl: Duration | None = None
     not_found_ttl: Duration | None = None

@@ -1,5 +1,4 @@
 import re
-from collections.abc import Mapping
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -15,11 +14,12 @@ from pydantic import (
     model_validator,
 )
 
-from seawall.config.relay import Rate, RelayConfig
+from seawall.config import Config, extend
 from seawall.config.values import (
     Count,
     Duration,
     HeaderName,
+    Name,
     PositiveCount,
     Ratio,
     Secret,
@@ -31,6 +31,7 @@ from seawall.config.values import (
     revealed,
     text_or_secret,
 )
+from seawall.limits.rates import RateText
 
 T = TypeVar("T")
 
@@ -42,7 +43,6 @@ IMPLIED_STAGES = {
     "rate": ("limit", "total_timeout", "retry", "hedge", "oauth2", "fallback", "breaker"),
 }
 MAX_FALLBACKS = 10
-PROXY_MAX_CONCURRENCY = 5000
 
 _HOST = re.compile(r"[^\s.*][^\s*]*")
 
@@ -208,23 +208,15 @@ class UpstreamConfig(Policy):
     headers: dict[HeaderName, Secret] = {}
     query: dict[Annotated[str, Field(min_length=1)], Secret] = {}
     oauth2: OAuth2Config | None = None
-    rate: OrOff[Rate] = None
+    rate: OrOff[RateText] = None
     share_retry_after: bool = False
     allow_faults: bool = False
     send_request_id: bool = True  # And the trace context, if OpenTelemetry is on.
-    relay: RelayConfig | None = None
+    relay: Annotated[object, BeforeValidator(lambda _: None)] = None  # The relay app gives this its schema.
 
     def _uses(self, stage: str) -> bool:
         rate = self.rate or self.share_retry_after
         return bool({"oauth2": self.oauth2, "fallback": self.fallback_urls, "rate": rate}[stage])
-
-    @model_validator(mode="before")
-    @classmethod
-    def _proxies_take_more_calls(cls, values: Any) -> Any:
-        """A proxied call holds a socket and no thread, so the usual limit would be reached too soon."""
-        relay = values.get("relay") if isinstance(values, Mapping) else None
-        is_proxy = isinstance(relay, Mapping) and lower_case(relay.get("mode")) == "proxy"
-        return {"max_concurrency": PROXY_MAX_CONCURRENCY, **values} if is_proxy else values
 
     @model_validator(mode="after")
     def _one_authorization(self) -> Self:
@@ -240,3 +232,11 @@ class UpstreamConfig(Policy):
             if not (value.isascii() and value.isprintable() and value == value.strip()):
                 raise ValueError(f"the value of {name} must be printable ASCII with no space around it")
         return headers
+
+
+class Settings(Config):
+    outbound: Policy = Policy()  # For calls to absolute URLs.
+    upstreams: dict[Name, UpstreamConfig] = {}
+
+
+config = extend(Settings)

@@ -1,7 +1,8 @@
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import Field, StringConstraints
 
+from seawall.config import Config, extend
 from seawall.config.values import (
     Duration,
     HeaderName,
@@ -13,8 +14,7 @@ from seawall.config.values import (
     Status,
     Timeout,
 )
-
-HeaderPattern = Annotated[HeaderName, AfterValidator(str.lower)]
+from seawall.http import callers
 
 
 class OutputPolicy(Section):
@@ -29,12 +29,9 @@ class OutputPolicy(Section):
     max_size: Size = 1024 * 1024
 
 
-class OutputConfig(Section):
+class OutputConfig(callers.NamesConfig):
     base: OutputPolicy | None = None
     policies: dict[Name, OutputPolicy] = {}
-    credential_headers: tuple[HeaderPattern, ...] = ()
-    not_credentials: tuple[HeaderPattern, ...] = ()
-    unkeyed_headers: tuple[HeaderPattern, ...] = ()
 
 
 class CacheConfig(Section):
@@ -49,3 +46,11 @@ class CacheConfig(Section):
     max_wait: Timeout = 120
     background_loads: PositiveCount = 16
     output: OutputConfig = OutputConfig()
+
+
+class Settings(Config):
+    cache: CacheConfig = CacheConfig()
+
+
+config = extend(Settings)
+callers.configured_names = lambda: config().cache.output
