@@ -1,6 +1,6 @@
 """Calls to other services: pooled, bounded in time, retried when that is safe, behind a breaker."""
 
-from outbound.call import AsyncSend, Call, Send
+from outbound.clients.factory import adapter, async_transport, session, transport
 from outbound.errors import (
     AttemptTimeout,
     CircuitOpen,
@@ -15,8 +15,8 @@ from outbound.errors import (
     UpstreamError,
     may_have_reached,
 )
-from outbound.factory import adapter, async_transport, session, transport
-from outbound.retry_policy import retry_after
+from outbound.pipeline.call import AsyncSend, Call, Send
+from outbound.pipeline.retry_policy import retry_after
 
 __all__ = [
     "AsyncSend",

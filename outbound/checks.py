@@ -4,7 +4,7 @@ import urllib3
 from django.core import checks
 
 from outbound.config import Policy, config
-from outbound.pipeline import assemble, needs_thread
+from outbound.pipeline.assembly import assemble, needs_thread
 from seawall.errors import ConfigError
 
 

@@ -6,14 +6,14 @@ from typing import Any, Unpack
 
 from requests import PreparedRequest, Response
 
-from outbound import pipeline
-from outbound.addresses import Addresses, join, map_links
-from outbound.call import Options
 from outbound.causes import describe
-from outbound.clients import Client, clients
+from outbound.clients.policy_overrides import Overrides, overridden
 from outbound.config import Policy
-from outbound.policy_overrides import Overrides, overridden
-from outbound.redaction import Secrets
+from outbound.pipeline import assembly
+from outbound.pipeline.call import Options
+from outbound.upstream.addresses import Addresses, join, map_links
+from outbound.upstream.client import Client, clients
+from outbound.upstream.redaction import Secrets
 from outbound.wire.headers import Headers
 from outbound.wire.response import BoundedResponse, loaded_body
 from seawall.cancellation.io_modes import IOMode
@@ -53,7 +53,7 @@ async def forward(
     request.body = body or None  # type: ignore[assignment]
     if isinstance(body, bytes) and (body or method not in ("GET", "HEAD", "OPTIONS")):
         request.headers["Content-Length"] = str(len(body))
-    return await pipeline.send(client, _policy(client, **overrides), request, options, io)
+    return await assembly.send(client, _policy(client, **overrides), request, options, io)
 
 
 def addresses_of(upstream: str) -> Addresses:

@@ -2,7 +2,7 @@ from typing import Any
 
 from outbound import operations
 from outbound.config import config
-from outbound.operator_overrides import Mode
+from outbound.operating.operator_overrides import Mode
 from seawall.health_checks import CheckFailed, check
 
 

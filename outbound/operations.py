@@ -11,15 +11,16 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from outbound import causes, faults, outcomes
-from outbound.addresses import Address
+from outbound import causes
 from outbound.breaker import shared
 from outbound.breaker.circuits import circuits
-from outbound.clients import clients, policy_of
 from outbound.config import Policy, config
 from outbound.models import Steering
-from outbound.operator_overrides import TOPIC, Decisions, Mode, decisions_in, overrides_of
-from outbound.retry_policy import is_error, is_failure
+from outbound.operating import faults, outcomes
+from outbound.operating.operator_overrides import TOPIC, Decisions, Mode, decisions_in, overrides_of
+from outbound.pipeline.retry_policy import is_error, is_failure
+from outbound.upstream.addresses import Address
+from outbound.upstream.client import clients, policy_of
 from seawall import operators
 from seawall.cancellation.io_modes import SYNC
 from seawall.config.effective import HIDDEN

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 
 from outbound import operations
 from outbound.errors import UnknownUpstream
-from outbound.operator_overrides import Mode
+from outbound.operating.operator_overrides import Mode
 from seawall.interfaces.api import OperatorView, Pagination
 from seawall.interfaces.api.fields import Input, Word
 

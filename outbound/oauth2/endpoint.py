@@ -10,14 +10,14 @@ from urllib.parse import parse_qsl, quote_plus
 from requests import PreparedRequest, RequestException, Response
 
 from outbound import causes
-from outbound.call import Call, Options
-from outbound.clients import Client
 from outbound.config import OAuth2Config, Policy, TLSConfig
 from outbound.errors import TokenThrottled, TokenUnavailable, UpstreamError
-from outbound.origins import origin_of
-from outbound.progress import Progress
-from outbound.retry_policy import MAX_RETRY_AFTER, is_failure, is_transient, retry_after
+from outbound.pipeline.call import Call, Options
+from outbound.pipeline.progress import Progress
+from outbound.pipeline.retry_policy import MAX_RETRY_AFTER, is_failure, is_transient, retry_after
 from outbound.stages.timeouts import attempt_timeout
+from outbound.upstream.client import Client
+from outbound.upstream.origins import origin_of
 from outbound.wire.attempt import attempt
 from seawall.cancellation.io_modes import SYNC
 from seawall.config.values import revealed

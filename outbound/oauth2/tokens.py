@@ -13,11 +13,12 @@ from concurrent.futures import Future
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-from outbound import events, outcomes
-from outbound.clients import Client
+from outbound import events
 from outbound.errors import TokenThrottled, TokenUnavailable
 from outbound.oauth2 import store
 from outbound.oauth2.endpoint import Endpoint
+from outbound.operating import outcomes
+from outbound.upstream.client import Client
 from seawall.cancellation.io_modes import IOMode
 from seawall.processes.state import per_process, start_thread
 

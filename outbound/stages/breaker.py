@@ -8,12 +8,12 @@ from requests import Response
 from outbound import events
 from outbound.breaker.circuit import UNCOUNTED, Circuit, Ticket
 from outbound.breaker.circuits import circuits
-from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
 from outbound.config import BreakerConfig
 from outbound.errors import AttemptTimeout, CircuitOpen, ConnectionFailed
-from outbound.operator_overrides import Mode, overrides_of
-from outbound.retry_policy import is_failure
+from outbound.operating.operator_overrides import Mode, overrides_of
+from outbound.pipeline.call import AsyncSend, Call
+from outbound.pipeline.retry_policy import is_failure
 from seawall import Cancelled, cancellation
 
 # How long to tell callers to stay away from a circuit that only an operator can close.

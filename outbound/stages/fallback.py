@@ -1,8 +1,8 @@
 from requests import Response
 
-from outbound.call import AsyncSend, Call
 from outbound.errors import AttemptTimeout, CircuitOpen, ConnectionFailed, UpstreamError
-from outbound.retry_policy import is_failure, rewound
+from outbound.pipeline.call import AsyncSend, Call
+from outbound.pipeline.retry_policy import is_failure, rewound
 
 
 async def fallback(call: Call, send: AsyncSend) -> Response:

@@ -8,11 +8,11 @@ from dataclasses import replace
 from requests import Response
 
 from outbound import events
-from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
 from outbound.config import HedgeConfig
-from outbound.progress import Progress
-from outbound.retry_policy import SAFE_METHODS, is_failure
+from outbound.pipeline.call import AsyncSend, Call
+from outbound.pipeline.progress import Progress
+from outbound.pipeline.retry_policy import SAFE_METHODS, is_failure
 from seawall import Cancelled
 from seawall.cancellation import timers
 from seawall.cancellation.scopes import Scope, current

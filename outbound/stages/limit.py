@@ -3,8 +3,8 @@ import copy
 from requests import Response
 
 from outbound import events
-from outbound.call import AsyncSend, Call
 from outbound.errors import Overloaded
+from outbound.pipeline.call import AsyncSend, Call
 from outbound.stages.timeouts import total_timeout
 from seawall.limits import thread_budget
 from seawall.limits.semaphore import Semaphore

@@ -2,11 +2,11 @@ import math
 
 from requests import Response
 
-from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
 from outbound.errors import TokenUnavailable
 from outbound.oauth2.tokens import Token, token_source
-from outbound.retry_policy import can_resend, rewound
+from outbound.pipeline.call import AsyncSend, Call
+from outbound.pipeline.retry_policy import can_resend, rewound
 from seawall import Cancelled
 
 MAX_RESENDS = 3

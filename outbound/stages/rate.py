@@ -4,10 +4,10 @@ from concurrent.futures import Future
 from requests import Response
 
 from outbound import events
-from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
 from outbound.errors import RateLimited
-from outbound.retry_policy import MAX_RETRY_AFTER, retry_after
+from outbound.pipeline.call import AsyncSend, Call
+from outbound.pipeline.retry_policy import MAX_RETRY_AFTER, retry_after
 from seawall import cancellation
 from seawall.limits.shared_rates import Grant, SharedRate
 

@@ -5,11 +5,11 @@ from concurrent.futures import Future
 from requests import Response
 
 from outbound import events
-from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
 from outbound.config import RetryConfig
 from outbound.errors import AttemptTimeout, TokenThrottled, UpstreamError
-from outbound.retry_policy import MAX_RETRY_AFTER, is_transient, may_repeat, retry_after, rewound
+from outbound.pipeline.call import AsyncSend, Call
+from outbound.pipeline.retry_policy import MAX_RETRY_AFTER, is_transient, may_repeat, retry_after, rewound
 from seawall import cancellation
 from seawall.limits import outer_retries
 from seawall.limits.backoff import backoff

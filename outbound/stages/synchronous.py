@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from django.db import connections
 from requests import Response
 
-from outbound.call import AsyncSend, Call, Send
+from outbound.pipeline.call import AsyncSend, Call, Send
 from seawall.cancellation import waiting
 from seawall.cancellation.io_modes import SYNC
 from seawall.cancellation.scopes import Scope, current

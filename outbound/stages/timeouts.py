@@ -7,8 +7,8 @@ from typing import TypeVar
 from requests import Response
 
 from outbound import errors, events
-from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
+from outbound.pipeline.call import AsyncSend, Call
 from seawall import Cancelled
 from seawall.cancellation.scopes import Scope, current
 

@@ -19,8 +19,8 @@ from requests.utils import get_encoding_from_headers, select_proxy
 from urllib3.exceptions import DecodeError
 from yarl import URL
 
-from outbound.call import Call
 from outbound.causes import Phase
+from outbound.pipeline.call import Call
 from outbound.wire import failures, outgoing, streams
 from outbound.wire.async_parser import Body
 from outbound.wire.async_pools import Sending, async_pools, sending

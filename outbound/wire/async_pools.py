@@ -14,9 +14,9 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.connector import Connection
 
-from outbound.call import Call
 from outbound.causes import Phase
-from outbound.clients import Client
+from outbound.pipeline.call import Call
+from outbound.upstream.client import Client
 from outbound.wire import async_parser, public_addresses, tls
 from outbound.wire.aiohttp_internals import use_parser
 from outbound.wire.checked_writes import CheckedTransport

@@ -6,10 +6,11 @@ from importlib import import_module
 
 from requests import Response
 
-from outbound import causes, events, faults, outcomes
-from outbound.call import Call
+from outbound import causes, events
 from outbound.errors import UpstreamError
-from outbound.retry_policy import is_error
+from outbound.operating import faults, outcomes
+from outbound.pipeline.call import Call
+from outbound.pipeline.retry_policy import is_error
 from outbound.wire import sync_exchange
 from seawall import Cancelled, cancellation
 from seawall.cancellation.io_modes import SYNC

@@ -9,7 +9,7 @@ import select
 from collections.abc import Iterable
 from typing import Any
 
-from outbound.call import Call
+from outbound.pipeline.call import Call
 from outbound.wire.socket_handle import FITS_IDLE_SOCKET
 from seawall import Cancelled, cancellation
 

@@ -13,7 +13,7 @@ from typing import Any
 from urllib3.util.connection import allowed_gai_family
 
 from outbound.causes import Phase
-from outbound.progress import Progress
+from outbound.pipeline.progress import Progress
 from outbound.wire.public_addresses import Networks, allowed
 from seawall import cancellation
 from seawall.cancellation import waiting

@@ -10,8 +10,8 @@ from requests import PreparedRequest, Response
 from requests.exceptions import InvalidProxyURL
 from requests.utils import select_proxy
 
-from outbound.addresses import map_links
-from outbound.call import Call
+from outbound.pipeline.call import Call
+from outbound.upstream.addresses import map_links
 from outbound.wire.headers import Headers
 from seawall.telemetry import traces
 

@@ -12,7 +12,7 @@ from urllib3.exceptions import LocationValueError
 from urllib3.util import parse_url
 
 from outbound.config import Policy
-from outbound.origins import origin_of
+from outbound.upstream.origins import origin_of
 from outbound.wire.connections import Pool, TLSPool
 from outbound.wire.response import BoundedResponse
 from outbound.wire.tls import new_context

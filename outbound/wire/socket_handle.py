@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 
-from outbound.progress import Progress
+from outbound.pipeline.progress import Progress
 
 FITS_IDLE_SOCKET = 8 * 1024  # The kernel takes so much at once, if nothing else waits to be sent.
 

@@ -6,9 +6,10 @@ import time
 import weakref
 from collections.abc import Callable
 
-from outbound import causes, errors, events, outcomes
-from outbound.call import Call
+from outbound import causes, errors, events
 from outbound.causes import Phase
+from outbound.operating import outcomes
+from outbound.pipeline.call import Call
 from outbound.wire.response import BoundedResponse
 from seawall import Cancelled
 from seawall.cancellation.scopes import Scope, Watch, current

@@ -8,9 +8,9 @@ from functools import partial
 import urllib3.exceptions
 from requests import PreparedRequest, RequestException, Response, exceptions
 
-from outbound.call import Call
 from outbound.causes import Phase
-from outbound.retry_policy import is_in_memory
+from outbound.pipeline.call import Call
+from outbound.pipeline.retry_policy import is_in_memory
 from outbound.wire import failures, outgoing, socket_handle, streams
 from outbound.wire.checked_writes import may_write
 from outbound.wire.failures import Kind

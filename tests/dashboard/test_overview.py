@@ -21,7 +21,8 @@ from inbound import events as inbound_events
 from jobs import job
 from jobs.models import Job, Schedule
 from jobs.operating import operations
-from outbound import CircuitOpen, outcomes, session
+from outbound import CircuitOpen, session
+from outbound.operating import outcomes
 from outbound.testing import Reply, Upstream
 from relay.models import Delivery
 from seawall import health_checks, operators

@@ -9,8 +9,8 @@ import trustme
 import uvloop
 
 import outbound
-from outbound import outcomes
 from outbound.forwarding import Options, forward
+from outbound.operating import outcomes
 from outbound.testing import Reply
 from seawall.cancellation.io_modes import ASYNC, SYNC
 from tests.outbound.callers import Issuer

@@ -14,8 +14,8 @@ from requests.adapters import HTTPAdapter
 import outbound
 from outbound import Overloaded, ResponseTooLarge, UnknownUpstream, adapter, may_have_reached, session
 from outbound.breaker import circuits
-from outbound.clients import clients
 from outbound.testing import Reply
+from outbound.upstream.client import clients
 from seawall.errors import ConfigError
 from seawall.limits import thread_budget
 from seawall.testing import recording

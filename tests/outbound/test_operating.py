@@ -4,8 +4,9 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from outbound import AttemptTimeout, ConnectionFailed, operator_overrides, session
+from outbound import AttemptTimeout, ConnectionFailed, session
 from outbound.models import Steering
+from outbound.operating import operator_overrides
 from outbound.testing import Reply
 from seawall.models import AuditRecord
 from tests.outbound.test_breaker import SETUP, status

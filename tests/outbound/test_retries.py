@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outbound import AttemptTimeout, ConnectionFailed, retry_after, session
-from outbound.retry_policy import RetryBudget
+from outbound.pipeline.retry_policy import RetryBudget
 from outbound.testing import Reply
 from seawall import Cancelled, cancellation
 from seawall.cancellation.scopes import Scope

@@ -4,7 +4,7 @@ import logging
 import re
 from urllib.parse import quote, quote_plus, unquote_plus, urlsplit
 
-from outbound.addresses import Addresses
+from outbound.upstream.addresses import Addresses
 from outbound.wire import socket_handle
 
 REDACTED = "REDACTED"

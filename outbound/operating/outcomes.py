@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from outbound import causes, events
-from outbound.call import Call
+from outbound.pipeline.call import Call
 from seawall.processes.state import per_process, start_thread
 from seawall.redis import RedisDown, Script, redis_client
 

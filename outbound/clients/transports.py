@@ -13,12 +13,13 @@ from typing import Any, Self
 
 from requests import PreparedRequest, RequestException, Response
 
-from outbound import httpx_errors, pipeline
-from outbound.addresses import join
-from outbound.call import Options
-from outbound.clients import clients
-from outbound.policy_overrides import Overridden
-from outbound.progress import Progress
+from outbound.clients import httpx_errors
+from outbound.clients.policy_overrides import Overridden
+from outbound.pipeline import assembly
+from outbound.pipeline.call import Options
+from outbound.pipeline.progress import Progress
+from outbound.upstream.addresses import join
+from outbound.upstream.client import clients
 from outbound.wire.headers import Headers
 from outbound.wire.response import BoundedResponse, loaded_body
 from seawall.cancellation.io_modes import ASYNC, SYNC, IOMode
@@ -48,7 +49,7 @@ class _Transport:
         progress = _progress_of(request)
         with _errors_of(httpx, request):
             prepared, policy = _prepared(httpx, request), self._overridden.apply_to(client.policy)
-            response = await pipeline.send(client, policy, prepared, options, io, progress)
+            response = await assembly.send(client, policy, prepared, options, io, progress)
         if 300 < response.status_code < 309:
             request.extensions[_EARLIER_HOPS] = id(request), time.monotonic() - progress.started
         # httpx raises for any relative URL once its jar holds a cookie.

@@ -14,7 +14,7 @@ from requests import PreparedRequest
 from requests.exceptions import InvalidURL
 
 from outbound.config import UpstreamConfig
-from outbound.origins import origin_of
+from outbound.upstream.origins import origin_of
 from seawall.config.effective import HIDDEN
 from seawall.errors import ConfigError
 

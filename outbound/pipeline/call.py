@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 from requests import PreparedRequest, Response
 
-from outbound.addresses import Address
-from outbound.clients import Client
 from outbound.config import Policy
-from outbound.progress import Progress
-from outbound.retry_policy import SAFE_METHODS
+from outbound.pipeline.progress import Progress
+from outbound.pipeline.retry_policy import SAFE_METHODS
+from outbound.upstream.addresses import Address
+from outbound.upstream.client import Client
 from seawall.cancellation.io_modes import IOMode
 from seawall.cancellation.scopes import Scope
 

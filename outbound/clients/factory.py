@@ -4,11 +4,11 @@ from typing import Any, Unpack
 import requests
 from requests.adapters import HTTPAdapter
 
-from outbound.adapters import Adapter
-from outbound.clients import clients, policy_of
-from outbound.policy_overrides import Overrides
-from outbound.sessions import Session
-from outbound.transports import AsyncTransport, Transport
+from outbound.clients.adapters import Adapter
+from outbound.clients.policy_overrides import Overrides
+from outbound.clients.sessions import Session
+from outbound.clients.transports import AsyncTransport, Transport
+from outbound.upstream.client import clients, policy_of
 
 
 def session(name: str | None = None, **overrides: Unpack[Overrides]) -> requests.Session:

@@ -11,12 +11,12 @@ from requests.adapters import HTTPAdapter
 from requests.exceptions import UnrewindableBodyError
 from urllib3 import Timeout
 
-from outbound import pipeline
-from outbound.call import Options
-from outbound.clients import clients
-from outbound.policy_overrides import Overridden
-from outbound.progress import Progress
-from outbound.retry_policy import can_resend
+from outbound.clients.policy_overrides import Overridden
+from outbound.pipeline import assembly
+from outbound.pipeline.call import Options
+from outbound.pipeline.progress import Progress
+from outbound.pipeline.retry_policy import can_resend
+from outbound.upstream.client import clients
 from seawall.cancellation.io_modes import SYNC
 
 # Each redirect enters the adapter anew. Our Session sets this so that the hops count as one call.
@@ -62,7 +62,7 @@ class Adapter(HTTPAdapter):
             stream, timeout=timeout, attempt_limit=limit, verify=verify, cert=cert, proxies=proxies
         )
         policy = self.overridden.apply_to(client.policy)
-        response = SYNC.run(pipeline.send(client, policy, request, options, SYNC, progress))
+        response = SYNC.run(assembly.send(client, policy, request, options, SYNC, progress))
         if progress.hooks is None and (response.is_redirect or response.status_code == 401):
             _answered.set(request.hooks)
         response.connection = self

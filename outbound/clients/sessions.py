@@ -15,10 +15,10 @@ from requests.hooks import default_hooks
 from requests.models import DEFAULT_REDIRECT_LIMIT
 from requests.utils import default_headers
 
-from outbound.adapters import redirected_call
-from outbound.addresses import join
-from outbound.origins import origin_of
-from outbound.progress import CrossOriginHooks, Progress
+from outbound.clients.adapters import redirected_call
+from outbound.pipeline.progress import CrossOriginHooks, Progress
+from outbound.upstream.addresses import join
+from outbound.upstream.origins import origin_of
 
 # Any other header may be a credential under a name that we do not know.
 _HARMLESS = re.compile(r"accept(-.*)?|content-.*|connection|range|transfer-encoding|user-agent")

@@ -6,11 +6,11 @@ from typing import Any
 
 from requests.utils import get_environ_proxies, select_proxy
 
-from outbound.addresses import Addresses
 from outbound.config import Policy, UpstreamConfig, config
 from outbound.errors import UnknownUpstream
-from outbound.redaction import Secrets, hide_urls_from_urllib3_logs
-from outbound.retry_policy import RetryBudget
+from outbound.pipeline.retry_policy import RetryBudget
+from outbound.upstream.addresses import Addresses
+from outbound.upstream.redaction import Secrets, hide_urls_from_urllib3_logs
 from outbound.wire.pools import Pools
 from seawall.limits.rates import Rate
 from seawall.limits.semaphore import Semaphore

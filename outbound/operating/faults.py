@@ -12,10 +12,10 @@ from requests import Response
 from urllib3 import HTTPResponse
 
 from outbound import events
-from outbound.call import AsyncSend, Call
 from outbound.causes import Phase
 from outbound.errors import ConnectionFailed
-from outbound.operator_overrides import overrides_of
+from outbound.operating.operator_overrides import overrides_of
+from outbound.pipeline.call import AsyncSend, Call
 from outbound.wire.response import BoundedResponse
 from seawall.config.values import Duration, Ratio, Section, Status, seconds
 from seawall.sql import commits

@@ -8,12 +8,10 @@ from django.utils.module_loading import import_string
 from requests import PreparedRequest, Response
 
 from outbound import causes
-from outbound.call import AsyncSend, Call, Options, Stage
-from outbound.clients import Client
 from outbound.config import Policy
 from outbound.errors import UpstreamError
-from outbound.origins import origin_of
-from outbound.progress import Progress
+from outbound.pipeline.call import AsyncSend, Call, Options, Stage
+from outbound.pipeline.progress import Progress
 from outbound.stages.breaker import breaker
 from outbound.stages.fallback import fallback
 from outbound.stages.hedge import hedge
@@ -23,6 +21,8 @@ from outbound.stages.rate import rate
 from outbound.stages.retry import retry
 from outbound.stages.synchronous import synchronous
 from outbound.stages.timeouts import attempt_timeout, total_timeout
+from outbound.upstream.client import Client
+from outbound.upstream.origins import origin_of
 from outbound.wire.attempt import attempt
 from seawall import Cancelled
 from seawall.cancellation.io_modes import IOMode

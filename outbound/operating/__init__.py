@@ -1,0 +1,1 @@
+"""What operators see of an upstream, and what they have decided about it."""

@@ -1,0 +1,1 @@
+"""A call, and the order of the stages that it passes on its way to the wire."""

@@ -1,0 +1,1 @@
+"""What a process keeps for each upstream: its addresses, its pools and its credentials."""
