@@ -12,7 +12,7 @@ from seawall.internals.django import mark_logged
 REFUSAL = "seawall.refusal"  # A key of `request.META`.
 
 
-class Refusal(Exception):
+class Rejection(Exception):
     """The request ends here, with a problem document."""
 
     closes_connection = False
@@ -29,25 +29,25 @@ class Refusal(Exception):
         return response
 
     def stop(self, meta: dict[str, Any]) -> Cancelled:
-        """What to raise inside Django, which would turn a `Refusal` into a 500. The handler reports it."""
+        """What to raise inside Django, which would turn a `Rejection` into a 500. The handler reports it."""
         meta[REFUSAL] = self
         return Cancelled(Reason.ABANDONED)
 
 
-def too_large(limit: int) -> Refusal:
-    return Refusal(413, "body_too_large", f"The request's body may be {limit} bytes at most.")
+def too_large(limit: int) -> Rejection:
+    return Rejection(413, "body_too_large", f"The request's body may be {limit} bytes at most.")
 
 
-def too_slow() -> Refusal:
-    return Refusal(408, "upload_too_slow", "The request's body came too slowly. Send it again.")
+def too_slow() -> Rejection:
+    return Rejection(408, "upload_too_slow", "The request's body came too slowly. Send it again.")
 
 
-def incomplete_body() -> Refusal:
-    return Refusal(400, "incomplete_body", "The request's body did not arrive whole. Send it again.")
+def incomplete_body() -> Rejection:
+    return Rejection(400, "incomplete_body", "The request's body did not arrive whole. Send it again.")
 
 
-def malformed(what: str) -> Refusal:
-    return Refusal(400, "malformed", f"The request's {what} cannot be read.")
+def malformed(what: str) -> Rejection:
+    return Rejection(400, "malformed", f"The request's {what} cannot be read.")
 
 
 def cancelled(method: str, path: str, reason: Reason, *, wrote: bool = False) -> HttpResponse:

@@ -10,48 +10,21 @@ from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import registry
 from jobs.models import Job, PausedQueue, Priority, State
 from jobs.states import PENDING
-from seawall.formatting import number, span
+from seawall.interfaces.backlogs import MAX_COUNTED, Backlog
 from seawall.sql import clock
 
-__all__ = ["COUNTED", "MAX_COUNTED", "QueueStatus", "declared_queues", "queues"]
+__all__ = ["COUNTED", "MAX_COUNTED", "declared_queues", "queues"]
 
 COUNTED = (*PENDING, State.RUNNING, State.FAILED)
-MAX_COUNTED = 10_000
 
 _INDEXED_BY_QUEUE = (State.WAITING, State.QUEUED, State.PAUSED, State.BLOCKED)
-
-
-@dataclass(frozen=True)
-class QueueStatus:
-    name: str
-    paused_at: datetime | None
-    depth: dict[str, int]  # How many jobs are in each state of COUNTED.
-    capped: list[str]  # The states in which counting stopped early, so that there may be more.
-    oldest_due_age: float | None  # In seconds, of the jobs that wait for nothing but a worker.
-
-    @property
-    def paused(self) -> bool:
-        return self.paused_at is not None
-
-    @property
-    def failed(self) -> int:
-        return self.depth[State.FAILED]
-
-    @property
-    def depths(self) -> dict[str, str]:
-        """Each count as text, by its state."""
-        return {state: number(count, state in self.capped) for state, count in self.depth.items()}
-
-    @property
-    def oldest(self) -> str | None:
-        return None if self.oldest_due_age is None else span(self.oldest_due_age)
 
 
 def declared_queues() -> set[str]:
     return {DEFAULT_QUEUE, *(definition.options.queue for definition in registry.values())}
 
 
-def queues(most: int = MAX_COUNTED, including: str | None = None) -> list[QueueStatus]:
+def queues(most: int = MAX_COUNTED, including: str | None = None) -> list[Backlog]:
     """Each queue that is declared, is paused or has unfinished jobs, by name. A count stops at `most`."""
     now = clock.now()
     paused = dict(PausedQueue.objects.values_list("name", "paused_at"))
@@ -64,10 +37,10 @@ def queues(most: int = MAX_COUNTED, including: str | None = None) -> list[QueueS
     overdue = Job.objects.filter(state=State.SCHEDULED, run_at__lte=now).order_by("run_at")
     overdue_since = dict(reversed(list(overdue.values_list("queue", "run_at")[: max(most, MAX_COUNTED)])))
 
-    def status(name: str) -> QueueStatus:
+    def status(name: str) -> Backlog:
         due = _first_due_times(name) if tallies[State.QUEUED].counts[name] else []
         due += [overdue_since[name]] if name in overdue_since else []
-        return QueueStatus(
+        return Backlog(
             name=name,
             paused_at=paused.get(name),
             depth={state: min(tally.counts[name], most) for state, tally in tallies.items()},

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from jobs import overview
 from jobs.models import PENDING, State
-from jobs.overview import QueueStatus
 from seawall.config import config
 from seawall.formatting import plural, span
+from seawall.interfaces.backlogs import Backlog
 from seawall.interfaces.panels import (
     Chart,
     Figure,
@@ -57,7 +57,7 @@ def panel(recent: Counts | None) -> Panel:
     return found
 
 
-def _troubles(queue: QueueStatus, unserved: str) -> Iterator[Trouble]:
+def _troubles(queue: Backlog, unserved: str) -> Iterator[Trouble]:
     name = queue.name
     if queue.paused:
         advice, url = "No job in it starts until it is resumed.", admin_url("seawall_jobs_queue_changelist")
@@ -75,12 +75,12 @@ def _troubles(queue: QueueStatus, unserved: str) -> Iterator[Trouble]:
         yield Trouble(Level.WARNING, f"failed {name}", text, advice, _jobs(queue=name, state=State.FAILED))
 
 
-def _lateness(queue: QueueStatus) -> Level | None:
+def _lateness(queue: Backlog) -> Level | None:
     late = not queue.paused and (queue.oldest_due_age or 0) > config().health.oldest_job
     return Level.WARNING if late else None
 
 
-def _depth(queues: list[QueueStatus], state: State, note: str = "", **filters: str) -> Figure:
+def _depth(queues: list[Backlog], state: State, note: str = "", **filters: str) -> Figure:
     return count(
         sum(queue.depth[state] for queue in queues),
         _jobs(state=state, **filters),
@@ -94,7 +94,7 @@ def _jobs(**filters: str) -> str:
     return admin_url("seawall_jobs_job_changelist", **filters)
 
 
-def _gauges(queue: QueueStatus) -> Iterator[Gauge]:
+def _gauges(queue: Backlog) -> Iterator[Gauge]:
     labels = {"queue": queue.name}
     for state, depth in queue.depth.items():
         meaning = f"Jobs that are unfinished or have failed. Counting stops at {overview.MAX_COUNTED}."

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler, ASGIRequest
 from django.utils.module_loading import import_string
 
-from inbound.refusals import Refusal, cancelled
+from inbound.refusals import Rejection, cancelled
 from inbound.server import deferring
 from inbound.server.accounting import RequestTracker
 from inbound.server.capacity import Capacity, capacity
@@ -106,7 +106,7 @@ class _Request:
             outcome = Pending(claim, []) if isinstance(claim, Deferred) else await self._in_django(not claim)
             if isinstance(outcome, Pending):
                 outcome = await self._finish(outcome)
-        except Refusal as refusal:
+        except Rejection as refusal:
             outcome = answer_of(refusal.report())
         except Cancelled as error:
             outcome = answer_of(cancelled(head.method, head.path, error.reason))

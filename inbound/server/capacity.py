@@ -6,7 +6,7 @@ import time
 from django.http import HttpResponse
 
 from inbound import events, refusals
-from inbound.refusals import Refusal
+from inbound.refusals import Rejection
 from inbound.server.async_streams import SyncThreads
 from inbound.server.pool import Pool
 from seawall.config import config
@@ -33,20 +33,22 @@ class Capacity:
         self._next_warning = 0.0
 
     def admit(self) -> None:
-        """Take a slot that covers the upload, the queue and the view, or raise `Refusal`."""
+        """Take a slot that covers the upload, the queue and the view, or raise `Rejection`."""
         if not self._slots.try_acquire():
             raise self.overloaded("every thread is busy and server.queue is full")
 
     def leave(self) -> None:
         self._slots.release()
 
-    def overloaded(self, cause: str) -> Refusal:
+    def overloaded(self, cause: str) -> Rejection:
         if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + WARN_EVERY
             events.overloaded(cause=cause)
-        return Refusal(OverBudget.status, OverBudget.code, OverBudget.public_message, OverBudget.retry_after)
+        return Rejection(
+            OverBudget.status, OverBudget.code, OverBudget.public_message, OverBudget.retry_after
+        )
 
-    def too_many_waiting(self) -> Refusal:
+    def too_many_waiting(self) -> Rejection:
         return self.overloaded("server.max_waiting requests are streaming or waiting for upstreams")
 
     def never_ran(self, head: Head, reason: Reason | None) -> HttpResponse:

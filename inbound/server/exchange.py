@@ -110,7 +110,7 @@ class Exchange:
         set_calling_loop(self._loop)  # Async views run on the server's loop, as under Django's own handler.
         try:
             outcome = fresh_context(self._control, self._capacity.budget, self._outer).run(self._serve)
-        except refusals.Refusal as refusal:
+        except refusals.Rejection as refusal:
             outcome = answer_of(refusal.report())
         except BaseException as error:  # Even SystemExit: the thread has other requests to serve.
             outcome = answer_of(refusals.failed(self._head.method, self._head.path, error))

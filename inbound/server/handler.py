@@ -131,7 +131,7 @@ def _in_span(chain: GetResponse, request: HttpRequest) -> HttpResponseBase:
 
 def _stopped(request: HttpRequest, reason: Reason) -> HttpResponse:
     scopes.current.set(None)
-    refusal: refusals.Refusal | None = request.META.get(refusals.REFUSAL)
+    refusal: refusals.Rejection | None = request.META.get(refusals.REFUSAL)
     if refusal:
         response = refusal.report()
         mark_logged(response)

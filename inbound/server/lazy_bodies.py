@@ -52,7 +52,7 @@ class LazyBody:
         assert self._taking is not None
         try:
             body = self._taking.result()
-        except refusals.Refusal as refusal:
+        except refusals.Rejection as refusal:
             raise refusal.stop(self._meta) from None
         self._meta["CONTENT_LENGTH"] = str(body.size)
         return body

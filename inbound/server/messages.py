@@ -82,7 +82,7 @@ def declared_length(head: Head) -> int:
 
 
 def request_from(make: Callable[..., RequestT], *arguments: Any) -> RequestT:
-    """Build the request. Django cannot answer 400 this early, so bad input raises `Refusal`."""
+    """Build the request. Django cannot answer 400 this early, so bad input raises `Rejection`."""
     try:
         request = make(*arguments)
         if request.encoding:  # Django takes any codec for a charset, even "hex", and decodes the query in it.

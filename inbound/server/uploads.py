@@ -58,7 +58,7 @@ class Body:
 
 
 def announces_body(head: Head, limit: int) -> bool:
-    """Raises `Refusal` if the announced body is too large, before any of it is read."""
+    """Raises `Rejection` if the announced body is too large, before any of it is read."""
     length = declared_length(head)
     if length > limit:
         raise refusals.too_large(limit)
@@ -69,7 +69,7 @@ class Upload:
     """A request's body as the client sends it. The client is slowed down while nobody reads."""
 
     def __init__(self, head: Head, http_version: str, receive: Receive, timeout: float) -> None:
-        self.refusal: refusals.Refusal | None = None
+        self.refusal: refusals.Rejection | None = None
         self._receive = receive
         self._timeout = timeout
         self._budget = ClientTimeout(timeout)
@@ -93,18 +93,18 @@ class Upload:
         """For a deferred response. `Cancelled` gets past its error handling, and `refusal` has the cause."""
         try:
             return await self.next_part()
-        except refusals.Refusal:
+        except refusals.Rejection:
             raise Cancelled(Reason.ABANDONED) from None
 
     async def next_part(self) -> bytes:
-        """Nothing at the end of a whole body. Raises `Refusal`, and does so again at each later call."""
+        """Nothing at the end of a whole body. Raises `Rejection`, and does so again at each later call."""
         await self.wait_for_part()
         part, self._unread = self._unread, b""
         self._was_read.set()
         return part
 
     async def wait_for_part(self) -> None:
-        """Return once `next_part` would not have to wait, or raise `Refusal`."""
+        """Return once `next_part` would not have to wait, or raise `Rejection`."""
         while not self._unread and not self._ended.is_set():
             started = time.monotonic()
             try:
@@ -155,14 +155,14 @@ class Upload:
                 if self._has_left or self._missing > 0:
                     self._refuse(refusals.incomplete_body())
 
-    def _refuse(self, refusal: refusals.Refusal) -> None:
+    def _refuse(self, refusal: refusals.Rejection) -> None:
         refusal.closes_connection = True  # The server might take the rest of the body for a request.
         self.refusal, self._unread = self.refusal or refusal, b""
         self._ended.set()
 
 
 async def receive_body(head: Head, upload: Upload, capacity: Capacity, *, may_wait: bool = True) -> Body:
-    """Raises `Refusal`, or `Cancelled` at a shutdown."""
+    """Raises `Rejection`, or `Cancelled` at a shutdown."""
     uploading = announces_body(head, capacity.settings.max_body)
     body = Body(capacity.settings.max_body)
     if not upload.is_expected:

@@ -71,7 +71,7 @@ class WsgiApplication:
                 start_response = tracker.around(start_response)
                 try:
                     answer = self._admit(head, environ, start_response)
-                except refusals.Refusal as refusal:
+                except refusals.Rejection as refusal:
                     answer = answer_of(refusal.report())
             if not isinstance(answer, FrontResponse):
                 if head.method != "HEAD":
@@ -181,12 +181,12 @@ class _CheckedInput(io.RawIOBase):
 def _measure_chunked_body(environ: Environ, limit: int) -> None:
     """Django would take a body without a Content-Length for an empty one."""
     if not environ.get("wsgi.input_terminated"):
-        raise refusals.Refusal(411, "length_required", "Send the body with a Content-Length header.")
+        raise refusals.Rejection(411, "length_required", "Send the body with a Content-Length header.")
     body = Body(limit)
     try:
         while chunk := environ["wsgi.input"].read(CHUNK):
             body.add(chunk)
-    except (OSError, refusals.Refusal) as error:
+    except (OSError, refusals.Rejection) as error:
         body.close()
-        raise error if isinstance(error, refusals.Refusal) else refusals.incomplete_body() from None
+        raise error if isinstance(error, refusals.Rejection) else refusals.incomplete_body() from None
     environ.update({BODY: body, "wsgi.input": body.open(), "CONTENT_LENGTH": str(body.size)})

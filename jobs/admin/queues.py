@@ -3,15 +3,13 @@ from django.contrib import admin
 from jobs import overview
 from jobs.models import Job, Queue
 from jobs.operating import operations
-from seawall.interfaces.admin.depths import DepthsAdmin, Line
+from seawall.interfaces.admin.depths import DepthsAdmin
 
 
 @admin.register(Queue)
 class QueueAdmin(DepthsAdmin):
     history, by, oldest = Job, "queue", "oldest due"
-
-    def lines(self) -> list[Line]:
-        return [Line(each.name, each.paused_at, each.depths, each.oldest) for each in overview.queues()]
+    lines = staticmethod(overview.queues)
 
     def set_paused(self, name: str, paused: bool, actor: str) -> str:
         queue, _ = operations.set_paused(name, paused, actor)

@@ -18,6 +18,7 @@ from jobs.storage import dependencies
 from seawall import cancellation, operators
 from seawall.formatting import plural
 from seawall.interfaces import parsing
+from seawall.interfaces.backlogs import Backlog
 from seawall.interfaces.history.actions import MAX_WORK_DURATION, START, Action, Progress, Step
 from seawall.interfaces.history.selection import Selection
 from seawall.sql.transactions import bounded_transaction
@@ -134,7 +135,7 @@ def _owner_of_key(name: str, key: str | None) -> UUID | None:
     return next(iter(keyed.values_list("id", flat=True)), None)
 
 
-def set_paused(queue: str, paused: bool, actor: str) -> tuple[overview.QueueStatus, bool]:
+def set_paused(queue: str, paused: bool, actor: str) -> tuple[Backlog, bool]:
     """The queue as it now stands, and whether this changed it."""
     queue = parsing.spelled_as(queue, [status.name for status in overview.queues(most=1)])
     with bounded_transaction():

@@ -10,6 +10,7 @@ from django.db.models import CharField, JSONField, Model
 from django.db.models.functions import Now
 
 from jobs.sql.rows import binary_cursor
+from seawall.sql import clock
 
 # Of one statement. SQLite takes 32,766 parameters, and PostgreSQL a message of 1 GB.
 MAX_ROWS = 500
@@ -18,8 +19,6 @@ MAX_BYTES = 8 * 1024**2
 MAX_INLINE = 256 * 1024
 
 _BINARY = (bytes, memoryview)
-
-NOW = {"postgresql": "STATEMENT_TIMESTAMP()", "sqlite": "STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW')"}
 
 
 class _Table(NamedTuple):
@@ -52,7 +51,7 @@ def insert(rows: Sequence[Model]) -> set[object]:
         for (fields, timed), values in alike.items():
             columns = ", ".join(f'"{field.column}"' for field in (*fields, *timed))
             for new in _tables(fields, values):
-                selected = ", ".join([*new.values, *[NOW[connection.vendor]] * len(timed)])
+                selected = ", ".join([*new.values, *[clock.sql()] * len(timed)])
                 # Without a WHERE, SQLite takes ON for the start of a join's condition.
                 source = f"SELECT {selected} FROM ({new.sql}) AS new WHERE TRUE"
                 sql = f"INSERT INTO {options.db_table} ({columns}) {source} ON CONFLICT DO NOTHING"

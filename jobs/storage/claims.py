@@ -16,7 +16,8 @@ from jobs.config import config
 from jobs.definition.registry import known_names
 from jobs.models import Attempt, Job, PausedQueue
 from jobs.storage import rows
-from jobs.storage.rows import COLUMNS, TABLE, later_sql
+from jobs.storage.rows import COLUMNS, TABLE
+from seawall.sql import clock
 from seawall.sql.transactions import idle_limit, read_committed
 
 # These are raw SQL, because the ORM needs a second statement to read what it has updated.
@@ -159,7 +160,7 @@ def renew(claims: Mapping[UUID, UUID]) -> None:
     chosen, parameters = mine.values("id").query.sql_with_params()
     with read_committed(), connection.cursor() as cursor:
         cursor.execute(
-            f"UPDATE {TABLE} SET lease_until = {later_sql(lease)} "
+            f"UPDATE {TABLE} SET lease_until = {clock.sql(lease)} "
             f"WHERE id IN ({chosen} FOR NO KEY UPDATE SKIP LOCKED)",
             parameters,
         )
@@ -171,14 +172,14 @@ def _session_name(job: Job) -> str:
 
 def _needs_no_check() -> str:
     """SQL that is true of a job that has no limit, or has a recent reservation."""
-    recently = later_sql(-config().jobs.lease / 2)
+    recently = clock.sql(-config().jobs.lease / 2)
     return f"(limit_key = '' OR (promoted AND rate_count IS NULL AND queued_at > {recently}))"
 
 
 def _running(task_id: str) -> str:
     return f"""
         state = 'running', attempt = attempt + 1, promoted = FALSE, claim = %s, worker = %s,
-        task_id = {task_id}, started_at = {later_sql()}, lease_until = {later_sql(config().jobs.lease)}
+        task_id = {task_id}, started_at = {clock.sql()}, lease_until = {clock.sql(config().jobs.lease)}
     """
 
 

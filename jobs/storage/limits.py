@@ -16,7 +16,6 @@ from django.db.models import QuerySet, Value
 from jobs.config import config
 from jobs.models import Job, Limiter, State
 from jobs.storage import rows, wakeups
-from jobs.storage.rows import later_sql
 from seawall.limits.rates import Log, Rate
 from seawall.sql import clock
 from seawall.sql.transactions import bounded_transaction
@@ -109,7 +108,7 @@ class Limit:
         A job that was read as blocked may have been handed a permit since, which is free only for itself.
         """
         # In one statement, so that a promoted job that starts meanwhile is counted once.
-        counts = f"SELECT {_RUNNING}, {_RESERVED}".format(expiry=later_sql(-config().jobs.lease))
+        counts = f"SELECT {_RUNNING}, {_RESERVED}".format(expiry=clock.sql(-config().jobs.lease))
         own = job.id if with_its_own else UUID(int=0)
         [(running, reserved)] = rows.fetch(counts, [self._row.key, self._row.key, own.hex])
         room = math.inf if job.concurrency is None else job.concurrency - running
@@ -141,7 +140,7 @@ def release(job: Job, *, refund: bool = False) -> None:
     if not job.limit_key:
         return
     lock = "FOR NO KEY UPDATE SKIP LOCKED" if connection.vendor == "postgresql" else ""
-    hand_over = _HAND_OVER.format(now=later_sql(), expiry=later_sql(-config().jobs.lease), lock=lock)
+    hand_over = _HAND_OVER.format(now=clock.sql(), expiry=clock.sql(-config().jobs.lease), lock=lock)
     if job.rate is None and (promoted := rows.fetch(hand_over, [*[job.limit_key] * 3, job.id.hex])):
         transaction.on_commit(lambda: wakeups.send(*promoted[0]))
     else:

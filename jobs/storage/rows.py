@@ -57,13 +57,6 @@ def fetch(sql: str, parameters: Sequence[Any]) -> list[Any]:
         return list(cursor.fetchall())  # SQLite commits a write only once all its rows are fetched.
 
 
-def later_sql(seconds: float = 0) -> str:
-    """SQL for the database's time plus `seconds`. It is no parameter, because each costs time to send."""
-    if connections[DEFAULT_DB_ALIAS].vendor == "postgresql":
-        return f"STATEMENT_TIMESTAMP() + INTERVAL '{seconds:f} seconds'"
-    return f"STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW', '{seconds:f} seconds')"
-
-
 def as_job(row: Sequence[Any]) -> Job:
     """From the values of `COLUMNS`. The other fields are deferred, as with `QuerySet.defer`."""
     return Job.from_db(DEFAULT_DB_ALIAS, _NAMES, _converted(connections[DEFAULT_DB_ALIAS], _LOADED, row))

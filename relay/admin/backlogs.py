@@ -2,15 +2,13 @@ from django.contrib import admin
 
 from relay.deliveries import operations, overview
 from relay.models import Backlog, Delivery
-from seawall.interfaces.admin.depths import DepthsAdmin, Line
+from seawall.interfaces.admin.depths import DepthsAdmin
 
 
 @admin.register(Backlog)
 class BacklogAdmin(DepthsAdmin):
     history, by, oldest = Delivery, "upstream", "oldest pending"
-
-    def lines(self) -> list[Line]:
-        return [Line(each.upstream, each.paused_at, each.depths, each.oldest) for each in overview.backlogs()]
+    lines = staticmethod(overview.backlogs)
 
     def set_paused(self, name: str, paused: bool, actor: str) -> str:
         backlog, _ = operations.set_paused(name, paused, actor)

@@ -22,6 +22,7 @@ from relay.deliveries.sending import Claim
 from relay.models import Attempt, Delivery, Limiter, Pause
 from relay.routes import Route, find_route
 from seawall.limits.rates import Rate
+from seawall.sql import clock
 
 # The calls that one sender has in flight, over all upstreams. An upstream that has none may start one even
 # beyond this, so that no number of slow upstreams shuts a healthy one out.
@@ -88,9 +89,7 @@ def due(queues: Collection[str], by: datetime | None = None) -> list[tuple[str, 
     """Each upstream and queue that has due deliveries, and is not paused."""
     if not queues:
         return []
-    sql = _DUE.format(
-        queues=", ".join(["(%s)"] * len(queues)), by="%s" if by else batches.NOW[connection.vendor]
-    )
+    sql = _DUE.format(queues=", ".join(["(%s)"] * len(queues)), by="%s" if by else clock.sql())
     return rows.fetch(sql, [*queues, *([_moment(by)] if by else [])])
 
 

@@ -28,6 +28,7 @@ from relay.messages import headers, targets
 from relay.models import Delivery, Limiter, OrderKey, Turn
 from relay.routes import Route
 from seawall.formatting import one_line
+from seawall.sql import clock
 
 MAX_KEY_LENGTH = 255
 BATCH = 500
@@ -168,7 +169,7 @@ def _unpark_heads(ids: Collection[UUID]) -> list[tuple[str, str]]:
     select = f"SELECT ({_HEAD}) FROM {_TURNS} AS turn WHERE turn.delivery_id IN ({rows.marks(ids)})"
     if not (ids and (heads := [id for (id,) in rows.fetch(select, [*ids]) if id])):
         return []
-    now = batches.NOW[connection.vendor]
+    now = clock.sql()
     # No index fits this test for a parked row. With one that did, PostgreSQL might read the whole backlog.
     sql = f"""
         UPDATE {_DELIVERIES} SET run_at = CASE WHEN due_at > {now} THEN due_at ELSE {now} END

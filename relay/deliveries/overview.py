@@ -1,43 +1,34 @@
 """Counts of each upstream's deliveries by state. The cost does not grow with the history or the backlog."""
 
-from dataclasses import dataclass
-from datetime import datetime
-
 from django.utils import timezone
 
 from relay.deliveries.states import State
 from relay.models import Delivery, Pause
 from relay.routes import route_names
-from seawall.formatting import number, span
+from seawall.interfaces import backlogs as shared
+from seawall.interfaces.backlogs import MAX_COUNTED
 
 COUNTED = (State.PENDING, State.FAILED, State.UNKNOWN)
-MAX_COUNTED = 10_000
 
 
-@dataclass(frozen=True)
-class Backlog:
-    """Counts of one upstream's deliveries that are pending or need an operator."""
-
-    upstream: str
-    pending: int
-    failed: int
-    unknown: int
-    capped: list[str]  # The states whose count reached the cap, so that the true count is higher.
-    oldest_pending_age: float | None  # Seconds since it was due. One that is delayed is not due yet.
-    paused_at: datetime | None
+class Backlog(shared.Backlog):
+    """With the names that the REST API gives an upstream's counts."""
 
     @property
-    def paused(self) -> bool:
-        return self.paused_at is not None
+    def upstream(self) -> str:
+        return self.name
 
     @property
-    def depths(self) -> dict[str, str]:
-        """Each count as text, by its state."""
-        return {each.value: number(getattr(self, each), each in self.capped) for each in COUNTED}
+    def pending(self) -> int:
+        return self.depth[State.PENDING]
 
     @property
-    def oldest(self) -> str | None:
-        return None if self.oldest_pending_age is None else span(self.oldest_pending_age)
+    def unknown(self) -> int:
+        return self.depth[State.UNKNOWN]
+
+    @property
+    def oldest_pending_age(self) -> float | None:
+        return self.oldest_due_age
 
 
 def backlogs(limit: int = MAX_COUNTED) -> list[Backlog]:
@@ -48,10 +39,10 @@ def backlogs(limit: int = MAX_COUNTED) -> list[Backlog]:
     def backlog(name: str) -> Backlog:
         counts = {state: count(name, state, limit + 1) if name in present[state] else 0 for state in COUNTED}
         return Backlog(
-            upstream=name,
-            **{state.value: min(found, limit) for state, found in counts.items()},
+            name=name,
+            depth={state.value: min(found, limit) for state, found in counts.items()},
             capped=[state.value for state, found in counts.items() if found > limit],
-            oldest_pending_age=_oldest_pending_age(name) if counts[State.PENDING] else None,
+            oldest_due_age=_oldest_pending_age(name) if counts[State.PENDING] else None,
             paused_at=paused.get(name),
         )
 

@@ -17,6 +17,7 @@ from relay.errors import BacklogFull
 from relay.models import QUEUED, Delivery, Limiter
 from relay.routes import find_route
 from seawall.formatting import plural, span, timestamp
+from seawall.interfaces.backlogs import MAX_COUNTED
 from seawall.interfaces.panels import (
     RECENT,
     Chart,
@@ -211,7 +212,7 @@ def _deliveries(**filters: str) -> str:
 
 def _gauges(backlog: Backlog, full: bool, stalled: bool) -> Iterator[Gauge]:
     labels = {"upstream": backlog.upstream}
-    meaning = f"Deliveries that wait for the upstream or a person. Counting stops at {overview.MAX_COUNTED}."
+    meaning = f"Deliveries that wait for the upstream or a person. Counting stops at {MAX_COUNTED}."
     for state in overview.COUNTED:
         yield Gauge("deliveries", meaning, getattr(backlog, state), labels | {"state": state})
     meaning = "How long the oldest pending delivery has been due."

@@ -14,3 +14,10 @@ def now() -> datetime:
         cursor.execute("SELECT STATEMENT_TIMESTAMP()")
         moment: datetime = cursor.fetchone()[0]
         return moment
+
+
+def sql(seconds: float = 0) -> str:
+    """SQL for the database's time plus `seconds`. It is no parameter, because each costs time to send."""
+    if connection.vendor == "postgresql":
+        return "STATEMENT_TIMESTAMP()" + (f" + INTERVAL '{seconds:f} seconds'" if seconds else "")
+    return f"STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW', '{seconds:f} seconds')"

@@ -13,6 +13,7 @@ from jobs.operating.selection import PRIORITIES, JobSelection
 from seawall.config.values import seconds
 from seawall.formatting import plural
 from seawall.interfaces import parsing
+from seawall.interfaces.backlogs import Backlog
 from seawall.interfaces.commands import typed
 from seawall.interfaces.commands.history import HistoryCommand
 from seawall.interfaces.history.timeline import as_text
@@ -133,6 +134,6 @@ def _row(job: Job) -> dict[str, Any]:
     }
 
 
-def _queue_row(queue: overview.QueueStatus) -> dict[str, Any]:
+def _queue_row(queue: Backlog) -> dict[str, Any]:
     status = "paused" if queue.paused else "open"
     return {"queue": queue.name, "status": status, **queue.depths, "oldest": queue.oldest}

@@ -1,8 +1,7 @@
 """Row counts by state for each queue or upstream, with a button to pause each."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from django.contrib import messages
 from django.db.models import Model
@@ -11,14 +10,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from seawall.errors import SeawallError
 from seawall.formatting import NO_WORKER
 from seawall.interfaces.admin.base import PageAdmin
+from seawall.interfaces.backlogs import Backlog
 from seawall.processes import presence
-
-
-class Line(NamedTuple):
-    name: str
-    paused_at: datetime | None
-    depths: Mapping[str, str]  # Each count as text, by its state.
-    oldest: str | None
 
 
 class DepthsAdmin(PageAdmin):
@@ -26,7 +19,7 @@ class DepthsAdmin(PageAdmin):
     by: str  # The list filter that takes the name of a queue or upstream.
     oldest: str  # The heading of the column that shows the oldest row's age.
 
-    def lines(self) -> Sequence[Line]:
+    def lines(self) -> Sequence[Backlog]:
         raise NotImplementedError
 
     def set_paused(self, name: str, paused: bool, actor: str) -> str:
