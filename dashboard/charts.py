@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from django.utils.timezone import localtime
 
 from dashboard.overview import History
-from seawall.interfaces.panels import Chart, count, duration
+from seawall.panels import Chart, count, duration
 from seawall.telemetry.counter_store import Span
 from seawall.telemetry.series import Counts
 

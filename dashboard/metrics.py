@@ -10,7 +10,7 @@ from prometheus_client import Metric
 from prometheus_client.utils import floatToGoString
 
 from dashboard import overview
-from seawall.interfaces.panels import Gauge
+from seawall.panels import Gauge
 from seawall.redis import RedisDown
 from seawall.telemetry.counters import counters
 from seawall.telemetry.series import BOUND, BOUNDS, BUCKET, SUM, Counts, Labels

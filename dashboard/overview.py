@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from django.db import InterfaceError, OperationalError, ProgrammingError
 
 from dashboard import events
+from seawall import panels
 from seawall.formatting import plural
-from seawall.interfaces import panels
-from seawall.interfaces.panels import RECENT, Figure, Level, Panel, Source, Trouble
+from seawall.panels import RECENT, Figure, Level, Panel, Source, Trouble
 from seawall.redis import RedisDown
 from seawall.telemetry.counter_store import MINUTES, Span
 from seawall.telemetry.counters import counters

@@ -9,8 +9,7 @@ def register(site: "AdminSite") -> None:
     from django.apps import apps  # This module is imported before the apps have loaded.
     from django.contrib import admin
 
-    from seawall import packages
-    from seawall.interfaces import panels
+    from seawall import packages, panels
 
     admin.autodiscover()
     for model in apps.get_models():

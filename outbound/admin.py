@@ -16,7 +16,7 @@ from seawall.config.validation import InvalidValues
 from seawall.config.values import seconds
 from seawall.formatting import ago, span
 from seawall.interfaces.admin import PageAdmin
-from seawall.interfaces.panels import upstream_sections
+from seawall.panels import upstream_sections
 
 # What each button calls, and what it then says.
 _ACTIONS = {

@@ -2,9 +2,8 @@ from django.apps import AppConfig
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
-from seawall import packages
+from seawall import packages, panels
 from seawall.http import deferred, front
-from seawall.interfaces import panels
 
 
 class RelayApp(AppConfig):

@@ -1,9 +1,8 @@
-"""One module for each panel of the overview. `seawall.interfaces.panels` has the types that they return."""
+"""One module for each panel of the overview. `seawall.panels` defines the types that they return."""
 
 from importlib import import_module
 
-from seawall import packages
-from seawall.interfaces import panels
+from seawall import packages, panels
 
 # Each panel's position on the page, its module and the app it needs. The relay registers its own at 40.
 _PANELS = [

@@ -1,4 +1,4 @@
-from seawall.interfaces.panels import Chart, Layer, Panel, admin_url, share
+from seawall.panels import Chart, Layer, Panel, admin_url, share
 from seawall.telemetry.series import Counts
 
 

@@ -2,7 +2,7 @@ from django.conf import settings
 
 from seawall.config import file, parse
 from seawall.errors import ConfigError
-from seawall.interfaces.panels import Level, Panel, Trouble
+from seawall.panels import Level, Panel, Trouble
 from seawall.processes import configurations
 from seawall.processes.configurations import Running
 from seawall.redis import RedisDown

@@ -1,4 +1,4 @@
-from seawall.interfaces.panels import Level, Panel, Trouble
+from seawall.panels import Level, Panel, Trouble
 from seawall.telemetry.counter_store import MAX_SERIES
 from seawall.telemetry.counters import MAX_LABEL_SETS, MERGED
 from seawall.telemetry.series import SUM, Counts

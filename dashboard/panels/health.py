@@ -1,5 +1,5 @@
 from health import Status, report
-from seawall.interfaces.panels import Gauge, Level, Panel, Trouble, admin_url, word
+from seawall.panels import Gauge, Level, Panel, Trouble, admin_url, word
 from seawall.telemetry.series import Counts
 
 _LEVELS = {Status.HEALTHY: Level.OK, Status.DEGRADED: Level.WARNING, Status.UNHEALTHY: Level.CRITICAL}

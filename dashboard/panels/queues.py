@@ -5,7 +5,7 @@ from jobs.models import PENDING, State
 from seawall.config import config
 from seawall.formatting import plural, span
 from seawall.interfaces.backlogs import Backlog
-from seawall.interfaces.panels import (
+from seawall.panels import (
     Chart,
     Figure,
     Gauge,

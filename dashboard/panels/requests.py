@@ -1,6 +1,6 @@
 from seawall.formatting import RECENT_TEXT, plural
-from seawall.interfaces.panels import Chart, Layer, Level, Panel, Trouble, count, duration, share
 from seawall.limits.thread_budget import OverBudget
+from seawall.panels import Chart, Layer, Level, Panel, Trouble, count, duration, share
 from seawall.telemetry.series import Counts
 
 ANSWERED = "inbound.answered"

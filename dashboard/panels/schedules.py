@@ -1,6 +1,6 @@
 from jobs.models import Schedule, ScheduleState
 from seawall.formatting import plural, span
-from seawall.interfaces.panels import Figure, Gauge, Level, Panel, Trouble, admin_url, word
+from seawall.panels import Figure, Gauge, Level, Panel, Trouble, admin_url, word
 from seawall.sql import clock
 from seawall.telemetry.series import Counts
 

@@ -9,7 +9,7 @@ from dashboard import charts, overview
 from outbound import operations
 from outbound.operations import Mode, is_error
 from seawall.formatting import RECENT_TEXT, ago, span
-from seawall.interfaces.panels import (
+from seawall.panels import (
     Chart,
     Gauge,
     Layer,

@@ -1,4 +1,4 @@
-from seawall.interfaces.panels import Figure, Gauge, Level, Panel, word
+from seawall.panels import Figure, Gauge, Level, Panel, word
 from seawall.processes import presence
 from seawall.sql import clock
 from seawall.telemetry.series import Counts

@@ -13,9 +13,9 @@ from django.utils import timezone
 from dashboard import charts, overview
 from seawall import packages
 from seawall.formatting import RECENT_TEXT, span
-from seawall.interfaces.panels import Level, Panel, admin_url
 from seawall.models import AuditRecord
 from seawall.operators import is_operator
+from seawall.panels import Level, Panel, admin_url
 from seawall.telemetry.counter_store import DAY, HOUR, MINUTES
 
 register = template.Library()

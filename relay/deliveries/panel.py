@@ -18,7 +18,8 @@ from relay.models import QUEUED, Delivery, Limiter
 from relay.routes import find_route
 from seawall.formatting import plural, span, timestamp
 from seawall.interfaces.backlogs import MAX_COUNTED
-from seawall.interfaces.panels import (
+from seawall.operators import is_operator
+from seawall.panels import (
     RECENT,
     Chart,
     Figure,
@@ -32,7 +33,6 @@ from seawall.interfaces.panels import (
     duration,
     word,
 )
-from seawall.operators import is_operator
 from seawall.telemetry.series import Counts
 
 LATE_AFTER = 900  # Seconds that a delivery has been due.

@@ -35,7 +35,7 @@ MODULES = [
     "seawall",
     "seawall.cancellation",
     "seawall.lifecycle",
-    "seawall.interfaces.panels",
+    "seawall.panels",
     "seawall.testing",
 ]
 # Its other members are the pipeline's own, though the manual uses their names for other things.

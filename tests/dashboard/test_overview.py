@@ -25,8 +25,7 @@ from outbound import CircuitOpen, session
 from outbound.operating import outcomes
 from outbound.testing import Reply, Upstream
 from relay.models import Delivery
-from seawall import health_checks, operators
-from seawall.interfaces import panels
+from seawall import health_checks, operators, panels
 from seawall.telemetry.counter_store import HOUR
 from seawall.telemetry.events import Event
 from seawall.telemetry.series import Counts

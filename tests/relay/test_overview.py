@@ -7,7 +7,7 @@ from django.utils import timezone
 from relay.deliveries import overview, retention
 from relay.deliveries.panel import panel
 from relay.models import Delivery, Pause
-from seawall.interfaces.panels import Level
+from seawall.panels import Level
 from seawall.telemetry.series import Counts
 
 

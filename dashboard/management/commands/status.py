@@ -6,7 +6,7 @@ from dashboard import overview
 from dashboard.overview import Overview
 from seawall.formatting import RECENT_TEXT
 from seawall.interfaces.commands import Reporting
-from seawall.interfaces.panels import Figure, Level
+from seawall.panels import Figure, Level
 
 
 class Command(Reporting):
