@@ -1,6 +1,9 @@
+import gc
 import signal
+from importlib import import_module
 
 import pytest
+from django.conf import settings as django_settings
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -34,6 +37,13 @@ def pytest_collection_modifyitems(items):
             is_user = item.nodeid.startswith(place) and fixture in item.fixturenames
             if is_user and not item.get_closest_marker("xdist_group"):
                 item.add_marker(pytest.mark.xdist_group(fixture))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _load_the_views():
+    """DRF's views keep the settings that were in force at their import, which must not be some test's."""
+    import_module(django_settings.ROOT_URLCONF)
+    gc.freeze()  # Collections then skip all that has been imported.
 
 
 def caches_on(server):

@@ -85,10 +85,10 @@ def test_headers_have_a_limit(client, size, end, status):
 
 
 def test_slow_uploads_without_a_token_are_refused_and_hold_up_no_write(web, client):
-    head = b"POST %b HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer no\r\nContent-Length: 9\r\n\r\n{"
-    assert client(head % b"/relay/shop/orders").recv(12)[9:] == b"401"
-    for _ in range(230):
-        client(head % b"/admin/login/")
+    head = b"POST %b HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer no\r\nContent-Length: %d\r\n\r\n{"
+    assert client(head % (b"/relay/shop/orders", 900_000)).recv(12)[9:] == b"401"
+    for path in (b"/admin/login/", b"/relay/shop/orders") * 115:
+        client(head % (path, 9))
     stored = requests.post(
         f"{web.url}/relay/shop/orders", b"{}", headers={"Authorization": f"Bearer {web.token}"}, timeout=30
     )

@@ -82,7 +82,7 @@ def test_a_command_steers_running_processes_and_those_that_start_later(site, ups
     site.redis.client().flushall()
     with peer() as later:
         later.answer()
-        later.ask("from outbound import operator_overrides; operator_overrides.FIRST_READ_WITHIN = 10")
+        later.ask("from outbound.operating import operator_overrides as it; it.FIRST_READ_WITHIN = 10")
         assert later.ask("status()") == "open"
 
 

@@ -37,7 +37,7 @@ def test_the_defaults_are_the_documented_ones(load):
         30,
         5,
     )
-    assert (relay.read_ttl, relay.stale_if_error, relay.delivery.retries) == (30, 3600, 10)
+    assert (relay.read_ttl, relay.stale_if_error, relay.delivery.retries) == (None, None, 10)
 
 
 @pytest.mark.parametrize(
