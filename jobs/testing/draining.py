@@ -95,8 +95,14 @@ def _unexpected(result: running.AttemptResult) -> Exception | None:
     return None if is_expected else result.error
 
 
-def _run(job_id: UUID) -> running.AttemptResult | None:
-    fetcher = Fetcher(WORKER)
+class _Dying(Fetcher):
+    def succeed(self, job: Job) -> bool:
+        """Record nothing. A success would also delete the job's checkpoint."""
+        return True
+
+
+def _run(job_id: UUID, kind: type[Fetcher] = Fetcher) -> running.AttemptResult | None:
+    fetcher = kind(WORKER)
     job = fetcher.start(job_id)
     return running.run(job, fetcher) if job else None
 
@@ -126,14 +132,14 @@ def run_twice(job: JobFunction[P, Any], /, *args: P.args, **kwargs: P.kwargs) ->
             _succeed(row.get(), "first")
             transaction.set_rollback(True)
     else:
-        _succeed(row.get(), "first")
-    row.update(state=State.QUEUED, attempt=1, finished_at=None, stored_result="")
+        _succeed(row.get(), "first", _Dying)
+    row.update(state=State.QUEUED, attempt=1, claim=None, lease_until=None)
     _succeed(row.get(), "second")
     return row.get()
 
 
-def _succeed(job: Job, which: str) -> None:
-    result = _run(job.id)
+def _succeed(job: Job, which: str, kind: type[Fetcher] = Fetcher) -> None:
+    result = _run(job.id, kind)
     if result is None:
         raise AssertionError(f"{job.name} did not start. Is the queue {job.queue} paused?")
     if result.error is not None:

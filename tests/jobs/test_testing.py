@@ -59,6 +59,17 @@ def test_running_twice_repeats_what_a_crash_would_repeat(atomic, rows):
     assert (row.state, seen, Group.objects.count()) == ("succeeded", [(row.id, 1), (row.id, 2)], rows)
 
 
+def test_running_twice_resumes_from_the_checkpoint_as_a_crash_would():
+    @job(name="test.import")
+    def import_pages(pages: int) -> None:
+        for page in range(current_job().checkpoint or 0, pages):
+            Group.objects.create(name=f"page-{page}")
+            current_job().save_checkpoint(page + 1)
+
+    assert run_twice(import_pages, 3).state == "succeeded"
+    assert Group.objects.count() == 3
+
+
 def test_running_twice_fails_a_job_that_cannot_be_repeated():
     stock = ["last one"]
     with pytest.raises(AssertionError, match="IndexError.* in its second run"):
