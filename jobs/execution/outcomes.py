@@ -21,7 +21,8 @@ from jobs.storage import claims, limits
 from seawall.sql.transactions import bounded_transaction
 
 
-def decide(job: Job, error: Exception) -> Decision:
+def decide(job: Job, error: Exception, *, timed_out: bool = False) -> Decision:
+    """A library may turn a timeout into an error of its own, which `retry_on` need not list."""
     definition = find(job.name)
     return policy.after_error(
         error,
@@ -30,7 +31,7 @@ def decide(job: Job, error: Exception) -> Decision:
         delay=job.retry_delay,
         max_delay=config().jobs.max_retry_delay,
         random=random.random(),
-        retry_on=definition.retry_on if definition else (Exception,),
+        retry_on=definition.retry_on if definition and not timed_out else (Exception,),
     )
 
 

@@ -157,7 +157,8 @@ class _Attempt:
             error = calling.printable(error.with_traceback(raised.__traceback__))
         # Ask the scope, since a library may have turned `Cancelled` into an error of its own.
         shut_down = self._scope.reason == Reason.SHUTDOWN and not isinstance(error, Fail | Snooze)
-        decision = policy.PUT_BACK if shut_down else outcomes.decide(self._job, error)
+        timed_out = self._scope.reason == Reason.DEADLINE
+        decision = policy.PUT_BACK if shut_down else outcomes.decide(self._job, error, timed_out=timed_out)
         if decision.outcome == Outcome.FAILED and decision.state == State.SCHEDULED:
             decision = replace(decision, delay=max(decision.delay, self._retries.min_delay))
         recorded = retry_on_disconnect(

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -273,7 +274,11 @@ def test_with_retry_on_any_other_error_fails_the_job_at_once(error, state):
     assert Job.objects.get().state == state
 
 
-def test_a_timeout_is_retried_whatever_retry_on_lists():
-    job(name="test.slow", timeout=0.01, retry_on=())(lambda: cancellation.sleep(30)).enqueue()
+@pytest.mark.parametrize(
+    "work", [lambda: cancellation.sleep(30), lambda: subprocess.check_call(["sleep", "30"])]
+)
+def test_a_timeout_is_retried_whatever_retry_on_lists(work):
+    """A program that the timeout has stopped shows as a CalledProcessError."""
+    job(name="test.slow", timeout=0.2, retry_on=())(work).enqueue()
     drain()
     assert Job.objects.get().state == "scheduled"
