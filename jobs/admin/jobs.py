@@ -68,10 +68,10 @@ class JobAdmin(HistoryAdmin[Job]):
         if action.verb == "retry":
             count = sum(map(hooks.have_run, targets))
             return f"The failure hook of {'this job' if len(targets) == 1 else f'{count} of these'} has run."
-        if not (others := dependencies.cancelled_with(targets)):
+        if not (others := dependencies.cancelled_with(targets, MAX_AT_ONCE)):
             return ""
         names = truncatechars(", ".join(dict.fromkeys(job.name for job in others)), 200)
-        count_text = plural(len(others), "follow-up job", len(others) >= dependencies.BATCH)
+        count_text = plural(len(others), "follow-up job", len(others) >= MAX_AT_ONCE)
         return f"This also cancels {count_text}, which could then never start: {names}."
 
     def apply(self, request: HttpRequest, action: Action[Job], selection: Selection[Job]) -> None:

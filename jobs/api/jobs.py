@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from jobs.api import serializers
 from jobs.api.base import JobsView
-from jobs.api.serializers import JobDetailSerializer, JobSelectionSerializer
+from jobs.api.serializers import CancelledJobSerializer, JobDetailSerializer, JobSelectionSerializer
 from jobs.models import Job
 from jobs.operating import operations
 from jobs.operating.selection import BULKY, PRIORITIES, JobFilter, JobSelection
@@ -81,11 +81,11 @@ class Jobs(JobsView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.
         has_json = "json" in request.content_type.lower()  # The body is optional, so a form's is ignored.
         return self._apply_to_one(_retry(self.read(serializers.RetrySerializer) if has_json else {}))
 
-    @extend_schema(request=None, responses=answers({200: JobDetailSerializer}, 409))
+    @extend_schema(request=None, responses=answers({200: CancelledJobSerializer}, 409))
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, id: UUID) -> Response:
-        """Cancel a job. A running one has `cancel_requested` until its worker has stopped it."""
-        return self._apply_to_one(operations.CANCEL)
+        """Cancel a job and its follow-ups. A running one has `cancel_requested` until it has stopped."""
+        return self._apply_to_one(operations.CANCEL, CancelledJobSerializer)
 
     @_on_many("retry", serializers.RetryManySerializer)
     @action(detail=False, methods=["post"], url_path="retry")
@@ -110,10 +110,12 @@ class Jobs(JobsView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.
         pruned = operations.prune(self.read(serializers.PruneSerializer).get("keep"), self.actor)
         return Response(serializers.PrunedSerializer(pruned).data)
 
-    def _apply_to_one(self, what: operations.JobAction) -> Response:
+    def _apply_to_one(
+        self, what: operations.JobAction, answer: type[JobDetailSerializer] = JobDetailSerializer
+    ) -> Response:
         applied = what.apply(JobSelection.of([self.kwargs["id"]]), self.actor)
         job = self.get_object()
         if not applied.changed:
             why = next(iter(applied.refused), what.rule)
             raise Conflict(f"The job's state is {job.state}. {why}", "wrong_state")
-        return Response(JobDetailSerializer(job).data)
+        return Response(answer(job, context={"applied": applied}).data)

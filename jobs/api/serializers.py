@@ -119,6 +119,18 @@ class JobDetailSerializer(JobSerializer):
         ]
 
 
+class CancelledJobSerializer(JobDetailSerializer):
+    follow_ups = serializers.SerializerMethodField(
+        help_text="How many jobs needed it, and are cancelled with it. Counting stops at 1,000."
+    )
+
+    class Meta(JobDetailSerializer.Meta):
+        fields = [*JobDetailSerializer.Meta.fields, "follow_ups"]
+
+    def get_follow_ups(self, _: Job) -> int:
+        return len(self.context["applied"].follow_ups)
+
+
 class EnqueueSerializer(Input):
     name = Text(max_length=200)
     arguments = serializers.DictField(default=dict, help_text="By the names of the job's parameters.")

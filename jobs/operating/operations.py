@@ -1,7 +1,7 @@
 """What operators do, with its audit record. The admin, the REST API and the commands call these."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +19,7 @@ from seawall import cancellation, operators
 from seawall.formatting import plural
 from seawall.interfaces import parsing
 from seawall.interfaces.backlogs import Backlog
-from seawall.interfaces.history.actions import MAX_WORK_DURATION, START, Action, Progress, Step
+from seawall.interfaces.history.actions import MAX_AT_ONCE, MAX_WORK_DURATION, START, Action, Progress, Step
 from seawall.interfaces.history.selection import Selection
 from seawall.sql.transactions import bounded_transaction
 
@@ -90,6 +90,9 @@ class _Cancel(JobAction):
             return []
         running = selection.oldest_first([State.RUNNING])
         return [job for job in running if cancel_files.applies_to(job) and not job.cancel_requested]
+
+    def follow_ups(self, rows: Sequence[Job], known: Collection[UUID]) -> set[UUID]:
+        return {job.id for job in dependencies.cancelled_with(rows, MAX_AT_ONCE - len(known), known)}
 
     def is_stopping(self, row: Job) -> bool:
         return Job.objects.filter(id=row.id).exclude(state=State.CANCELLED).exists()

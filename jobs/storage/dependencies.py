@@ -1,6 +1,7 @@
 """Makes jobs wait for other jobs. `maintenance.releasing` queues them when those have ended."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from uuid import UUID
 
 from django.db.models import QuerySet
 
@@ -45,13 +46,17 @@ def cancelled_parents(job: Job) -> QuerySet[Job]:
     return Job.objects.filter(dependents__job=job, dependents__needs_success=True, state=State.CANCELLED)
 
 
-def cancelled_with(jobs: Sequence[Job]) -> list[Job]:
-    """The other jobs that cancelling `jobs` would cancel, nearest first. It stops at `BATCH`."""
+def cancelled_with(jobs: Sequence[Job], most: int, known: Collection[UUID] = ()) -> list[Job]:
+    """Up to `most` other jobs that cancelling `jobs` would cancel, nearest first.
+
+    It does not look at, or past, those that are `known`.
+    """
     found: list[Job] = []
-    seen = {job.id for job in jobs}
-    while jobs and len(found) < BATCH:
+    seen = {*known, *(job.id for job in jobs)}
+    jobs = [job for job in jobs if job.id not in known]
+    while jobs and len(found) < most:
         links = Dependency.objects.filter(parent__in=jobs, needs_success=True, job__state=State.WAITING)
-        ids = links.exclude(job__in=seen).values_list("job", flat=True).distinct()[: BATCH - len(found)]
+        ids = links.exclude(job__in=seen).values_list("job", flat=True).distinct()[: most - len(found)]
         jobs = list(Job.objects.filter(id__in=list(ids)).only("name").order_by("id"))
         seen.update(job.id for job in jobs)
         found += jobs

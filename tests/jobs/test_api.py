@@ -127,6 +127,15 @@ def test_one_job_is_retried_or_cancelled_if_its_state_allows(post, charge):
     assert post(f"{JOBS}{failed.id}/cancel/").json()["cancel_requested"]
 
 
+def test_cancel_counts_the_follow_ups_that_go_too(post, charge):
+    one, two = charge.enqueue_many(["a", "b"])
+    charge.using(after=charge.using(after=one).enqueue()).enqueue()
+    charge.using(after=two).enqueue()
+    assert post(f"{JOBS}{one.id}/cancel/").json()["follow_ups"] == 2
+    answer = post(f"{JOBS}cancel/", {"ids": [str(two.id)]}).json()
+    assert answer == {"changed": 1, "skipped": 0, "follow_ups": 1, "next": None}
+
+
 def test_many_jobs_are_chosen_by_ids_or_by_a_filter_and_never_by_mistake(post, charge):
     one, two, done = ended(charge, "gone-1", "gone-2", "fine")
     ids = [str(one.id), str(done.id), str(uuid4())]

@@ -58,6 +58,22 @@ def test_a_bulk_action_can_be_tried_first_and_reports_progress(monkeypatch, caps
     assert states(*rows) == ["cancelled", "queued", "succeeded"]
 
 
+def test_cancel_counts_the_follow_ups_that_go_too():
+    charge = declare_charge()
+    one, two = charge.using(delay="1h").enqueue_many(["a", "b"])
+    total = charge.using(after=[one, two]).enqueue()
+    mail = charge.using(after=total).enqueue()
+    charge.using(after_ended=[one, two]).enqueue()
+    said = jobs("cancel", one.id, two.id, "--dry-run")
+    assert said == "2 jobs would be cancelled. 2 follow-up jobs would be cancelled too.\n"
+    assert json.loads(jobs("cancel", "--name=test.charge", "--dry-run", "--json")) == {"would_change": 5}
+    said = jobs("cancel", one.id, total.id)
+    assert said == "2 jobs cancelled. 1 follow-up job will be cancelled too.\n"
+    drain()
+    assert states(two, mail) == ["scheduled", "cancelled"]
+    assert jobs("cancel", two.id) == "1 job cancelled.\n"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

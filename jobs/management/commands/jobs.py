@@ -85,7 +85,7 @@ class Command(HistoryCommand[Job]):
         return self.apply(operations.RETRY_DESPITE_HOOKS if despite_hooks else operations.RETRY, **options)
 
     def cancel(self, **options: Any) -> Any:
-        """Cancel jobs, and stop running ones. Filters without --state take those yet to end."""
+        """Cancel or stop jobs, and their follow-ups. Filters without --state take those yet to end."""
         return self.apply(operations.CANCEL, **options)
 
     def queues(self, json: bool, **_: Any) -> Any:

@@ -43,6 +43,9 @@ class AppliedSerializer(serializers.Serializer[Any]):
     stopping = serializers.IntegerField(
         required=False, help_text="If any of `changed` were running, and so were only asked to stop."
     )
+    follow_ups = serializers.IntegerField(
+        required=False, help_text="If other jobs needed those of `changed`, and are cancelled with them."
+    )
     refused = serializers.DictField(
         child=serializers.IntegerField(),
         required=False,
@@ -59,8 +62,7 @@ def apply_to_many(
         selection = select.of(given["ids"]) if "ids" in given else select.matching(given["filter"])
     except BadFilter as error:
         raise serializers.ValidationError(str(error)) from None
-    applied = dict(vars(action.apply(selection, actor, after=given.get("after"))))
-    for optional in ("stopping", "refused"):
-        if not applied[optional]:
-            del applied[optional]
-    return Response(AppliedSerializer(applied).data)
+    applied = action.apply(selection, actor, after=given.get("after"))
+    counts = {"changed": applied.changed, "skipped": applied.skipped, "next": applied.next, **applied.extras}
+    refused = {"refused": applied.refused} if applied.refused else {}
+    return Response(AppliedSerializer({**counts, **refused}).data)

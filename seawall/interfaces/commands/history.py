@@ -68,12 +68,11 @@ class HistoryCommand(VerbCommand, Generic[Row]):
         if "state" in filters and filters["state"].strip().lower() not in action.states:
             raise CommandError(action.rule)
         if dry_run:
-            count = sum(1 for _ in action.targets(selection))
-            return {"would_change": count} if json else f"{plural(count, self.noun)} would be {action.done}."
+            would = action.preview(selection)
+            said = f"{plural(would.changed, self.noun)} would be {action.done}.{action.also(would, 'would')}"
+            return {"would_change": would.changed} | would.extras if json else said
         done = action.apply(selection, self.actor, bounded=False, progress=self.progress(action.done))
-        counts = {"changed": done.changed, "skipped": done.skipped}
-        if done.stopping:
-            counts["stopping"] = done.stopping
+        counts = {"changed": done.changed, "skipped": done.skipped} | done.extras
         result = counts if json else action.summary(done)
         problems = [
             f"{plural(count, self.noun)} not {action.done}. {why}" for why, count in done.refused.items()

@@ -32,7 +32,14 @@ class Applied:
     outdated: int = 0  # Those of `skipped` that have changed since a page showed them.
     refused: Counter[str] = field(default_factory=Counter)  # Those of `skipped` that have a `refusal`, by it.
     stopping: int = 0  # Those of `changed` that were running, and so have only been asked to stop.
+    follow_ups: set[UUID] = field(default_factory=set)  # Other rows that go with those of `changed`.
     next: UUID | None = None  # If it stopped early, the `after` with which to go on.
+
+    @property
+    def extras(self) -> dict[str, int]:
+        """The counts that JSON has only if they are not zero."""
+        counts = {"stopping": self.stopping, "follow_ups": len(self.follow_ups)}
+        return {name: count for name, count in counts.items() if count}
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,30 @@ class Action(ABC, Generic[Row]):
         """Whether the change that was just made to `row` is only a request, which it may outrun."""
         return False
 
+    def follow_ups(self, rows: Sequence[Row], known: Collection[UUID]) -> set[UUID]:
+        """The other rows that would share the fate of `rows`. With those `known`, up to `MAX_AT_ONCE`."""
+        return set()
+
     def summary(self, applied: Applied) -> str:
-        done = f"{plural(applied.changed - applied.stopping, self.noun)} {self.done}."
-        if not applied.stopping:
-            return done
-        asked = f"{plural(applied.stopping, f'running {self.noun}')} asked to stop, and may still finish."
-        return asked if applied.stopping == applied.changed else f"{done} {asked}"
+        said = f"{plural(applied.changed - applied.stopping, self.noun)} {self.done}."
+        if applied.stopping:
+            asked = f"{plural(applied.stopping, f'running {self.noun}')} asked to stop, and may still finish."
+            said = asked if applied.stopping == applied.changed else f"{said} {asked}"
+        return said + self.also(applied, "will")
+
+    def also(self, applied: Applied, tense: str) -> str:
+        count = len(applied.follow_ups)
+        others = plural(count, f"follow-up {self.noun}", count >= MAX_AT_ONCE)
+        return f" {others} {tense} be {self.done} too." if count else ""
+
+    def preview(self, selection: Selection[Row]) -> Applied:
+        """What `apply` would do, if nothing changed meanwhile."""
+        applied = Applied()
+        for row in self.targets(selection):
+            applied.changed += 1
+            applied.follow_ups |= self.follow_ups([row], applied.follow_ups)
+            applied.follow_ups.discard(row.pk)
+        return applied
 
     def record(self, actor: str, target: str, ids: Collection[UUID] = ()) -> None:
         operators.record(actor, f"{many(self.noun)}.{self.verb}", target + self.note, ids)
@@ -126,7 +151,11 @@ class Action(ABC, Generic[Row]):
                 if bounded and seen and (seen + len(rows) > MAX_AT_ONCE or time.monotonic() > stop_at):
                     applied.next = resume_after
                     break
-                changed = self.change_all(rows, selection, actor)
+                # Before the change, since a worker may act on them straight after it.
+                follow_ups = self.follow_ups(rows, applied.follow_ups)
+                if changed := self.change_all(rows, selection, actor):
+                    applied.follow_ups |= follow_ups
+                    applied.follow_ups -= {row.pk for row in changed}
                 seen += len(rows)
                 applied.changed += len(changed)
                 applied.skipped += len(rows) - len(changed)
@@ -144,6 +173,7 @@ class Action(ABC, Generic[Row]):
                 record_batch()
         if ids:
             left = {id for id in left if (not after or id > after) and id <= (applied.next or id)}
+            left -= applied.follow_ups
             applied.skipped = len(left)
             shown = selection.rows.filter(id__in=left & selection.shown.keys()).defer(*selection.bulky)
             applied.outdated = sum(selection.stamp(row) != selection.shown[row.pk] for row in shown)
