@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 from django.db.migrations.executor import MigrationExecutor
 from health_check import Database, HealthCheck
+from health_check.exceptions import ServiceWarning
 
 from seawall import Cancelled, cancellation, packages
 from seawall.config import config
@@ -76,7 +77,7 @@ class Running(HealthCheck):
     here: bool = False
 
     def run(self) -> None:  # type: ignore[override]
-        if not presence.present(self.role, here=self.here):
+        if not (running := presence.present(self.role, here=self.here)):
             where = " on this host" if self.here else ""
             with suppress(RedisDown):
                 if not self.here and any(each.role == self.role for each in configurations.running()):
@@ -88,6 +89,12 @@ class Running(HealthCheck):
             raise CheckFailed(
                 as_typed(f"No {self.role} is running{where}. Start `celery -A project {self.role}`.")
             )
+        # Only a warning, because restarting a process for its broker's outage would stop its running jobs.
+        if troubled := sorted((each.host, each.pid, each.trouble) for each in running if each.trouble):
+            host, pid, trouble = troubled[0]
+            others = f" {len(troubled) - 1} more cannot work either." if len(troubled) > 1 else ""
+            said = f"The {self.role} on {host}, process {pid}, is stalled. {trouble}{others}"
+            raise ServiceWarning(said)  # type: ignore[no-untyped-call]
 
 
 def declare() -> None:

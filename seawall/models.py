@@ -56,6 +56,7 @@ class Presence(models.Model):
     pid = models.PositiveIntegerField()
     last_seen = models.DateTimeField()
     queues = models.JSONField(null=True)  # Those that a worker serves.
+    trouble = models.TextField(blank=True, db_default="")  # Why it does no work, although it is alive.
 
     class Meta:
         default_permissions = ["view"]

@@ -70,6 +70,7 @@ class Maintenance:
         self._expired_leases = ExpiredLeases()
         self._sidecars = Supervisor(worker.hostname)
         self._turns = Turns()
+        self._reaches_broker = True
         self._revoked: deque[tuple[UUID, str, bool]] = deque()
 
     def start(self, **_: Any) -> None:
@@ -89,6 +90,7 @@ class Maintenance:
             PeriodicTask("kill frozen sidecars", self._sidecars.kill_frozen, CHECK_EVERY),
             PeriodicTask("queue due jobs", self._poll, settings.poll_every),
             PeriodicTask("sweep", self._sweep, settings.sweep_every),
+            PeriodicTask("check the broker", self._check_broker, settings.sweep_every),
             PeriodicTask("call failure hooks again", failure_hooks.retry_due, settings.sweep_every),
         ]
         # They stop only at exit, because jobs need heartbeats while a warm shutdown waits for them.
@@ -117,7 +119,20 @@ class Maintenance:
 
     def _heartbeat(self) -> None:
         claims.renew({slot.job_id: slot.claim for slot in _living_slots() if slot.job_id})
-        presence.announce("worker", _queues(self._worker))
+        presence.announce("worker", _queues(self._worker), self._trouble())
+
+    def _check_broker(self) -> None:
+        self._reaches_broker = all(
+            publishing.publisher().depth(queue) is not None for queue in _queues(self._worker)[:1]
+        )
+
+    def _trouble(self) -> str:
+        """A broker may answer a new connection, while the one that brings messages hangs."""
+        if not self._reaches_broker:
+            return "It cannot reach Celery's broker."
+        if not flags.stopping and self._turns.stalled_for > config().jobs.lease:
+            return "Jobs are due, but the broker sends it no message, or plain tasks occupy its whole pool."
+        return ""
 
     def _apply_settings(self) -> None:
         """Apply the settings that remote control can change. It runs no SQL, so no outage delays it."""

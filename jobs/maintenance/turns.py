@@ -1,5 +1,6 @@
 """Sends a worker the wake-ups that its queues need: those that were lost, and those that get no turn."""
 
+import time
 from collections.abc import Collection
 
 from jobs.celery import publishing
@@ -15,6 +16,14 @@ class Turns:
         self._received = 0
         # By the broker's name for a queue: the count of messages when it last had a turn or needed none.
         self._served_at: dict[str, int] = {}
+        # The count of messages, and the time since when it has stood still although a job could have started.
+        self._unanswered: tuple[int, float] | None = None
+
+    @property
+    def stalled_for(self) -> float:
+        """For how many seconds jobs have waited and the worker has had room, yet no message has come."""
+        unanswered = self._unanswered
+        return time.monotonic() - unanswered[1] if unanswered and unanswered[0] == self._received else 0
 
     def note_message(self, broker_queue: str | None) -> None:
         self._received += 1
@@ -25,6 +34,10 @@ class Turns:
         """Call it at each poll, with the queues that the worker serves."""
         assert publishing.app is not None
         waiting = queueing.waiting_priorities(queues)
+        if not (waiting and has_room):
+            self._unanswered = None
+        elif self._unanswered is None or self._unanswered[0] != self._received:
+            self._unanswered = (self._received, time.monotonic())
         names = {queue: publishing.broker_queue(publishing.app, queue) for queue in queues}
         served, needed = set(names.values()), {names[queue] for queue in waiting}
         self._served_at = {name: self._served_at.get(name, self._received) for name in needed}

@@ -23,14 +23,15 @@ class Process:
     pid: int
     last_seen: datetime
     queues: list[str] | None = None
+    trouble: str = ""
 
 
-def announce(role: str, queues: list[str] | None = None) -> None:
+def announce(role: str, queues: list[str] | None = None, trouble: str = "") -> None:
     """Say that this process is alive. Call it every `ANNOUNCE_EVERY` seconds."""
     me = _this_process(role)
-    if not _rows().filter(**me).update(last_seen=Now(), queues=queues):
+    if not _rows().filter(**me).update(last_seen=Now(), queues=queues, trouble=trouble):
         _rows().filter(last_seen__lt=Now() - PRESENT_FOR).delete()  # Killed processes never withdraw.
-        _rows().create(**me, last_seen=Now(), queues=queues)
+        _rows().create(**me, last_seen=Now(), queues=queues, trouble=trouble)
 
 
 def withdraw(role: str) -> None:
@@ -42,7 +43,8 @@ def present(role: str, *, here: bool = False) -> list[Process]:
     rows = _rows().filter(role=role, last_seen__gte=Now() - PRESENT_FOR)
     if here:
         rows = rows.filter(host=socket.gethostname())
-    return [Process(row.host, row.pid, row.last_seen, row.queues) for row in rows.order_by("-last_seen")]
+    latest_first = rows.order_by("-last_seen")
+    return [Process(row.host, row.pid, row.last_seen, row.queues, row.trouble) for row in latest_first]
 
 
 def _this_process(role: str) -> dict[str, str | int]:

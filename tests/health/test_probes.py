@@ -188,6 +188,11 @@ def test_a_containers_check_asks_for_a_process_of_its_own_host(capsys, settings)
     presence.announce("worker")
     call_command("health", "--process", "Worker")
     assert capsys.readouterr().out.startswith("Healthy\n")
+    presence.announce("worker", trouble="It has no broker.")
+    call_command("health", "--process", "worker")
+    said = capsys.readouterr().out
+    assert said.startswith("Degraded\n")
+    assert "is stalled. It has no broker." in said
     with pytest.raises(SystemExit, match="1"):
         call_command("health", "--process", "beat")
     assert "No beat is running on this host" in capsys.readouterr().out

@@ -10,6 +10,7 @@ import sqlite3
 from collections import Counter
 from contextlib import closing, contextmanager
 
+import psutil
 import pytest
 
 from tests.jobs.deployment import deployed
@@ -71,10 +72,16 @@ def nobody_writes_to_sqlite(live):
 def frozen(live, worker):
     with nobody_writes_to_sqlite(live):  # A process that froze with SQLite's lock would stop all the others.
         worker.freeze()
+        # Until one thread has been scheduled to take the signal, the others run on and could take the lock.
+        eventually(lambda: all(each.status() == psutil.STATUS_STOPPED for each in worker.survivors()))
     try:
         yield
     finally:
         worker.thaw()
+
+
+def trouble_of(live, worker):
+    return live.ask(f"[each.trouble for each in presence.present('worker') if each.pid == {worker.pid}]")[0]
 
 
 def wait_for_a_statement_that_sleeps(live):
@@ -129,12 +136,30 @@ def test_redis_is_down_at_enqueue(live):
         jobs = live.ask(f"[{FAULTS}.post.enqueue(label).id for label in {labels('down')!r}]")
         live.wait_for_heartbeat(running)
         assert count(live, jobs, "queued") == 200
+        eventually(lambda: "cannot reach Celery's broker" in trouble_of(live, worker), timeout=40, every=0.1)
     finally:
         live.site.redis.start()
     live.open("down1")
     assert_each_posts_once(live, jobs, "down")
     assert live.outcomes(running) == ["succeeded"]
     assert live.worker() is worker
+    eventually(lambda: not trouble_of(live, worker), timeout=40, every=0.1)
+
+
+@on_sqlite
+def test_a_worker_that_gets_no_message_while_jobs_are_due_says_so_although_the_broker_answers(live):
+    worker = live.worker()
+    children = worker.children()
+    for child in children:  # The messages that they are given use up the worker's prefetch limit.
+        child.suspend()
+    try:
+        jobs = post_all(live, labels("deaf", 3))
+        eventually(lambda: "sends it no message" in trouble_of(live, worker), timeout=40, every=0.1)
+    finally:
+        for child in children:
+            child.resume()
+    assert_each_posts_once(live, jobs, "deaf")
+    eventually(lambda: not trouble_of(live, worker), timeout=40, every=0.1)
 
 
 @on_sqlite
