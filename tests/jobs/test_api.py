@@ -1,4 +1,5 @@
 import json
+import re
 from base64 import b64encode
 from uuid import uuid4
 
@@ -227,5 +228,5 @@ def test_the_api_and_its_schema_hold_under_another_projects_drf_settings(site):
 
 
 def test_the_manual_lists_the_filters_that_there_are():
-    [row] = [line for line in PAGES["api.md"].read_text().splitlines() if line.startswith("| `jobs/`")]
-    assert set(row.split("|")[2].replace("`", "").replace(",", "").split()) == set(JobFilter.base_filters)
+    section = PAGES["jobs-operating.md"].read_text().partition("## Filters\n\n")[2].partition("\n\n")[0]
+    assert set(re.findall(r"`([a-z_]+)`", section)) == set(JobFilter.base_filters)
