@@ -34,7 +34,7 @@ overrides_unread = Event(
 )
 token_unshared = Event(
     "outbound.token_unshared",
-    "Cannot share the OAuth token of {upstream} through the database ({error}); this process keeps its own",
+    "This process keeps its own OAuth token for {upstream}, and cannot share it: {why}",
     WARNING,
     labels=("upstream",),
 )

@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import TypeAlias
 
 from django.apps import apps
-from django.db import connection, connections
+from django.db import ProgrammingError, connection, connections
 from django.db.models.functions import Now
 from django.utils.crypto import salted_hmac
 
 from outbound.oauth2.endpoint import FETCH_TIMEOUT
+from seawall import packages
+from seawall.errors import SeawallError
 from seawall.sql import clock
 from seawall.sql.reconnecting import disconnecting_after
 from seawall.sql.transactions import bounded_transaction, idle_limit
@@ -26,6 +28,7 @@ from seawall.telemetry import sentry
 
 MAX_LOCK_DURATION = FETCH_TIMEOUT + 3  # A holder that takes longer is frozen.
 MAX_LOCK_WAIT = MAX_LOCK_DURATION + 2
+CONNECT_TIMEOUT = 5
 POLL_EVERY = 0.01
 FOLDER_SUFFIX = "-tokens"
 KEEP = timedelta(days=30)  # For entries that nobody writes any more, such as those of a replaced secret.
@@ -36,13 +39,19 @@ Change: TypeAlias = Callable[[bytes | None, float], bytes | None]
 _ChangeText: TypeAlias = Callable[[str, float], str | None]
 
 
+class NoStore(SeawallError):
+    """The site has no place for a shared token."""
+
+
 def update(identity: str, change: Change) -> None:
-    """Call `change` while no other process can. Without a database to share, it is not called.
+    """Call `change` while no other process can. It is not called if the database is in memory.
 
     Run this on a thread of its own: it must join no transaction, and it closes the thread's connections.
     """
-    if not apps.is_installed("outbound") or connection.vendor not in ("postgresql", "sqlite"):
-        return
+    if not packages.is_installed("outbound"):
+        raise NoStore("`outbound` is not in INSTALLED_APPS")
+    if connection.vendor not in ("postgresql", "sqlite"):
+        raise NoStore("the default database is neither PostgreSQL nor SQLite")
     from seawall import encryption  # Only a site that uses OAuth pays for loading the library.
 
     name = salted_hmac("seawall.outbound.token", identity, algorithm="sha256").hexdigest()
@@ -58,7 +67,19 @@ def update(identity: str, change: Change) -> None:
         connections.close_all()
 
 
+def explain(error: Exception) -> str:
+    """Why `update` raised `error`. Another library's message is left out, since it may quote a secret."""
+    if isinstance(error, NoStore):
+        return str(error)
+    if isinstance(error, ProgrammingError):
+        return "its table is missing or forbidden; run `migrate` if you have not"
+    return f"the database cannot be used ({type(error).__name__})"
+
+
 def _update_row(name: str, change: _ChangeText) -> None:
+    # The calls that wait for this token may hold every connection of Django's pool, so this one is apart.
+    options = {"connect_timeout": CONNECT_TIMEOUT, **connection.settings_dict["OPTIONS"], "pool": False}
+    connection.settings_dict = {**connection.settings_dict, "OPTIONS": options}
     rows = apps.get_model("seawall_outbound", "SharedToken").objects
     limits = {
         "idle_in_transaction_session_timeout": MAX_LOCK_DURATION,

@@ -119,7 +119,8 @@ class TokenSource:
         try:
             state = self._renewed_for_all(asked_at)
         except BaseException as error:
-            self._renewal = None
+            with self._lock:  # The caller that started this thread may not have noted the renewal yet.
+                self._renewal = None
             renewal.set_exception(error)
             return
         if state.token:
@@ -145,7 +146,7 @@ class TokenSource:
         try:
             store.update(self._endpoint.identity, change)
         except Exception as error:  # Test runners that forbid the database raise errors of their own.
-            events.token_unshared(upstream=self._name, error=type(error).__name__)
+            events.token_unshared(upstream=self._name, why=store.explain(error))
         return outcome.result() if outcome.done() else self._renewed(self._state, asked_at)
 
     def _renewed(self, state: State, asked_at: float) -> State:

@@ -212,6 +212,21 @@ def test_a_call_that_runs_out_of_time_blames_the_token_and_leaves_the_fetch_runn
     assert (call().text, len(other.calls())) == (FIRST, 1)
 
 
+def test_a_renewal_that_raises_at_once_is_not_the_last(issuer, monkeypatch):
+    start_thread = tokens.start_thread
+    with monkeypatch.context() as patch:
+        patch.setattr(tokens, "start_thread", lambda *arguments: start_thread(*arguments).join(0.1))
+        patch.setattr(tokens.TokenSource, "_renewed_for_all", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            session("api").get("/")
+    assert session("api").get("/").text == FIRST
+
+
+def test_a_test_without_database_access_gets_a_token_and_a_warning(issuer, caplog):
+    assert session("api").get("/").text == FIRST
+    assert "keeps its own OAuth token for api, and cannot share it: the database cannot" in caplog.text
+
+
 def test_cancelling_the_task_that_started_a_fetch_does_not_fail_the_others(other, gate):
     async def main():
         client = httpx.AsyncClient(transport=async_transport("api"))

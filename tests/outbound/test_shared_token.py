@@ -20,7 +20,9 @@ SETUP = """
     from django.conf import settings
     from django.db import connection, transaction
     from outbound import TokenUnavailable, session
+    from outbound.oauth2 import tokens
     settings.SECRET_KEY = "the site's key"
+    tokens.FETCH_PAUSE = 0
 
     def call():
         try:
@@ -103,6 +105,21 @@ def test_processes_share_each_fetch(start, database_url, issuer, other):
     eventually(lambda: len(other.calls()) == 7)
     second.process.suspend()
     assert first.ask("call()") == "access-t0ken-6"
+
+
+def test_a_caller_that_holds_the_pools_last_connection_still_shares_its_token(start, postgres_url):
+    first, second = start(2, postgres_url)
+    first.ask("""
+        connection.settings_dict["OPTIONS"] = {"pool": {"min_size": 1, "max_size": 1, "timeout": 5}}
+        connection.ensure_connection()
+    """)
+    assert [first.ask("call()"), second.ask("call()")] == ["access-t0ken-1"] * 2
+
+
+def test_a_site_that_has_not_migrated_gets_a_token_and_is_told_to_migrate(start, postgres_server, capfd):
+    [peer] = start(1, postgres_server.create_database())
+    assert peer.ask("call(), call()") == ["access-t0ken-1"] * 2
+    assert capfd.readouterr().err.count("its table is missing or forbidden; run `migrate`") == 1
 
 
 def test_processes_share_the_endpoints_retry_after(start, sqlite_url, other):
