@@ -59,13 +59,14 @@ class Circuits:
                 self._urls.move_to_end(name)
             return known
 
-    def of_url(self, host: Circuit, name: str) -> Circuit:
-        """This does not wait for Redis. The new circuit hears from the others after its first report."""
+    def of_url(self, host: Circuit, name: str) -> tuple[Circuit, bool]:
+        """The URL's circuit, and whether it is new. A new one hears from Redis after its first report."""
+        new = Circuit(host.upstream, name, host.config, self._wake)
         with self._lock:
-            circuit = self._urls.setdefault(name, Circuit(host.upstream, name, host.config, self._wake))
+            circuit = self._urls.setdefault(name, new)
             if len(self._urls) > MAX_URLS:
                 self._urls.popitem(last=False)
-        return circuit
+        return circuit, circuit is new
 
     def is_open(self, upstream: str) -> bool:
         circuit = self._upstreams.get(upstream)

@@ -65,14 +65,15 @@ async def breaker(call: Call, send: AsyncSend) -> Response:
 def _blame_url(call: Call, circuit: Circuit) -> bool | None:
     """Many parties may share an undeclared host, so a URL that fails there gets a circuit of its own.
 
-    Returns what to report to `circuit`. A host is to blame only while none of its URLs succeeds.
+    Returns what to report to `circuit`. A host is to blame only while none of its URLs succeeds, and
+    only once for each URL, however many calls to that URL were in flight together.
     """
     if circuit.name == (name := _url_name(call)):
         return True
-    own = circuits().of_url(circuit, name)
+    own, is_new = circuits().of_url(circuit, name)
     with suppress(CircuitOpen):
         own.report(own.admit_if_closed() or UNCOUNTED, True)
-    return None if circuit.has_successes else True
+    return True if is_new and not circuit.has_successes else None
 
 
 async def _circuit(call: Call, config: BreakerConfig) -> Circuit:

@@ -244,6 +244,16 @@ def test_a_url_that_keeps_failing_is_cut_off_alone(other, configure, reply):
         session().post(bad)
 
 
+def test_calls_to_one_url_that_fail_together_do_not_cut_off_its_host(other, configure):
+    configure(outbound={"retry": False, "breaker": {"minimum_calls": 3, "open_for": 60}})
+    together = threading.Barrier(4, timeout=30)
+    other.script("/bad", lambda _: (together.wait(), Reply(500))[1])
+    other.script("/good", Reply(200))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(outcome_of, [f"{other.url}/bad"] * 4)) == [500] * 4
+    assert [outcome_of(f"{other.url}/{path}") for path in ("bad", "good")] == ["circuit_open", 200]
+
+
 def test_an_undeclared_host_is_cut_off_if_it_is_unreachable_or_all_its_urls_fail(other, configure):
     configure(outbound={"retry": False, "breaker": {"minimum_calls": 3, "open_for": 60}})
     other.script("*", Reply(503))
