@@ -61,7 +61,7 @@ class _Attempt:
         self._definition = definition
         self._job = job
         self._scope = Scope()
-        self._retries = OuterRetries()
+        self._retries = OuterRetries(definition.retry_on)
         self._begun = False
         self._committed = False
         self.ctrl_c = False

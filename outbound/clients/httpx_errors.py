@@ -1,22 +1,29 @@
 """Errors that are both ours and httpx's, so that an httpx client's users and SDKs already catch them."""
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
-from requests import RequestException, exceptions
+from requests import RequestException, Response, exceptions
 
 from outbound import errors
 from outbound.causes import Phase
 
 
 def convert(error: RequestException, httpx: Any, request: Any) -> BaseException:
-    kind: Any = type(error)
-    both = _both(kind, getattr(httpx, _httpx_name(error)))
-    converted = both.__new__(both)  # A custom stage's error may have any constructor.
+    both = class_for(httpx, error)
+    converted: Any = both.__new__(both)  # A custom stage's error may have any constructor.
     converted.args = error.args
     vars(converted).update({name: value for name, value in vars(error).items() if name != "request"})
     converted.request = request
-    return converted
+    return cast(BaseException, converted)
+
+
+def class_for(httpx: Any, failure: Response | RequestException) -> type[Exception]:
+    """For a response, it is the class that `raise_for_status` raises."""
+    if isinstance(failure, Response):
+        return cast(type[Exception], httpx.HTTPStatusError)
+    kind: Any = type(failure)
+    return _both(kind, getattr(httpx, _httpx_name(failure)))
 
 
 def _httpx_name(error: RequestException) -> str:

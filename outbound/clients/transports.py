@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, Self
 
@@ -46,6 +46,7 @@ class _Transport:
         timeouts = request.extensions.get("timeout", {})
         timeout = timeouts.get("connect"), timeouts.get("read")
         options = Options(stream=True, load_small=True, must_decode=True, timeout=timeout)
+        options.exception_for = partial(httpx_errors.class_for, httpx)
         progress = _progress_of(request)
         with _errors_of(httpx, request):
             prepared, policy = _prepared(httpx, request), self._overridden.apply_to(client.policy)

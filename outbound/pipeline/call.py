@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from requests import PreparedRequest, Response
 
 from outbound.config import Policy
+from outbound.errors import UpstreamError
 from outbound.pipeline.progress import Progress
 from outbound.pipeline.retry_policy import SAFE_METHODS
 from outbound.upstream.addresses import Address
@@ -35,6 +36,8 @@ class Options:
     is_read: bool = False  # The request changes nothing, whatever its method.
     fall_back: bool = True
     count_errors: bool = True  # An error status counts towards opening the circuit.
+    # Gives the class that the caller's library raises for a failure, if that library is not requests.
+    exception_for: Callable[[Response | UpstreamError], type[Exception]] | None = None
     verify: bool | str = True
     cert: Any = None
     proxies: Any = None

@@ -2,7 +2,7 @@ import random
 import time
 from concurrent.futures import Future
 
-from requests import Response
+from requests import HTTPError, Response
 
 from outbound import events
 from outbound.causes import Phase
@@ -59,7 +59,8 @@ def _pause(call: Call, policy: RetryConfig, outcome: Response | UpstreamError) -
             return None
         pause = asked
     # A caller that chose its own `retry` gets it, since a long job may rather wait than start again.
-    if outer and pause > MAX_PAUSE_IN_JOB and policy is call.client.policy.retry:
+    is_for_job = pause > MAX_PAUSE_IN_JOB and policy is call.client.policy.retry
+    if outer and is_for_job and issubclass(_exception_for(call, outcome), outer.retry_on):
         return None
     remaining = cancellation.remaining()
     if remaining is not None and pause >= remaining:
@@ -72,6 +73,13 @@ def _pause(call: Call, policy: RetryConfig, outcome: Response | UpstreamError) -
         events.retry_denied(upstream=call.client.name)
         return None
     return pause
+
+
+def _exception_for(call: Call, outcome: Response | UpstreamError) -> type[Exception]:
+    """What the caller will raise for this outcome. For a response, that is what `raise_for_status` raises."""
+    if call.options.exception_for:
+        return call.options.exception_for(outcome)
+    return HTTPError if isinstance(outcome, Response) else type(outcome)
 
 
 def _asked_pause(outcome: Response | UpstreamError) -> float | None:

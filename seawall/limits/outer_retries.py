@@ -14,6 +14,7 @@ current: ContextVar["OuterRetries | None"] = ContextVar("seawall_outer_retries",
 
 @dataclass
 class OuterRetries:
+    retry_on: tuple[type[Exception], ...]  # Any other exception ends the work for good.
     _not_before: float = 0
 
     @contextmanager
