@@ -141,16 +141,21 @@ def _count_failure(
         if earlier.count() + 1 < retry_safety.MAX_LOST_ATTEMPTS:
             return 0
     is_own = result is LOST or outages.is_own_failure(limiter, delivery, result)
+    # A refused token uses up no retry until `give_up_after`, which bounds a write that no token will let in.
+    is_free = result.token_refused and (
+        (now - delivery.due_at).total_seconds() < delivery_policy(delivery.upstream).give_up_after
+    )
     # The first attempt that leaves is no retry, so it is counted before anyone can tell whose fault it was.
-    delivery.failures += is_own or not (delivery.failures or result.unreachable)
+    delivery.failures += not is_free and (is_own or not (delivery.failures or result.unreachable))
     delivery.failed_at, delivery.awaits_recovery = now, not (is_own or result.retry_after)
     longest = config().jobs.max_retry_delay
     if not is_own:
         rounds, longest = limiter.failed_rounds + 1, min(longest, outages.MAX_RETRY_PAUSE)
         return timing.pause(rounds, delivery.retry_delay, longest, result.retry_after, random.random())
-    if delivery.failures > delivery.retries:
+    if delivery.failures > delivery.retries and not is_free:
         return None
-    return timing.pause(delivery.failures, delivery.retry_delay, longest, result.retry_after, random.random())
+    failures = delivery.attempt_count if is_free else delivery.failures
+    return timing.pause(failures, delivery.retry_delay, longest, result.retry_after, random.random())
 
 
 def _end_pauses(upstream: str, now: datetime) -> None:

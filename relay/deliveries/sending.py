@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 from requests import RequestException, Response, Timeout
 
@@ -37,6 +37,7 @@ class AttemptResult:
     unreachable: bool = False  # No connection could be made, which is never the fault of one write.
     withdrawn: bool = False  # The call was refused inside this process, so it does not count as an attempt.
     steps_aside: bool = False  # Only this delivery was refused, so the ones behind it must not wait for it.
+    token_refused: bool = False  # The answer is about Seawall's OAuth token, and not about the write.
 
     def __str__(self) -> str:
         return self.error if self.status is None else f"The upstream answered {self.status}"
@@ -89,7 +90,7 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
             )
     except (Exception, Cancelled) as error:
         if (status := status_received(error)) is not None:  # The headers were broken, or never ended.
-            return AttemptResult(_outcome(claim, status), _since(started), status, error=_summary(error))
+            return _answered(claim, status, started, error=_summary(error))
         reached = outbound.may_have_reached(error)
         if isinstance(error, LeaseLost):
             return LOST if getattr(error, "may_have_reached", False) else WITHDRAWN
@@ -115,10 +116,10 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
     # caller, and would not count the failure.
     reading.move_deadline(started + timing.longest_attempt(route.upstream))
     content, body_error = await _body(route, response)
-    return AttemptResult(
-        _outcome(claim, response.status_code),
-        _since(started),
-        status=response.status_code,
+    return _answered(
+        claim,
+        response.status_code,
+        started,
         headers=route.headers.to_caller(response.status_code, response.headers, decoded=is_decoded(response)),
         body=content,
         error=_summary(body_error) if body_error else "",
@@ -126,10 +127,14 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
     )
 
 
+def _answered(claim: Claim, status: int, started: float, **details: Any) -> AttemptResult:
+    token_refused = status == 401 and claim.route.upstream.oauth2 is not None
+    outcome = Outcome.NOT_PROCESSED if token_refused else _outcome(claim, status)
+    return AttemptResult(outcome, _since(started), status, token_refused=token_refused, **details)
+
+
 def _outcome(claim: Claim, status: int) -> Outcome:
     route, delivery = claim.route, claim.delivery
-    if status == 401 and route.upstream.oauth2:  # It is about Seawall's token, and not about the write.
-        return Outcome.NOT_PROCESSED
     return retry_safety.outcome_of_status(
         status,
         route.relay.delivery.retry_statuses,

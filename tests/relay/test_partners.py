@@ -3,8 +3,9 @@
 import pytest
 from django.core.serializers import serialize
 
-from jobs.testing import drain
+from jobs.testing import Clock, drain
 from outbound import RateLimited, session
+from outbound.oauth2 import tokens
 from outbound.testing import Reply, Upstream
 from relay.models import Attempt, Delivery
 from tests.outbound.callers import Issuer
@@ -29,6 +30,21 @@ def test_a_delivery_is_retried_if_its_new_token_is_revoked_too(ana, configure, u
     ana.send()
     drain()
     assert (states(), Attempt.objects.count()) == (["delivered"], 2)
+
+
+def test_a_refused_token_uses_no_retry_until_give_up_after(ana, configure, upstream, monkeypatch):
+    monkeypatch.setattr(tokens, "FETCH_PAUSE", 0)
+    configure(oauth2=Issuer(upstream).settings, delivery={"retries": 0, "delay": 60, "give_up_after": "5h"})
+    upstream.script("/v1/orders", Reply(401))
+    upstream.script("/v1/good", Reply(200))
+    refused = Delivery.objects.filter(id=ana.send().json()["id"])
+    seen = []
+    for _ in range(4):
+        ana.send("/relay/shop/good")  # So this is no outage.
+        drain()
+        seen.append(refused.values_list("state", "failures").get())
+        Clock().advance("100m")
+    assert seen == [("pending", 0)] * 3 + [("failed", 1)]
 
 
 def test_a_delivery_waits_while_there_is_no_token(ana, configure, upstream):
