@@ -133,7 +133,10 @@ class _Child:
         ours, theirs = os.pipe()
         try:
             self.process = standby.start(
-                [*self._command, str(theirs)], pass_fds=[theirs], env=os.environ | {"PYTHONPATH": path}
+                [*self._command, str(theirs)],
+                name=self._name,
+                pass_fds=[theirs],
+                env=os.environ | {"PYTHONPATH": path},
             )
         except OSError:
             os.close(ours)

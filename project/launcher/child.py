@@ -43,7 +43,12 @@ class Child:
         try:
             # A new session keeps Ctrl+C from reaching it, so the supervisor controls the stop order.
             self.process = standby.start(
-                self.command, env=self.env, cwd=self.cwd, pass_fds=self.descriptors, detached=True
+                self.command,
+                name=self.name,
+                env=self.env,
+                cwd=self.cwd,
+                pass_fds=self.descriptors,
+                detached=True,
             )
         except OSError as error:
             raise LaunchError(f"Cannot start {self.name}: {error}.") from None

@@ -16,6 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import IO, NoReturn, TypeAlias
 
 import psutil
@@ -114,6 +115,7 @@ def dismiss() -> None:
 def start(
     command: Sequence[str],
     *,
+    name: str,
     env: Mapping[str, str] | None = None,
     cwd: os.PathLike[str] | None = None,
     pass_fds: Sequence[int] = (),
@@ -122,13 +124,14 @@ def start(
     """A `detached` process has its own session and no input, and all its output is read from `stdout`.
 
     Any other shares this process's output, and reads what is written to `stdin`.
+    A standby takes `name` as its process name.
     """
     while _waiting and cwd is None and list(command[:2]) == [sys.executable, "-m"]:
         pid, channel = _waiting.pop(0)
         process = Forked(pid)
         try:
             with channel:
-                _send(channel, process, command, os.environ if env is None else env, pass_fds, detached)
+                _send(channel, process, name, command, os.environ if env is None else env, pass_fds, detached)
             return process
         except OSError:  # It has been killed.
             process.kill()
@@ -149,6 +152,7 @@ def start(
 def _send(
     channel: socket.socket,
     process: Forked,
+    name: str,
     command: Sequence[str],
     env: Mapping[str, str],
     pass_fds: Sequence[int],
@@ -165,7 +169,8 @@ def _send(
             process.stdin = os.fdopen(writable, "wb", 0)
             descriptors[0] = readable
         socket.send_fds(channel, [b" "], list(descriptors.values()))
-    channel.sendall(json.dumps([list(command), dict(env), list(descriptors), detached]).encode() + b"\n")
+    order = [name, list(command), dict(env), list(descriptors), detached]
+    channel.sendall(json.dumps(order).encode() + b"\n")
 
 
 def serve(channel: socket.socket, on_command: Callable[[list[str]], object]) -> NoReturn:
@@ -176,7 +181,7 @@ def serve(channel: socket.socket, on_command: Callable[[list[str]], object]) -> 
         received = socket.recv_fds(channel, 1, MAX_DESCRIPTORS)[1]
         if not (line := lines.readline()).endswith(b"\n"):
             os._exit(0)
-    command, env, numbers, detached = json.loads(line)
+    name, command, env, numbers, detached = json.loads(line)
     if detached:
         os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -184,7 +189,7 @@ def serve(channel: socket.socket, on_command: Callable[[list[str]], object]) -> 
     os.environ.clear()
     os.environ.update(env)
     sys.argv = command[2:]
-    _show_as(sys.argv)
+    _rename(name)
     on_command(command)
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     sys.exit()
@@ -204,13 +209,10 @@ def _install(descriptors: dict[int, int]) -> None:
     sys.stdin = os.fdopen(0, closefd=False)
 
 
-def _show_as(words: Sequence[str]) -> None:
-    """Overwrite the parent's command line, as far as there is room, so that `ps` tells the two apart."""
-    with suppress(OSError, ValueError), open("/proc/self/stat", "rb") as stat:
-        start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])  # arg_start and arg_end.
-        with open("/proc/self/mem", "r+b", 0) as memory:
-            memory.seek(start)
-            memory.write(os.fsencode("\0".join(words))[: end - start - 1].ljust(end - start, b"\0"))
+def _rename(name: str) -> None:
+    """A standby keeps its parent's command line, so `top` and `ps -e` tell the two apart by this name."""
+    with suppress(OSError):
+        Path("/proc/self/comm").write_text(name)
 
 
 def _forget() -> None:

@@ -4,11 +4,11 @@ import sys
 import threading
 from collections import Counter
 
-import psutil
 import pytest
 import requests
 
 from outbound.testing import Reply, Upstream
+from tests.project.test_up import web_process
 from tests.support.waiting import eventually
 
 NOTE_EACH_LOAD = """
@@ -84,8 +84,7 @@ def test_a_reload_refuses_no_request_and_a_bad_file_changes_nothing(site):
         site.configure(table + '["ana"]\nretyr = false')
         refused = site.run("reload", check=False)
         assert (refused.returncode, "did you mean retry" in refused.stderr) == (1, True)
-        [web] = (it for it in psutil.Process(up.pid).children() if "uvicorn" in it.cmdline())
-        web.kill()
+        web_process(up).kill()
         assert "are paused" in site.run("deliveries", "pause", "shop").stdout
         status = site.run("status", check=False).stdout
         assert ("has a mistake" in status, "different settings" in status) == (True, False)

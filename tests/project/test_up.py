@@ -28,9 +28,12 @@ def install_wheel(folder):
     return folder / "venv/bin/seawall"
 
 
-def child_running(up, word):
-    [child] = (child for child in psutil.Process(up.pid).children() if word in child.cmdline())
-    return child
+def web_process(up):
+    """A forked process has a name of its own, and any other has a command line of its own."""
+    [web] = (
+        it for it in psutil.Process(up.pid).children() if it.name() == "web" or "uvicorn" in it.cmdline()
+    )
+    return web
 
 
 def answers(url):
@@ -97,7 +100,7 @@ def test_the_wheel_runs_a_whole_site_in_an_empty_folder(tmp_path, request):
     assert second.returncode == 1
     assert re.fullmatch(rf"Seawall is already running on .*\(process {up.pid}\).*\n", second.stderr)
 
-    child_running(up, "uvicorn").kill()
+    web_process(up).kill()
     up.wait_for_log("web was killed by signal 9. Starting it again")
     up.wait_until(lambda: answers(f"{url}/health/live"))
 

@@ -29,7 +29,8 @@ PARENT = """
     for detached in (True, False):
         ours, theirs = os.pipe()
         command = [sys.executable, "-m", "program", str(theirs)]
-        child = standby.start(command, env={"GIVEN": "given"}, pass_fds=[theirs], detached=detached)
+        options = {"env": {"GIVEN": "given"}, "pass_fds": [theirs], "detached": detached}
+        child = standby.start(command, name="program", **options)
         if detached:
             print(child.stdout.read().decode().upper(), end="")
         else:
