@@ -14,6 +14,3 @@ class ProjectApp(AppConfig):
         # What is loaded by now lives as long as the process. Left to the garbage collector, it is
         # walked in every full collection and at exit, and copied into each of a worker's children.
         gc.freeze()
-        # At the default, the objects of the requests in flight are walked again and again, for a sixth of
-        # a busy web process's time.
-        gc.set_threshold(20_000)

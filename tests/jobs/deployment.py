@@ -6,6 +6,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support import preloaded
 from tests.support.site import Site
 from tests.support.waiting import eventually
 
@@ -84,7 +85,7 @@ def deployed(folder, database_url, settings=SETTINGS):
         site.env["CELERY_SKIP_CHECKS"] = "1"  # They import every view, at each start.
         sources = (Path(__file__).parent / "ledger").glob("*.py")
         site.add_app("ledger", {file.name: file.read_text() for file in sources})
-        with subprocess.Popen(
+        with preloaded.popen(
             [sys.executable, "-c", CONSOLE],
             cwd=site.folder,
             env=site.env | {"DJANGO_SETTINGS_MODULE": "project.settings"},

@@ -2,13 +2,15 @@
 
 import ast
 import json
+import os
 import subprocess
 import sys
 import traceback
-from pathlib import Path
 from textwrap import dedent
 
 import psutil
+
+from tests.support import preloaded
 
 
 class Peer:
@@ -16,9 +18,10 @@ class Peer:
 
     def __init__(self, redis_url, seawall=None, *, database_url=None, apps=(), caches=None):
         options = [redis_url, seawall or {}, database_url, list(apps), caches]
-        self._popen = subprocess.Popen(
+        self._popen = preloaded.popen(
             [sys.executable, "-m", __name__, json.dumps(options)],
-            cwd=Path(__file__).parents[2],
+            cwd=preloaded.CHECKOUT,
+            env=os.environ | {"PYTHONPATH": preloaded.CHECKOUT},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

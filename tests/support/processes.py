@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import psutil
 
+from tests.support import preloaded
 from tests.support.waiting import eventually
 
 START_TIMEOUT = 60  # Generous, because tests share the machine.
@@ -28,7 +29,7 @@ class Process:
         self.log_file = log_file
         options.setdefault("stdin", subprocess.DEVNULL)
         with log_file.open("ab") as output:
-            self._popen = subprocess.Popen(
+            self._popen = preloaded.popen(
                 command, stdout=output, stderr=subprocess.STDOUT, start_new_session=True, **options
             )
         self.pid = self._popen.pid

@@ -18,6 +18,7 @@ import gunicorn.config
 import requests
 
 from project import programs
+from tests.support import preloaded
 from tests.support.processes import Process
 from tests.support.servers import CHECKOUT, TOOLS, RedisServer, free_port
 
@@ -102,15 +103,16 @@ class Site:
 
     def run(self, *arguments, check=True, env=None, timeout=90, input=""):
         """Run a `seawall` command to its end, and return the `CompletedProcess`."""
-        result = subprocess.run(
-            [sys.executable, CHECKOUT / "manage.py", *map(str, arguments)],
-            cwd=self.folder,
-            env=self.env | (env or {}),
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        command = [sys.executable, CHECKOUT / "manage.py", *map(str, arguments)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with preloaded.popen(
+            command, cwd=self.folder, env=self.env | (env or {}), text=True, **pipes
+        ) as process:
+            try:
+                output = process.communicate(input, timeout)
+            finally:
+                process.kill()
+        result = subprocess.CompletedProcess(command, process.returncode, *output)
         assert not (check and result.returncode), f"seawall {arguments}:\n{result.stdout}{result.stderr}"
         return result
 
