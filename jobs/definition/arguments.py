@@ -46,9 +46,9 @@ class Arguments:
             given = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise BadArguments(f"{self._job_name}: {error}.") from None
-        return self.encode_named(given)
+        return self.encode_named(given, bytes_as_base64=False)
 
-    def encode_named(self, given: Mapping[str, Any]) -> str:
+    def encode_named(self, given: Mapping[str, Any], *, bytes_as_base64: bool = True) -> str:
         """Each value goes by its parameter's name, even `*args` and `**kwargs`, as in a stored job."""
         if unknown := [name for name in given if name not in self._signature.parameters]:
             known = ", ".join(self._signature.parameters) or "none"
@@ -56,8 +56,9 @@ class Arguments:
         if missing := [name for name in self.required if name not in given]:
             raise self._error(missing[0], "is required")
         stored, details = {}, {}
+        checkers = self._adapters if bytes_as_base64 else self._python_adapters
         for name, value in given.items():
-            stored[name], lost = self._store(name, value)
+            stored[name], lost = self._store(name, value, checkers[name])
             if lost:
                 details[name] = lost
         document = {"v": VERSION, "arguments": stored}
@@ -83,7 +84,7 @@ class Arguments:
         call.apply_defaults()
         return call
 
-    def _store(self, name: str, value: Any) -> tuple[Any, Any]:
+    def _store(self, name: str, value: Any, checker: TypeAdapter[tuple[Any]]) -> tuple[Any, Any]:
         """The value as JSON holds it, and the details that JSON loses."""
         if isinstance(value, Model | QuerySet):
             raise self._error(name, "would be out of date when the job runs; pass an id, not a model")
@@ -92,7 +93,7 @@ class Arguments:
             value = value if exact_values.is_json(value) else exact_values.with_plain_text(value)
             if isinstance(hint, Exception) and not exact_values.is_json(value, (list, tuple)):
                 raise self._error(name, f"needs its annotation, so import that at run time ({hint})")
-            (checked,) = adapter.validate_python((value,))
+            (checked,) = checker.validate_python((value,))
             (stored,) = adapter.dump_python((checked,), mode="json", round_trip=True, by_alias=True)
             (loaded,) = adapter.validate_json(json.dumps([stored], allow_nan=False))
             lost = None if exact_values.is_json(checked) else exact_values.lost(checked, loaded)
@@ -127,19 +128,29 @@ class Arguments:
 
     @cached_property
     def _adapters(self) -> dict[str, TypeAdapter[tuple[Any]]]:
+        return self._adapters_with(_BYTES_AS_BASE64)
+
+    @cached_property
+    def _python_adapters(self) -> dict[str, TypeAdapter[tuple[Any]]]:
+        """Text that Python code passes for bytes is not base64."""
+        return self._adapters_with(None)
+
+    def _adapters_with(self, options: ConfigDict | None) -> dict[str, TypeAdapter[tuple[Any]]]:
         return {
-            name: self._adapter(parameter, _storable(self._hints.get(name, Any)))
+            name: self._adapter(parameter, _storable(self._hints.get(name, Any)), options)
             for name, parameter in self._signature.parameters.items()
         }
 
-    def _adapter(self, parameter: Parameter, hint: Any) -> TypeAdapter[tuple[Any]]:
+    def _adapter(
+        self, parameter: Parameter, hint: Any, options: ConfigDict | None
+    ) -> TypeAdapter[tuple[Any]]:
         if parameter.kind is Parameter.VAR_POSITIONAL:
             hint = tuple[hint, ...]
         elif parameter.kind is Parameter.VAR_KEYWORD:
             hint = dict[str, hint]
         try:
             # Wrapped in a tuple, because pydantic takes no configuration for a bare model or dataclass.
-            return TypeAdapter(tuple[hint], config=_BYTES_AS_BASE64)
+            return TypeAdapter(tuple[hint], config=options)
         except PydanticUserError:
             raise self._error(parameter.name, f"has a type that JSON cannot hold; {_PASS_AN_ID}") from None
 

@@ -155,3 +155,11 @@ def test_annotations_are_read_only_once_their_module_is_complete(admin_client):
     row.refresh_from_db()
     assert row.result == "Europe/Paris"
     assert "Visit, note = …)" in admin_client.get("/admin/seawall_jobs/job/enqueue/").text
+
+
+def test_text_for_bytes_is_base64_only_in_json():
+    def store(data: bytes): ...
+
+    arguments = Arguments("store", store)
+    assert arguments.decode(arguments.encode(("abcd",), {})).args == (b"abcd",)
+    assert arguments.decode(arguments.encode_named({"data": "YWJjZA=="})).args == (b"abcd",)
