@@ -28,11 +28,16 @@ SHARED_PROCESSES = {
     "tests/inbound/": "serve",
     "tests/seawall/test_sql.py": "database",
 }
+# A test starts real processes if it asks for one of these fixtures, or if its file imports one of these names.
+PROCESS_FIXTURES = {"site", "own_redis", "postgres_server", "migrated_sqlite", "sqlite_url", "serve"}
+PROCESS_NAMES = {"Site", "Peer", "Process", "Child", "subprocess", "deployed", "empty_site", "migrated_copy"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if PROCESS_FIXTURES.intersection(item.fixturenames) or PROCESS_NAMES & vars(item.module).keys():
+            item.add_marker(pytest.mark.processes)
         for place, fixture in SHARED_PROCESSES.items():
             is_user = item.nodeid.startswith(place) and fixture in item.fixturenames
             if is_user and not item.get_closest_marker("xdist_group"):

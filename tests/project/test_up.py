@@ -39,7 +39,7 @@ def web_process(up):
 def answers(url):
     try:
         return requests.get(url, timeout=5).ok
-    except requests.ConnectionError:
+    except (requests.ConnectionError, requests.Timeout):  # The port stays open while a web process starts.
         return False
 
 
