@@ -28,15 +28,17 @@ SHARED_PROCESSES = {
     "tests/inbound/": "serve",
     "tests/seawall/test_sql.py": "database",
 }
-# A test starts real processes if it asks for one of these fixtures, or if its file imports one of these names.
+# A test starts real processes if it has one of these fixtures, imported names or folders.
 PROCESS_FIXTURES = {"site", "own_redis", "postgres_server", "migrated_sqlite", "sqlite_url", "serve"}
 PROCESS_NAMES = {"Site", "Peer", "Process", "Child", "subprocess", "deployed", "empty_site", "migrated_copy"}
+PROCESS_FOLDERS = ("tests/acceptance/", "tests/adoption/", "tests/drill/")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if PROCESS_FIXTURES.intersection(item.fixturenames) or PROCESS_NAMES & vars(item.module).keys():
+        has_fixture = PROCESS_FIXTURES.intersection(item.fixturenames)
+        if has_fixture or PROCESS_NAMES & vars(item.module).keys() or item.nodeid.startswith(PROCESS_FOLDERS):
             item.add_marker(pytest.mark.processes)
         for place, fixture in SHARED_PROCESSES.items():
             is_user = item.nodeid.startswith(place) and fixture in item.fixturenames
