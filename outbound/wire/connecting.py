@@ -47,12 +47,14 @@ class Resolver:
 
     def _look_up(self, host: str, port: int, lookup: Future[Addresses]) -> None:
         try:
-            lookup.set_result(_addresses(host, port))
+            try:
+                found = _addresses(host, port)
+            finally:
+                with self._lock:  # First, or a caller who is quick to retry would get this answer again.
+                    del self._running[host, port]
+            lookup.set_result(found)
         except Exception as error:  # A name that cannot be encoded raises UnicodeError.
             lookup.set_exception(error if isinstance(error, OSError) else socket.gaierror(str(error)))
-        finally:
-            with self._lock:
-                del self._running[host, port]
 
 
 resolver = per_process(Resolver)

@@ -18,7 +18,7 @@ from jobs.models import Dependency, Job, Limiter
 from jobs.storage import limits
 from tests.jobs.running import start
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.slow]
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ from tests.outbound.proxy import Proxy
 from tests.outbound.test_timeouts import authority, server_context  # noqa: F401
 from tests.support.servers import free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cause_of(call, caplog, db):

@@ -17,6 +17,8 @@ from outbound.wire import keep_alive
 from seawall.config import config
 from seawall.errors import ConfigError
 
+pytestmark = pytest.mark.slow
+
 ONE_WAY = 0.15
 
 

@@ -12,6 +12,8 @@ from tests.outbound.callers import Caller
 from tests.outbound.odd_responses import BROKEN, CASES
 from tests.outbound.raw_server import RawServer
 
+pytestmark = pytest.mark.slow
+
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 

@@ -18,6 +18,8 @@ from tests.relay.conftest import Caller, claim_due, states
 from tests.relay.test_admin import PAGE, confirm
 from tests.relay.test_operating import API, command, post
 
+pytestmark = pytest.mark.slow
+
 ORDERS = "/v1/orders"
 BY_CUSTOMER = {"paths": {"/customers/{id}/**": {"order_key": "customer:{id}"}}}
 

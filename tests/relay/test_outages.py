@@ -18,7 +18,7 @@ from relay.models import Attempt, Delivery, Limiter
 from tests.relay.conftest import states
 from tests.support.servers import free_port
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.slow]
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ from relay.models import Delivery, Pause
 from seawall.panels import Level
 from seawall.telemetry.series import Counts
 
+pytestmark = pytest.mark.slow
+
 
 def store(upstream, state, count=1, **fields):
     Delivery.objects.bulk_create(
