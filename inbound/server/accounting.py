@@ -35,7 +35,7 @@ class RequestTracker:
         self._count(status)
 
     def around(self, start_response: Callable[..., Any]) -> Callable[..., Any]:
-        """`answered`, for WSGI."""
+        """Wrap `start_response`, to add the request id and count the status."""
 
         def start(status: str, headers: list[tuple[str, str]]) -> Any:
             if _NAME not in [name.lower() for name, _ in headers]:

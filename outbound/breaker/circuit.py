@@ -70,7 +70,7 @@ class Circuit(pybreaker.CircuitBreakerListener):
         self._clock = clock
         self._lock = threading.RLock()
         self._window = Window(config.window)
-        self._generation = 0  # Outcomes of attempts admitted before a change of state say nothing now.
+        self._generation = 0  # The state has changed since this attempt began, so its outcome is out of date.
         self._open_until = 0.0
         self._probing = False
         self._epoch = b""
@@ -174,7 +174,7 @@ class Circuit(pybreaker.CircuitBreakerListener):
         with self._lock:
             if generation != self._generation:
                 if action in (Action.OPEN, Action.CLOSE):
-                    self._epoch = view.epoch  # The change that has come since builds on this one.
+                    self._epoch = view.epoch  # A later change of state has replaced this one.
                 self._wake(self)
                 return
             self._adopt(view)
@@ -208,7 +208,8 @@ class Circuit(pybreaker.CircuitBreakerListener):
             self._unsent_change = Action.OPEN if self.state == pybreaker.STATE_OPEN else Action.CLOSE
 
     def _adopt(self, view: View) -> None:
-        news = view.epoch not in (self._epoch, b"")  # A wiped Redis has nothing to teach.
+        # After a wipe Redis has no state for this circuit, so keep the local one.
+        news = view.epoch not in (self._epoch, b"")
         self._epoch = view.epoch
         if news and view.open:
             self._breaker.open()
@@ -221,7 +222,8 @@ class Circuit(pybreaker.CircuitBreakerListener):
         if view.open:
             return Action.CLOSE if self.state == pybreaker.STATE_CLOSED else None
         resting = self.state == pybreaker.STATE_OPEN and self._clock() < self._open_until
-        return Action.OPEN if resting and not view.wait else None  # A wait means that another is probing.
+        # Redis asks for a wait if another process is probing.
+        return Action.OPEN if resting and not view.wait else None
 
     def _tripped(self) -> bool:
         return self._counts().too_many_failed(self.config)

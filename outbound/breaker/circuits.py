@@ -11,7 +11,7 @@ from seawall.processes.state import per_process, start_thread
 from seawall.redis import pubsub, redis_client
 
 MAX_HOSTS = MAX_URLS = 256
-# The pause between two rounds of exchanges with Redis. An opening crosses two such pauses at most.
+# The pause between two exchanges with Redis. News of an open circuit takes at most two of these.
 SYNC_PAUSE = 0.05
 
 
@@ -45,12 +45,13 @@ class Circuits:
         if known := self.find(target):
             return known
         new = Circuit(upstream, target, config, self._wake)
-        new.sync()  # A process that has just started must not call an upstream that the others have left.
+        # A process that has just started must not call an upstream whose circuit the others have opened.
+        new.sync()
         with self._lock:
             circuit = (self._upstreams if declared else self._hosts).setdefault(target, new)
             if len(self._hosts) > MAX_HOSTS:
                 self._hosts.popitem(last=False)
-        self._wake(circuit)  # News may have come before it was listed.
+        self._wake(circuit)  # A change may have been published before this circuit was registered.
         return circuit
 
     def find_url(self, name: str) -> Circuit | None:

@@ -21,7 +21,7 @@ from seawall.cancellation.io_modes import SYNC
 
 # Each redirect enters the adapter anew. Our Session sets this so that the hops count as one call.
 redirected_call: ContextVar[Progress | None] = ContextVar("seawall_redirected_call", default=None)
-# An SDK's Session does not. These are the hooks of its latest request that was redirected or challenged.
+# An SDK's Session does not set that, so a hop is recognised by the hooks of the request that it follows.
 _answered: ContextVar[object] = ContextVar("seawall_answered", default=None)
 
 
@@ -55,7 +55,8 @@ class Adapter(HTTPAdapter):
         progress = redirected_call.get()
         if progress is None or not progress.covers(request):
             progress = Progress(time.monotonic(), sent=request.hooks is _answered.get())
-        if progress.sent and not can_resend(request):  # requests would send what is left of it: nothing.
+        # requests would send the body again, but it has been used up.
+        if progress.sent and not can_resend(request):
             raise UnrewindableBodyError("The body was asked for again, and it cannot be rewound.")
         limit = _attempt_limit(timeout)
         options = Options(
@@ -76,5 +77,5 @@ def _attempt_limit(timeout: Any) -> float | None:
     if isinstance(timeout, Timeout):
         timeout = timeout.total or (timeout.connect_timeout, timeout.read_timeout)
     parts = timeout if isinstance(timeout, tuple) else (timeout,)
-    # What is no positive number is left for requests to refuse.
+    # A timeout that is not a positive number is passed on, for requests to refuse.
     return sum(parts) if all(isinstance(part, int | float) and part > 0 for part in parts) else None

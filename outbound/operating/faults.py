@@ -97,7 +97,7 @@ async def _with_fault(call: Call, exchange: AsyncSend) -> Response:
     if not call.is_read:
         commits.begin_sending()
     events.fault_injected(upstream=call.client.name)
-    call.progress.sent = True  # As with the real thing, nobody can tell whether the upstream acted.
+    call.progress.sent = True  # As after a real timeout, nobody can tell whether the upstream acted.
     call.progress.phase = Phase.RESPONSE
     if fault.latency:
         await call.io.wait(Future(), random.uniform(*fault.latency))

@@ -81,7 +81,7 @@ class OverridesReader:
             self._complained = True
             return False
         finally:
-            connections.close_all()  # A rare read does not earn a connection for life.
+            connections.close_all()  # These reads are rare, so do not keep a connection for them.
         self._complained = False
         before = self._decisions
         decisions = {row.upstream: decisions_in(row) for row in rows}

@@ -111,6 +111,6 @@ async def _admit(call: Call, circuit: Circuit) -> Ticket:
 
     try:
         return await call.io.io(admit)
-    except asyncio.CancelledError:  # A probe that nobody makes must not keep the others out.
+    except asyncio.CancelledError:  # Give up the right to probe, so that another caller can.
         admitted.add_done_callback(lambda _: circuit.report(admitted.result(), None))
         raise

@@ -19,7 +19,8 @@ async def fallback(call: Call, send: AsyncSend) -> Response:
             except (ConnectionFailed, AttemptTimeout) as error:
                 latest = error
             except CircuitOpen as error:
-                outcome = error if outcome is None else outcome  # A real failure says more.
+                # Report a real failure in preference to an open circuit.
+                outcome = error if outcome is None else outcome
                 continue
             _discard(outcome)
             outcome = latest

@@ -26,7 +26,7 @@ async def limit(call: Call, send: AsyncSend) -> Response:
             finally:
                 permits.release()
     except thread_budget.OverBudget as error:
-        if within_budget:  # A stage beneath was refused something else.
+        if within_budget:  # This error comes from an inner stage, and not from this limit.
             raise
         raise _refusal(call, f"Calls to {call.target} already hold their share of threads.") from error
 

@@ -66,7 +66,7 @@ def _pause(call: Call, policy: RetryConfig, outcome: Response | UpstreamError) -
     if remaining is not None and pause >= remaining:
         if not isinstance(outcome, AttemptTimeout):
             return None
-        pause = 0  # The upstream has just had a whole attempt's rest; the time left is for trying.
+        pause = 0  # A timed-out attempt was pause enough, so use the time left for another.
     if sent and not rewound(request):
         return None
     if policy.budget is not None and not call.client.retry_budget.spend(time.monotonic()):

@@ -191,7 +191,7 @@ async def _send(call: Call, request: PreparedRequest) -> AsyncResponse:
         return response
     finally:
         sending.reset(token)
-    raise failure  # Out here it has no link to aiohttp's error, which holds the URL and the secret headers.
+    raise failure  # Raised outside `except`, so that it has no link to aiohttp's error, which holds secrets.
 
 
 def _parsed(url: str) -> URL:

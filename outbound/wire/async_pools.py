@@ -65,7 +65,7 @@ class _Resolver(AbstractResolver):
 def _new_socket(address: public_addresses.AddressInfo) -> socket.socket:
     now = sending.get()
     now.call.progress.phase = Phase.CONNECT
-    public_addresses.allowed([address], now.networks)  # An IP address in the URL meets no resolver.
+    public_addresses.allowed([address], now.networks)  # aiohttp does not pass an IP address to the resolver.
     return socket.socket(*address[:3])
 
 

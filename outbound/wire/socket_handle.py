@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 from outbound.pipeline.progress import Progress
 
-FITS_IDLE_SOCKET = 8 * 1024  # The kernel takes so much at once, if nothing else waits to be sent.
+FITS_IDLE_SOCKET = 8 * 1024  # The kernel accepts this many bytes in one write, if its buffer is empty.
 
 
 class Vetoed(Exception):

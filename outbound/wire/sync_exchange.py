@@ -68,7 +68,7 @@ def _send(call: Call) -> BoundedResponse:
         assert isinstance(response, BoundedResponse)
         outgoing.hide_real_url(call, request, response)
         return response
-    raise failure  # Out here it has no link to requests' error, which holds the URL and the secret headers.
+    raise failure  # Raised outside `except`, so that it has no link to requests' error, which holds secrets.
 
 
 def _paced(call: Call, request: PreparedRequest) -> PreparedRequest:

@@ -32,7 +32,7 @@ async def await_(future: Future[Any], timeout: float | None = None) -> bool:
     def wake_from_any_thread(_: object = None) -> None:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
             if _in_task_of(loop):
-                wake()  # The other way costs a system call and a turn of the loop.
+                wake()  # `call_soon_threadsafe` would cost a system call and a turn of the loop.
             else:
                 loop.call_soon_threadsafe(wake)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-# Shares of what the drain delay leaves. A step that ends early gives its time to the next.
+# Each step's share of the time left after the drain delay. A step that ends early passes its time on.
 REQUESTS = 0.7
 UNWINDING = 0.8
 SERVICES = 0.95

@@ -74,7 +74,7 @@ class Lifecycle:
     def _shut_down(self) -> None:
         cause, number = self._causes.get()
         began = time.monotonic()
-        # Ctrl+C comes from a person, with no balancer to wait for.
+        # Ctrl+C skips the drain delay, since no load balancer is involved.
         delay = self._settings.drain_delay if self._has_port and number == signal.SIGTERM else 0
         times = shutdown_deadlines(began, delay, self._settings.shutdown_timeout)
         if number is not None:
@@ -109,7 +109,8 @@ class Lifecycle:
 
     def _finish_requests(self, times: ShutdownDeadlines) -> None:
         while not self._is_idle() and (now := time.monotonic()) < times.stop_services:
-            if now >= times.cancel_requests:  # Each time round: a server may still be starting queued ones.
+            # Repeat this, since a server may still be starting queued requests.
+            if now >= times.cancel_requests:
                 late = [it for it in requests.snapshot() if it.scope and it.scope.reason is None]
                 if late:
                     events.cancelling(what=", ".join(requests.names(late)))

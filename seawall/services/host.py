@@ -59,7 +59,8 @@ class Host:
                 Receiver(runner.service.channel).close()
                 runner.ended_by(_share(DRAIN, by))
             runner.cancel()
-            runner.ended_by(_share(0.5, by))  # One that hangs must leave time for those before it.
+            # Services stop in reverse order, and one that hangs must leave time for the rest.
+            runner.ended_by(_share(0.5, by))
         overran = [f"the service {it.service.name}" for it in reversed(self.runners) if not it.ended_by(by)]
         for runner in self.runners:
             channel = runner.service.channel

@@ -82,7 +82,7 @@ class Lease:
     def __init__(self, name: str, length: float) -> None:
         self._name = name
         self._length = length
-        self.trouble: str | None = None  # Why this process cannot even ask for it.
+        self.trouble: str | None = None  # The error that keeps this process from asking for the lease.
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -95,7 +95,8 @@ class Lease:
                 yield
             finally:
                 scope.end()
-                with cancellation.shield(), suppress(Error), bounded_sql():  # Failing that, it runs out.
+                # If this fails, the lease expires by itself.
+                with cancellation.shield(), suppress(Error), bounded_sql():
                     self._row().filter(holder=holder).delete()
                 drop_connections()
 
