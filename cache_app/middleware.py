@@ -6,7 +6,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
 
 from cache_app.output import public
-from seawall.http.watching import Watcher
+from seawall.http.watcher import Watcher
 
 MIDDLEWARE = "cache_app.middleware.OutputCacheMiddleware"
 

@@ -6,7 +6,7 @@ from typing import Any, overload
 from django.http import HttpResponseBase
 
 from inbound import control, refusals
-from inbound.stopping import run_view
+from inbound.view_cancellation import run_view
 from seawall.cancellation import scopes
 from seawall.config.values import DurationLike, seconds
 from seawall.errors import Reason

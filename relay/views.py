@@ -30,7 +30,7 @@ from relay.routes import find_route
 from seawall import identities
 from seawall.cancellation.io_modes import SYNC
 from seawall.http import deferred
-from seawall.http.watching import EVERY_HEADER, Watcher
+from seawall.http.watcher import EVERY_HEADER, Watcher
 from seawall.interfaces.api import ProblemView
 from seawall.internals.rest_framework import django_request
 

@@ -37,8 +37,8 @@ def fill(rows):
 
 def cost(url, upstream):
     """A measure, in milliseconds, of claiming as many as the limits allow and recording their success."""
+    from relay.deliveries.http_attempt import AttemptResult
     from relay.deliveries.sender import Sender
-    from relay.deliveries.sending import AttemptResult
     from relay.deliveries.states import Outcome
 
     sender = Sender("bench")

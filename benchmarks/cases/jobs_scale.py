@@ -53,7 +53,7 @@ def costs(url):
     from django.contrib.auth.models import User
     from django.test import Client
 
-    from jobs.execution import running
+    from jobs.execution import attempt_runner
     from jobs.execution.fetcher import Fetcher
     from jobs.maintenance import queueing, releasing, rescue
     from jobs.sql.leases import ExpiredLeases
@@ -63,7 +63,7 @@ def costs(url):
     fetcher, leases = Fetcher("bench", "default"), ExpiredLeases()
 
     def claim():
-        assert running.run(fetcher.next(), fetcher)
+        assert attempt_runner.run(fetcher.next(), fetcher)
 
     def sweep():
         queueing.waiting_priorities(["default"])

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from cache_app.data import transactions
+from cache_app.data.cache_writes import make_entry, store_at_commit
 from cache_app.data.entry import encode
 from cache_app.data.io_modes import SYNC, IOMode
 from cache_app.data.keys import checked_key
@@ -13,7 +14,6 @@ from cache_app.data.levels import Levels, Snapshot
 from cache_app.data.load_context import BULK, Load, Running, inherit, may_use_memory, used
 from cache_app.data.naming import Naming
 from cache_app.data.options import Rules
-from cache_app.data.writing import make_entry, store_at_commit
 from cache_app.errors import InvalidKey
 from seawall import cancellation
 

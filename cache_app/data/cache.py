@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 from asgiref.sync import sync_to_async
 
-from cache_app.data import bulk, writing
+from cache_app.data import bulk, cache_writes
 from cache_app.data.entry import MISSING, Found, Result
 from cache_app.data.io_modes import ASYNC, SYNC
 from cache_app.data.keys import DELETE, EVERYTHING, EXPIRE, INVALIDATE, Change, checked_key, checked_tags
@@ -107,7 +107,7 @@ class DataCache:
         naming, rules = self._naming(here), rules_for(options, here.config)
         tags = naming.entry_tags(checked_key(key), rules.tags)
         inherit(tags)
-        writing.write(here, naming.stored(key), tags, value, rules)
+        cache_writes.write(here, naming.stored(key), tags, value, rules)
 
     def delete(self, *keys: str) -> None:
         """Remove keys. They are never served again, even as stale values."""
@@ -121,11 +121,11 @@ class DataCache:
         """Remove every entry that has one of the tags, in the same time however many there are."""
         here = levels()
         names = [name for tag in checked_tags(tags) for name in self._naming(here).invalidated_by(tag)]
-        writing.change(here, [Change(INVALIDATE, name) for name in names])
+        cache_writes.change(here, [Change(INVALIDATE, name) for name in names])
 
     def clear(self) -> None:
         """Remove every entry, of every tenant. Nothing else in Redis is touched."""
-        writing.change(levels(), [Change(INVALIDATE, EVERYTHING)])
+        cache_writes.change(levels(), [Change(INVALIDATE, EVERYTHING)])
 
     @overload
     async def aget_or_set(
@@ -222,7 +222,7 @@ class DataCache:
 
     def _change(self, kind: str, names: Iterable[str]) -> None:
         here = levels()
-        writing.change(here, [Change(kind, self._naming(here).stored(name)) for name in names])
+        cache_writes.change(here, [Change(kind, self._naming(here).stored(name)) for name in names])
 
     def _load_request(
         self,

@@ -3,13 +3,13 @@
 import time
 
 from cache_app.data import failures
+from cache_app.data.cache_writes import store_at_commit
 from cache_app.data.entry import Found, decode
 from cache_app.data.io_modes import IOMode
 from cache_app.data.leader import lead, lead_in_background
 from cache_app.data.load_context import inherit, is_loading
 from cache_app.data.load_request import LoadRequest, run_loader
 from cache_app.data.single_flight import Failed, Flight, Loaded, Outcome
-from cache_app.data.writing import store_at_commit
 from seawall.cancellation.scopes import Watch
 from seawall.limits import thread_budget
 

@@ -9,6 +9,7 @@ from django.db import connections
 
 from cache_app import events
 from cache_app.data import failures
+from cache_app.data.cache_writes import store_at_commit
 from cache_app.data.entry import Found
 from cache_app.data.io_modes import SYNC, IOMode
 from cache_app.data.levels import Snapshot
@@ -17,7 +18,6 @@ from cache_app.data.loader_writes import finishing_after_a_write
 from cache_app.data.locale import Locale
 from cache_app.data.locks import POLL_EVERY, TOKEN_LENGTH, ClusterLock
 from cache_app.data.single_flight import Failed, Flight, Loaded, Outcome
-from cache_app.data.writing import store_at_commit
 from cache_app.errors import LoadTimeout
 from seawall import Cancelled
 from seawall.cancellation import timers

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from cache_app import events
 from cache_app.data import transactions
+from cache_app.data.cache_writes import change, make_entry
 from cache_app.data.entry import Found, Result, encode
 from cache_app.data.io_modes import SYNC, IOMode
 from cache_app.data.keys import DELETE, Change, checked_tags
@@ -14,7 +15,6 @@ from cache_app.data.levels import Levels, Snapshot
 from cache_app.data.load_context import Load, Running
 from cache_app.data.naming import Naming
 from cache_app.data.options import Reuse, Rules
-from cache_app.data.writing import change, make_entry
 from cache_app.errors import LoadTimeout
 from seawall import Cancelled
 from seawall.cancellation.scopes import Scope, current

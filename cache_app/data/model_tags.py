@@ -9,7 +9,7 @@ from django.db import DatabaseError
 from django.db.models import Model, QuerySet, signals
 
 from cache_app import events
-from cache_app.data import writing
+from cache_app.data import cache_writes
 from cache_app.data.keys import ANY_TAG, INVALIDATE, Change, filled, fitted_tags
 from cache_app.data.levels import levels
 from cache_app.data.naming import family_of
@@ -170,7 +170,7 @@ def _invalidate(tags: set[str], write: Write) -> None:
     """The table may be common to all tenants, so the tags are not narrowed to the current one."""
     changes = [Change(INVALIDATE, tag) for tag in tags]
     if write.connection.in_atomic_block:
-        writing.change(levels(), changes)
+        cache_writes.change(levels(), changes)
     elif changes:  # It is committed, whatever becomes of a transaction on another database.
         levels().backplane.announce(changes)
 

@@ -8,7 +8,7 @@ from django.conf import settings
 
 from seawall.http.callers import Context, context_of, credentials_of, is_credential
 from seawall.http.layers import ViewCall
-from seawall.http.watching import COOKIE, OPAQUE, SESSION_KEY, Watcher, plain
+from seawall.http.watcher import COOKIE, OPAQUE, SESSION_KEY, Watcher, plain
 
 Scope = Callable[[Any], object]
 

@@ -8,8 +8,8 @@ from django.http import HttpResponseBase
 
 from cache_app.config import OutputPolicy, config
 from cache_app.output.audience import Scope
+from cache_app.output.cached_request import CachedRequest, CachedView, Tagger
 from cache_app.output.history import ViewHistory
-from cache_app.output.serving import CachedRequest, CachedView, Tagger
 from seawall.config.validation import validate
 from seawall.config.values import DurationLike
 from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT

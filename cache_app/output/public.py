@@ -17,7 +17,7 @@ from cache_app.output.pages import Page, has_body, vary_inputs, why_personal, wh
 from cache_app.output.variants import with_sources
 from seawall.http.callers import context_of, is_credential, known_names
 from seawall.http.front import FrontResponse, Head
-from seawall.http.watching import COOKIE, EVERY_HEADER, QUERY, SESSION, SESSION_KEY, Watcher
+from seawall.http.watcher import COOKIE, EVERY_HEADER, QUERY, SESSION, SESSION_KEY, Watcher
 
 MAX_URL_LENGTH = 4000
 

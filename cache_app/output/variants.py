@@ -6,7 +6,7 @@ from django.http import HttpResponse
 
 from cache_app.output.pages import Page, Variant, digest
 from seawall.http.callers import Context, is_request_id
-from seawall.http.watching import ATTRIBUTE, OPAQUE, QUERY, Inputs, Watcher
+from seawall.http.watcher import ATTRIBUTE, OPAQUE, QUERY, Inputs, Watcher
 
 # Middleware names these in `Vary` on most sites. The key has the language, and the encoding comes later.
 _COVERED = frozenset({"HTTP_ACCEPT_LANGUAGE", "HTTP_ACCEPT_ENCODING"})

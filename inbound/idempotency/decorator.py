@@ -18,7 +18,7 @@ from seawall.config.values import DurationLike, seconds
 from seawall.http import idempotency_keys
 from seawall.http.callers import identity
 from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT
-from seawall.http.watching import COOKIE, Watcher
+from seawall.http.watcher import COOKIE, Watcher
 from seawall.problems import problem
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from django.http import RawPostDataException
 from seawall.http import idempotency_keys
 from seawall.http.callers import caller_of, context_of, credentials_of, is_credential
 from seawall.http.layers import ViewCall
-from seawall.http.watching import COOKIE, Inputs, Watcher
+from seawall.http.watcher import COOKIE, Inputs, Watcher
 
 if TYPE_CHECKING:
     from inbound.models import IdempotencyKey

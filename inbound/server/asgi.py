@@ -10,15 +10,15 @@ from django.core.handlers.asgi import ASGIHandler, ASGIRequest
 from django.utils.module_loading import import_string
 
 from inbound.refusals import Rejection, cancelled
-from inbound.server import deferring
-from inbound.server.accounting import RequestTracker
+from inbound.server import deferred_responses
 from inbound.server.capacity import Capacity, capacity
-from inbound.server.deferring import Pending, StoredUpload
+from inbound.server.deferred_responses import Pending, StoredUpload
 from inbound.server.downloads import send_stream
 from inbound.server.exchange import Exchange
 from inbound.server.handler import Handler
 from inbound.server.lazy_bodies import LazyBody
 from inbound.server.messages import Message, Receive, Send, answer_of, asgi_head, request_from, response_from
+from inbound.server.request_counts import RequestTracker
 from inbound.server.streams import Pipe
 from inbound.server.transfers import until_shutdown
 from inbound.server.uploads import Body, Upload, receive_body
@@ -143,7 +143,7 @@ class _Request:
         self._held.callback(limits.waiting.release)
         if self._upload.may_be_lost:  # Find out before an upstream is sent the request's head.
             await until_shutdown(self._head, self._upload.wait_for_part())
-        return await deferring.finish(pending, self._head, body, self._upload, limits)
+        return await deferred_responses.finish(pending, self._head, body, self._upload, limits)
 
 
 async def _await_answer(head: Head, future: Future[FrontResponse]) -> FrontResponse:

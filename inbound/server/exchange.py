@@ -15,7 +15,7 @@ from inbound.control import Control
 from inbound.server.async_streams import AsyncIteration
 from inbound.server.capacity import Capacity
 from inbound.server.context import fresh_context
-from inbound.server.deferring import Pending
+from inbound.server.deferred_responses import Pending
 from inbound.server.disconnects import AsgiWatch
 from inbound.server.handler import MAY_PARK, Handler, parks_until
 from inbound.server.lazy_bodies import LazyBody

@@ -14,7 +14,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from inbound import control, refusals
 from inbound.server import idle_connections, libraries
 from inbound.server.lazy_bodies import LAZY_BODY
-from inbound.stopping import run_view, stopped_by
+from inbound.view_cancellation import run_view, stopped_by
 from seawall import problems
 from seawall.cancellation import scopes
 from seawall.cancellation.interrupts import interruptible

@@ -14,7 +14,6 @@ from django.http import HttpRequest, HttpResponseBase
 
 from inbound import refusals
 from inbound.control import Control
-from inbound.server.accounting import RequestTracker
 from inbound.server.capacity import Capacity, capacity
 from inbound.server.context import fresh_context
 from inbound.server.disconnects import socket_watch
@@ -28,6 +27,7 @@ from inbound.server.messages import (
     response_from,
     wsgi_head,
 )
+from inbound.server.request_counts import RequestTracker
 from inbound.server.streams import CHUNK
 from inbound.server.uploads import Body, announces_body
 from seawall.cancellation import scopes

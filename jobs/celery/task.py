@@ -19,13 +19,13 @@ def register(job_name: str) -> None:
 
 
 def _run_job(task: Any, /, **_: Any) -> str:
-    from jobs.celery import draining
+    from jobs.celery import wakeup_handler
 
-    return draining.run_attempt(task)
+    return wakeup_handler.run_attempt(task)
 
 
 @shared_task(name=DRAIN, base=OwnTask, bind=True, send_events=False, Request="jobs.celery.request:JobRequest")
 def drain(task: Any, /, queue: str, priority: int, **_: Any) -> int:
-    from jobs.celery import draining
+    from jobs.celery import wakeup_handler
 
-    return draining.drain(task, queue, priority)
+    return wakeup_handler.drain(task, queue, priority)

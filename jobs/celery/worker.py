@@ -19,11 +19,11 @@ from celery.exceptions import TimeLimitExceeded
 
 from jobs import control
 from jobs.celery import internals, publishing
-from jobs.celery.draining import SLICE
 from jobs.celery.messages import DRAIN, job_of, task_name
 from jobs.celery.settings import bound_redis_waits
 from jobs.celery.supervisor import CHECK_EVERY, Supervisor
 from jobs.celery.task_events import task_events
+from jobs.celery.wakeup_handler import SLICE
 from jobs.celery.watchdog import Watchdog, is_alive
 from jobs.config import config
 from jobs.definition.options import DEFAULT_QUEUE

@@ -15,7 +15,7 @@ from django.utils import timezone
 from jobs import Fail, JobError, JobFunction, current_job, job
 from jobs.django_tasks import results
 from jobs.django_tasks.library import base, normalize_json, signals
-from jobs.execution import calling, open_transactions
+from jobs.execution import function_calls, open_transactions
 from jobs.storage import stored_values
 
 _own: dict[str, JobFunction[..., Any]] = {}
@@ -58,7 +58,7 @@ def _run() -> Any:
     # `task.call` would await a coroutine where the cancellation cannot reach it.
     function = task.func if inspect.iscoroutinefunction(task.func) else task.call
     with open_transactions.TransactionGuard():  # Or `task_finished` could report lost writes as a success.
-        returned = calling.call(function, *context, *result.args, **result.kwargs)
+        returned = function_calls.call(function, *context, *result.args, **result.kwargs)
     try:
         value = normalize_json(returned)
         stored_values.encode(value)  # A job would drop it, and the caller would take None for the value.

@@ -14,7 +14,7 @@ from jobs import events
 from jobs.config import config
 from jobs.definition.registry import JobDefinition, find
 from jobs.errors import Interrupted, JobError, summary, traceback_of
-from jobs.execution import calling, context, open_transactions, process_state
+from jobs.execution import context, function_calls, open_transactions, process_state
 from jobs.models import HookCall, Job, State
 from seawall import cancellation
 from seawall.cancellation.scopes import Scope
@@ -105,7 +105,7 @@ def _try(job: Job, name: str, work: Callable[[], None], failures: int, *, record
     try:
         process_state.in_own_context(work)
     except BaseException as error:
-        if calling.is_ctrl_c(error):
+        if function_calls.is_ctrl_c(error):
             raise
         _record_failure(job, name, error, failures + 1)
     else:
@@ -116,10 +116,10 @@ def _try(job: Job, name: str, work: Callable[[], None], failures: int, *, record
 def _record_failure(job: Job, name: str, error: BaseException, failures: int) -> None:
     events.hook_failed(error, hook="on_failure", job=job.name, id=job.id)
     if not isinstance(error, Exception):
-        error = Interrupted(f"It was stopped by {calling.describe(error)}.").with_traceback(
+        error = Interrupted(f"It was stopped by {function_calls.describe(error)}.").with_traceback(
             error.__traceback__
         )
-    error = calling.printable(error)
+    error = function_calls.printable(error)
     pause = backoff(failures, FIRST_PAUSE, config().jobs.max_retry_delay, random.random())
     retry_at = Now() + timedelta(seconds=pause)
     _save(
@@ -139,6 +139,6 @@ def _call_one(hook: Callable[..., object], definition: JobDefinition, job: Job) 
     with transaction.atomic(), context.inside(job, atomic=True), Scope(config().jobs.lease / 2):
         arguments = definition.arguments.decode(job.arguments)
         with sessions.restoring_access(), open_transactions.TransactionGuard():
-            calling.call(hook, *arguments.args, **arguments.kwargs)
+            function_calls.call(hook, *arguments.args, **arguments.kwargs)
         if _checks_constraints.get():
             connection.check_constraints()

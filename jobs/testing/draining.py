@@ -14,7 +14,7 @@ from jobs import sidecars
 from jobs.definition.decorator import JobFunction
 from jobs.definition.registry import known_names
 from jobs.errors import Retry
-from jobs.execution import running
+from jobs.execution import attempt_runner
 from jobs.execution.fetcher import Fetcher
 from jobs.maintenance import failure_hooks
 from jobs.maintenance.queueing import queue_due_jobs
@@ -88,7 +88,7 @@ def eager(*, raise_errors: bool = False) -> Iterator[None]:
         yield
 
 
-def _unexpected(result: running.AttemptResult) -> Exception | None:
+def _unexpected(result: attempt_runner.AttemptResult) -> Exception | None:
     """What the job raised, unless it was cancelled or has asked for another attempt and gets one."""
     state = result.decision.state
     is_expected = state == State.CANCELLED or (state == State.SCHEDULED and isinstance(result.error, Retry))
@@ -101,10 +101,10 @@ class _Dying(Fetcher):
         return True
 
 
-def _run(job_id: UUID, kind: type[Fetcher] = Fetcher) -> running.AttemptResult | None:
+def _run(job_id: UUID, kind: type[Fetcher] = Fetcher) -> attempt_runner.AttemptResult | None:
     fetcher = kind(WORKER)
     job = fetcher.start(job_id)
-    return running.run(job, fetcher) if job else None
+    return attempt_runner.run(job, fetcher) if job else None
 
 
 def _next(ahead: timedelta, snoozed: set[UUID]) -> UUID | None:

@@ -17,8 +17,8 @@ from outbound import operations as upstreams
 from relay import events
 from relay.config import config
 from relay.deliveries import limiters, ordering, outages, retry_safety, transitions
+from relay.deliveries.http_attempt import Claim
 from relay.deliveries.outages import Candidate
-from relay.deliveries.sending import Claim
 from relay.models import Attempt, Delivery, Limiter, Pause
 from relay.routes import Route, find_route
 from seawall.limits.rates import Rate

@@ -10,7 +10,7 @@ from random import Random
 from typing import NamedTuple
 from uuid import UUID
 
-from relay.deliveries.sending import AttemptResult, Claim
+from relay.deliveries.http_attempt import AttemptResult, Claim
 from relay.deliveries.states import Outcome
 from relay.models import Delivery, Limiter
 from seawall.limits.backoff import backoff

@@ -10,7 +10,7 @@ from django.urls import get_script_prefix, get_urlconf, reverse
 from django.utils import timezone
 
 from relay.admission.request import Incoming
-from relay.deliveries import intake, ordering, waiting
+from relay.deliveries import intake, ordering, prefer_wait
 from relay.deliveries.fingerprints import Write
 from relay.deliveries.timing import requested_time
 from relay.errors import BadHeader
@@ -28,7 +28,7 @@ async def accept(request: Incoming, sent: bytes, body: bytes, io: IOMode) -> Ups
         raise BadHeader(
             "A stored write cannot keep an Authorization header. Set it in the upstream's `headers`."
         )
-    key, wait = headers.idempotency_key(request.sent), waiting.requested_wait(request.sent)
+    key, wait = headers.idempotency_key(request.sent), prefer_wait.requested_wait(request.sent)
     order_key = request.sent.get("seawall-order-key")
     write = Write(
         method=request.method,
@@ -45,8 +45,8 @@ async def accept(request: Incoming, sent: bytes, body: bytes, io: IOMode) -> Ups
     delivery, is_new = intake.accept(submission) if io is SYNC else await intake.accept_in_group(submission)
     id = str(delivery.id)
     own = {"seawall-delivery": id} | ({} if is_new else {"idempotent-replayed": "true"})
-    waits = wait and waiting.can_end_within(delivery, wait)
-    if waits and (final := await waiting.wait_for_response(delivery, wait, io)):
+    waits = wait and prefer_wait.can_end_within(delivery, wait)
+    if waits and (final := await prefer_wait.wait_for_response(delivery, wait, io)):
         status, received, answer = request.with_relay_urls(final)
         own["preference-applied"] = f"wait={math.ceil(wait)}"
         return UpstreamResponse(status, received | own, answer)

@@ -11,7 +11,7 @@ from jobs.sql import batches, rows
 from relay import events
 from relay.config import config
 from relay.deliveries import ordering, outages, retry_safety, timing, transitions
-from relay.deliveries.sending import LOST, AttemptResult, Claim
+from relay.deliveries.http_attempt import LOST, AttemptResult, Claim
 from relay.deliveries.states import CLOSED, Outcome, State
 from relay.models import QUEUED, Attempt, Delivery, Limiter
 from relay.routes import delivery_policy

@@ -15,9 +15,9 @@ from jobs.sql.leases import ExpiredLeases
 from outbound import operations as upstreams
 from relay import events
 from relay.config import config
-from relay.deliveries import claims, limiters, ordering, results, sending
+from relay.deliveries import claims, http_attempt, limiters, ordering, results
 from relay.deliveries.claims import Claiming, Destination
-from relay.deliveries.sending import LOST, WITHDRAWN, AttemptResult, Claim
+from relay.deliveries.http_attempt import LOST, WITHDRAWN, AttemptResult, Claim
 from relay.deliveries.states import State
 from relay.models import Delivery, Limiter
 from relay.routes import find_route
@@ -240,7 +240,7 @@ async def attempt(claim: Claim, io: IOMode) -> AttemptResult:
     with traces.resumed(
         delivery.trace, "relay.deliver", id, {"seawall.delivery_id": id, "seawall.attempt": number}
     ):
-        result = await sending.send(claim, io)
+        result = await http_attempt.send(claim, io)
         if not result.withdrawn:
             outcome = result.outcome.value
             events.attempted(

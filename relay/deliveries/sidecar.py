@@ -14,8 +14,8 @@ from jobs.sidecars import Sidecar, Worker
 from relay import events
 from relay.config import config
 from relay.deliveries import wakeups
+from relay.deliveries.http_attempt import AttemptResult, Claim
 from relay.deliveries.sender import Sender, attempt
-from relay.deliveries.sending import AttemptResult, Claim
 from relay.deliveries.states import Outcome, State
 from relay.models import Delivery, Limiter, Turn
 from relay.routes import route_names

@@ -15,7 +15,7 @@ from pydantic import AfterValidator
 
 from seawall.config.values import HeaderName, Section
 from seawall.http.layers import ViewCall
-from seawall.http.watching import (
+from seawall.http.watcher import (
     ATTRIBUTE,
     COOKIE,
     EVERY_HEADER,

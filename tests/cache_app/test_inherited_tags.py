@@ -9,7 +9,7 @@ from asgiref.sync import async_to_sync
 from django.db import transaction
 
 from cache_app import cached, current_load, data_cache
-from cache_app.data import writing
+from cache_app.data import cache_writes
 from cache_app.data.levels import levels
 from cache_app.data.single_flight import Flights
 from tests.cache_app.conftest import Loader, waiters
@@ -88,7 +88,7 @@ def test_a_value_whose_part_is_invalidated_during_its_load_is_not_stored():
 
 
 def test_a_value_with_too_many_inherited_tags_is_returned_but_not_stored(monkeypatch, caplog):
-    monkeypatch.setattr(writing, "MAX_STORED_TAGS", 10)
+    monkeypatch.setattr(cache_writes, "MAX_STORED_TAGS", 10)
     part = cached(lambda number: number)
     assert data_cache.get_or_set("sum", lambda: sum(map(part, range(20)))) == 190
     assert data_cache.get("sum") is None

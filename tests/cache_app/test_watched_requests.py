@@ -16,7 +16,7 @@ from django.utils.datastructures import MultiValueDict
 from django.utils.functional import SimpleLazyObject
 
 from seawall.http.callers import context_of
-from seawall.http.watching import Watcher
+from seawall.http.watcher import Watcher
 
 
 @dataclasses.dataclass

@@ -1,6 +1,6 @@
 """A worker's steps, one at a time, in the test's own thread."""
 
-from jobs.execution import running
+from jobs.execution import attempt_runner
 from jobs.execution.fetcher import Fetcher
 
 
@@ -12,4 +12,4 @@ def start(row, worker="worker"):
 def run(row, worker="worker"):
     fetcher = Fetcher(worker)
     job = fetcher.start(row.id)
-    return running.run(job, fetcher) if job else None
+    return attempt_runner.run(job, fetcher) if job else None

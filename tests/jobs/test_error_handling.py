@@ -14,7 +14,7 @@ from django.db import OperationalError, connection
 from django.utils import timezone
 
 from jobs import Fail, Snooze, control, job
-from jobs.execution import outcomes, running
+from jobs.execution import attempt_runner, outcomes
 from jobs.execution.fetcher import Fetcher
 from jobs.maintenance import periodic, releasing, rescue
 from jobs.models import Job
@@ -101,7 +101,7 @@ def test_an_atomic_job_that_cannot_get_sqlites_lock_is_put_back_at_no_cost(monke
         monkeypatch.setattr(
             "seawall.sql.reconnecting.time", Mock(monotonic=time.monotonic, sleep=lambda _: other.rollback())
         )
-        assert isinstance(running.run(claimed, fetcher).error, Snooze)
+        assert isinstance(attempt_runner.run(claimed, fetcher).error, Snooze)
         monkeypatch.undo()
         connection.close()
     drain(ahead=1)

@@ -6,7 +6,7 @@ ENQUEUE_BEHIND_BOTH = """
 import json, threading, time
 from django.db import connection, transaction
 from jobs import job
-from jobs.execution import running
+from jobs.execution import attempt_runner
 from jobs.execution.fetcher import Fetcher
 from jobs.models import Job
 from jobs.storage import claims
@@ -21,7 +21,7 @@ def ask(sql):
 
 first, second = empty.enqueue(), empty.enqueue()
 fetcher = Fetcher("worker", "default")
-finishing = threading.Thread(target=running.run, args=(fetcher.next(), fetcher), daemon=True)
+finishing = threading.Thread(target=attempt_runner.run, args=(fetcher.next(), fetcher), daemon=True)
 with transaction.atomic():
     empty.using(after=first).enqueue()  # This locks the row of the first job until the commit.
     finishing.start()

@@ -5,7 +5,7 @@ import json
 from django.db import connection
 from jobs import job
 from jobs.storage import prepared
-from jobs.execution import running
+from jobs.execution import attempt_runner
 from jobs.execution.fetcher import Fetcher
 from jobs.models import Job
 
@@ -16,7 +16,7 @@ def echo(text: str) -> str:
 def run(text):
     stored = echo.enqueue(text)
     fetcher = Fetcher("worker's", "default")
-    assert running.run(fetcher.next(), fetcher).error is None
+    assert attempt_runner.run(fetcher.next(), fetcher).error is None
     row = Job.objects.get(id=stored.id)
     assert (row.result, row.attempt, row.created_at) == (text, 1, stored.created_at)
 

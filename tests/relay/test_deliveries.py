@@ -18,7 +18,7 @@ from jobs.testing import Clock, drain
 from outbound import CircuitOpen
 from outbound.testing import Reply
 from relay.deliveries import results, retention
-from relay.deliveries.sending import WITHDRAWN, AttemptResult
+from relay.deliveries.http_attempt import WITHDRAWN, AttemptResult
 from relay.deliveries.states import Outcome
 from relay.models import Attempt, Delivery, Pause
 from relay.proxy import calls

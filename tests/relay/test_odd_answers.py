@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from relay.deliveries import sending
+from relay.deliveries import http_attempt
 from relay.deliveries.states import Outcome
 from relay.models import Delivery
 from relay.proxy import calls
@@ -19,7 +19,7 @@ OUTCOMES = {200: Outcome.ACCEPTED, 204: Outcome.ACCEPTED, 304: Outcome.REJECTED,
 
 def send(io, body=b"{}"):
     delivery = Delivery(upstream="shop", method="POST", target="/orders", headers={}, body=body)
-    sent = sending.send(sending.Claim(find_route("shop"), delivery, time.time()), io)
+    sent = http_attempt.send(http_attempt.Claim(find_route("shop"), delivery, time.time()), io)
     return SYNC.run(sent) if io is SYNC else asyncio.run(sent)
 
 

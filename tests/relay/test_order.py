@@ -10,8 +10,8 @@ from jobs.testing import Clock, drain
 from outbound.testing import Reply
 from relay import deliver
 from relay.deliveries import retention, transitions
+from relay.deliveries.http_attempt import AttemptResult
 from relay.deliveries.sender import Sender
-from relay.deliveries.sending import AttemptResult
 from relay.deliveries.states import Outcome
 from relay.models import Delivery, Limiter, Turn
 from tests.relay.conftest import Caller, claim_due, states

@@ -11,8 +11,8 @@ from outbound.testing import Reply
 from relay import deliver
 from relay.deliveries import outages, transitions
 from relay.deliveries.claims import Claiming
+from relay.deliveries.http_attempt import AttemptResult
 from relay.deliveries.sender import Sender
-from relay.deliveries.sending import AttemptResult
 from relay.deliveries.states import Outcome
 from relay.models import Attempt, Delivery, Limiter
 from tests.relay.conftest import states

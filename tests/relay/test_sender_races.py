@@ -9,8 +9,8 @@ from django.db import OperationalError, transaction
 
 import relay
 from relay.deliveries import sender
+from relay.deliveries.http_attempt import AttemptResult
 from relay.deliveries.sender import Sender
-from relay.deliveries.sending import AttemptResult
 from relay.deliveries.states import Outcome
 from relay.models import Attempt
 

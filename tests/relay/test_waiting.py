@@ -10,7 +10,7 @@ import requests
 from jobs.testing import drain
 from outbound.testing import Reply
 from relay.deliveries import transitions
-from relay.deliveries.waiting import requested_wait
+from relay.deliveries.prefer_wait import requested_wait
 from relay.models import Delivery
 
 

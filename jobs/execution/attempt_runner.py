@@ -11,7 +11,7 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from jobs import events
 from jobs.definition.registry import JobDefinition, find
 from jobs.errors import Fail, Interrupted, JobError, Snooze
-from jobs.execution import calling, context, hooks, open_transactions, outcomes, policy
+from jobs.execution import context, function_calls, hooks, open_transactions, outcomes, policy
 from jobs.execution.fetcher import Fetcher
 from jobs.execution.policy import Decision
 from jobs.execution.process_state import isolated
@@ -86,7 +86,7 @@ class _Attempt:
                 return self._record(Snooze(0, refund=True))
             if not self._committed:
                 return self._record(error)
-            self.ctrl_c = calling.is_ctrl_c(error)
+            self.ctrl_c = function_calls.is_ctrl_c(error)
             events.hook_failed(error, hook="on_commit", job=job.name, id=job.id)
         if job.in_snapshot:  # If the claim is lost by now, whoever took it has completed the row.
             retry_on_disconnect(lambda: hooks.transact(lambda: outcomes.record(job, policy.SUCCESS)))
@@ -127,7 +127,7 @@ class _Attempt:
             context.inside(job, atomic=definition.atomic),
             self._retries.announced() if job.retries else nullcontext(),
         ):
-            result = calling.call(definition.function, *call.args, **call.kwargs)
+            result = function_calls.call(definition.function, *call.args, **call.kwargs)
             if subprocesses.interrupted:  # `subprocess.run` returns as usual when its program is killed.
                 raise Cancelled
         self._keep(result)
@@ -137,7 +137,7 @@ class _Attempt:
             Reason.DEADLINE: f"The job ran past its timeout of {self._definition.timeout:g} s.",
             Reason.REQUESTED: "The job was cancelled.",
             Reason.SHUTDOWN: "Its worker shut down.",
-            None: f"The job was stopped by {calling.describe(stop)}.",
+            None: f"The job was stopped by {function_calls.describe(stop)}.",
         }[self._scope.reason]
 
     def _keep(self, result: Any) -> None:
@@ -147,14 +147,14 @@ class _Attempt:
             events.result_dropped(job=self._job.name, id=self._job.id, why=why)
 
     def _record(self, raised: BaseException) -> AttemptResult | None:
-        self.ctrl_c = calling.is_ctrl_c(raised)
+        self.ctrl_c = function_calls.is_ctrl_c(raised)
         self._job.in_snapshot = False
         if isinstance(raised, Exception):
-            error = calling.printable(raised)
+            error = function_calls.printable(raised)
         else:
             error = Interrupted(self._why(raised))
             error.__cause__ = raised
-            error = calling.printable(error.with_traceback(raised.__traceback__))
+            error = function_calls.printable(error.with_traceback(raised.__traceback__))
         # Ask the scope, since a library may have turned `Cancelled` into an error of its own.
         shut_down = self._scope.reason == Reason.SHUTDOWN and not isinstance(error, Fail | Snooze)
         timed_out = self._scope.reason == Reason.DEADLINE
@@ -167,4 +167,6 @@ class _Attempt:
         if recorded is None:
             return None
         # A commit can raise and have happened all the same, if the connection broke.
-        return AttemptResult(recorded, None if recorded == policy.SUCCESS else calling.reportable(error))
+        return AttemptResult(
+            recorded, None if recorded == policy.SUCCESS else function_calls.reportable(error)
+        )

@@ -20,7 +20,7 @@ from django.http import HttpRequest, QueryDict
 from django.http.request import HttpHeaders
 from django.utils.functional import cached_property
 
-from seawall.http.watched import Note, WatchedDict, WatchedHeaders, WatchedMeta, WatchedQuery
+from seawall.http.watched_parts import Note, WatchedDict, WatchedHeaders, WatchedMeta, WatchedQuery
 from seawall.internals.django import is_unevaluated, session_data, watch_session
 
 COOKIE, QUERY, SESSION, ATTRIBUTE = "cookie:", "query:", "session:", "attribute:"

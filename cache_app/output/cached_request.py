@@ -23,7 +23,7 @@ from cache_app.output.audience import Audience, Scope, audience_of
 from cache_app.output.history import HIT, STORED, ViewHistory
 from cache_app.output.pages import Page
 from seawall.http.layers import Proceed, ViewCall
-from seawall.http.watching import COOKIE, EVERY_HEADER, QUERY, SESSION, Inputs, Watcher
+from seawall.http.watcher import COOKIE, EVERY_HEADER, QUERY, SESSION, Inputs, Watcher
 from seawall.internals.django import resource_closers
 
 # If a cached page was made for other values of its inputs, a further key is derived from them. Each step

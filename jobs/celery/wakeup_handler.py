@@ -14,7 +14,7 @@ from jobs import errors
 from jobs.celery import internals
 from jobs.celery.messages import task_name
 from jobs.celery.task_events import task_events
-from jobs.execution import running
+from jobs.execution import attempt_runner
 from jobs.execution.fetcher import Fetcher
 from jobs.execution.worker_state import Slot, flags
 from jobs.models import Job, State
@@ -44,7 +44,7 @@ def drain(task: Any, queue: str, priority: int) -> int:
 def run_attempt(task: Any) -> str:
     """The outcome is stored here. The return value or error is only for Celery's log, signals and Flower."""
     claimed = task.request.get("seawall_claimed")  # Only `drain` sets it, so no message can start a job.
-    if not claimed or (result := running.run(*claimed)) is None:
+    if not claimed or (result := attempt_runner.run(*claimed)) is None:
         return "skipped"
     if result.error is None or result.decision.state == State.CANCELLED:
         return result.decision.state.value
