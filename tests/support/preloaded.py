@@ -37,7 +37,9 @@ def popen(command, *, env=None, **options):
     # gevent must patch the standard library before anything else imports it.
     is_plain = is_plain and not any("gevent" in str(word) for word in command)
     is_plain = is_plain and not options.keys() & {"pass_fds", "preexec_fn"}
-    can_fork = sys.platform == "linux" and is_plain and command[1] != "-S"
+    is_plain = is_plain and (command[1] in ("-m", "-c") or str(command[1]).endswith(".py"))
+    # A benchmark must measure processes as users start them.
+    can_fork = sys.platform == "linux" and is_plain and "PYTEST_VERSION" in os.environ
     return (_Forked if can_fork else subprocess.Popen)(command, env=env, **options)
 
 
