@@ -4,8 +4,10 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
+from django.urls import get_resolver
 
 from cache_app.output import public
+from cache_app.output.decorator import OutputCache
 from seawall.http.watcher import Watcher
 
 MIDDLEWARE = "cache_app.middleware.OutputCacheMiddleware"
@@ -25,12 +27,14 @@ class OutputCacheMiddleware:
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         self.get_response = get_response
         self._is_first = not is_misplaced()
+        self._has_loaded_views = False
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)
 
     def __call__(self, request: HttpRequest) -> Any:
-        if request.method not in ("GET", "HEAD") and "HTTP_IDEMPOTENCY_KEY" not in request.META:
+        may_be_cached = request.method in ("GET", "HEAD") and self._has_cached_views()
+        if not may_be_cached and "HTTP_IDEMPOTENCY_KEY" not in request.META:
             return self.get_response(request)
         watcher = Watcher.of(request)
         watcher.is_complete = self._is_first
@@ -41,3 +45,9 @@ class OutputCacheMiddleware:
         public.keep(request, response, watcher)
         watcher.write_back()
         return response
+
+    def _has_cached_views(self) -> bool:
+        """Watching a request costs a tenth of a trivial view's time, so a site without them is spared it."""
+        if not self._has_loaded_views:
+            self._has_loaded_views = get_resolver().url_patterns is not None
+        return OutputCache.is_used

@@ -31,8 +31,10 @@ class PolicyOptions(TypedDict, total=False):
 class OutputCache(Layer):
     depth = Depth.CACHE
     decorator = "output_cache"
+    is_used = False  # By any view of this site.
 
     def __init__(self, named: str | None, options: dict[str, Any]) -> None:
+        OutputCache.is_used = True
         self._named = named
         self._tagger: Tagger | None = options.pop("tags") if callable(options.get("tags")) else None
         self._scope: Scope | None = options.pop("scope", None)

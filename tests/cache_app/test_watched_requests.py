@@ -9,12 +9,14 @@ from collections import OrderedDict
 from importlib import import_module
 
 import pytest
-from django.http import QueryDict
+from django.http import HttpResponse, QueryDict
 from django.http.request import HttpHeaders
 from django.test import AsyncRequestFactory, RequestFactory
 from django.utils.datastructures import MultiValueDict
 from django.utils.functional import SimpleLazyObject
 
+from cache_app.middleware import OutputCacheMiddleware
+from cache_app.output.decorator import OutputCache
 from seawall.http.callers import context_of
 from seawall.http.watcher import Watcher
 
@@ -108,3 +110,11 @@ def test_a_read_counts_while_another_thread_is_not_recorded():
         watcher.aside(lambda: (reader.start(), reader.join(), request.COOKIES.get("c")))
     assert "HTTP_X_TENANT" in read
     assert "cookie:c" not in read
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_site_without_cached_views_does_not_watch_its_requests(rf, monkeypatch, is_used):
+    monkeypatch.setattr(OutputCache, "is_used", is_used)
+    request = rf.get("/")
+    OutputCacheMiddleware(lambda request: HttpResponse())(request)
+    assert (type(request.META) is not dict) == is_used
