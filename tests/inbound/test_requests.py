@@ -8,7 +8,6 @@ import pytest
 
 from tests.support.servers import CHECKOUT
 from tests.support.site import clean_environment
-from tests.support.versions import needs
 
 BODY = os.urandom(1024 * 1024)
 DIGEST = hashlib.sha256(BODY).hexdigest()
@@ -71,13 +70,17 @@ def test_a_chunked_body_is_refused_once_it_is_too_large(web):
     "kind",
     [
         "text/plain; name*=no-such-charset''%41",
-        pytest.param("text/plain; name*=a; name*0=b", marks=needs("django", "5.2.20", "it may be accepted")),
         "text/plain; charset=hex",
         "multipart/form-data",
     ],
 )
 def test_a_malformed_content_type_gets_400(web, kind):
     assert web.post("digest?a=b", data=b"x", headers={"Content-Type": kind}).status_code == 400
+
+
+def test_a_content_type_that_only_some_versions_of_django_can_read_is_no_server_error(web):
+    headers = {"Content-Type": "text/plain; name*=a; name*0=b"}
+    assert web.post("digest?a=b", data=b"x", headers=headers).status_code in (200, 400)
 
 
 def test_stalled_uploads_take_no_thread_and_leave_places_for_other_requests(asgi):

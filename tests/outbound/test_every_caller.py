@@ -155,4 +155,6 @@ def test_a_custom_stage_always_runs(call, configure, upstream, stage, notices):
     upstream.script("/", Reply(503), Reply(200))
     assert call().status_code == 200
     assert [it.headers["X-Attempt"] for it in upstream.calls()] == ["1", "2"]
-    assert [it.id for it in checks.run_checks() if it.id.startswith("seawall_outbound")] == notices
+    assert [
+        it.id for it in checks.run_checks(databases=[]) if it.id.startswith("seawall_outbound")
+    ] == notices

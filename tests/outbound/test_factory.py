@@ -295,7 +295,9 @@ def test_every_stage_can_be_switched_off(upstream, configure):
 )
 def test_a_system_check_catches_a_policy_that_cannot_work(configure, policy, check):
     configure(**policy)
-    assert [it.id for it in checks.run_checks() if "outbound" in it.id] == [f"seawall_outbound.{check}"]
+    assert [it.id for it in checks.run_checks(databases=[]) if "outbound" in it.id] == [
+        f"seawall_outbound.{check}"
+    ]
 
 
 def test_a_wrong_override_is_refused_when_the_session_is_made():

@@ -70,6 +70,6 @@ def test_a_setting_that_cannot_work_is_named(values, message):
 def test_a_check_warns_if_a_worker_could_be_killed_during_a_payment(configure, options, codes):
     configure(**options)
 
-    found = [each.id for each in run_checks() if each.id.startswith("seawall_relay.")]
+    found = [each.id for each in run_checks(databases=[]) if each.id.startswith("seawall_relay.")]
 
     assert found == [f"seawall_relay.{code}" for code in codes]
