@@ -4,7 +4,6 @@
 runs as a program: it loads the site, forks the standbys and exits, and `up` becomes their parent.
 """
 
-import ctypes
 import gc
 import os
 import runpy
@@ -35,7 +34,6 @@ _SHARED = (
     "kombu.transport.redis",
     "outbound.wire.async_exchange",
 )
-_PR_SET_CHILD_SUBREAPER = 36
 _PID = struct.Struct("q")
 
 
@@ -48,10 +46,10 @@ def fork_from_new_process(
     count: int, env: Mapping[str, str] | None, reserved: Sequence[int], run: Callable[[Child], object]
 ) -> None:
     """`run` runs a child to its end. The standbys keep the descriptor numbers in `reserved` free."""
-    if not _adopt_orphans(True):
+    if not standby.adopt_orphans(True):
         return
     with ExitStack() as stack:
-        stack.callback(_adopt_orphans, False)
+        stack.callback(standby.adopt_orphans, False)
         pairs = [socket.socketpair() for _ in range(count)]
         numbers = [stack.enter_context(theirs).fileno() for _, theirs in pairs]
         command = [sys.executable, "-m", __name__, *(",".join(map(str, it)) for it in (numbers, reserved))]
@@ -86,11 +84,6 @@ def _before_command(command: list[str]) -> None:
     settings.SEAWALL = runpy.run_module(settings.SETTINGS_MODULE)["SEAWALL"]
     if "worker" in command:
         standby.prepare(sum(sidecar.is_needed() for sidecar in sidecars.registry.values()))
-
-
-def _adopt_orphans(enabled: bool) -> bool:
-    arguments = map(ctypes.c_ulong, (enabled, 0, 0, 0))
-    return sys.platform == "linux" and not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *arguments)
 
 
 def main(numbers: str, reserved: str) -> None:

@@ -4,6 +4,7 @@ A standby is forked while its parent has no thread and no connection, and then w
 a standby, `start` runs a new interpreter.
 """
 
+import ctypes
 import fcntl
 import json
 import os
@@ -22,6 +23,7 @@ from typing import IO, NoReturn, TypeAlias
 import psutil
 
 MAX_DESCRIPTORS = 16
+_PR_SET_CHILD_SUBREAPER = 36
 
 _waiting: list[tuple[int, socket.socket]] = []  # The process id of each standby, and the way to reach it.
 
@@ -101,6 +103,12 @@ def prepare(count: int, on_command: Callable[[list[str]], object] = bool) -> Non
 def adopt(pid: int, channel: socket.socket) -> None:
     """Use a child of this process that calls `serve` on the other end of `channel`."""
     _waiting.append((pid, channel))
+
+
+def adopt_orphans(enabled: bool) -> bool:
+    """While enabled, a descendant whose parent exits becomes this process's child. Only Linux can."""
+    arguments = map(ctypes.c_ulong, (enabled, 0, 0, 0))
+    return sys.platform == "linux" and not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *arguments)
 
 
 def dismiss() -> None:

@@ -5,7 +5,6 @@ arrange that, so elsewhere `popen` starts a new interpreter.
 """
 
 import atexit
-import ctypes
 import gc
 import json
 import os
@@ -18,6 +17,8 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+from seawall.processes.standby import adopt_orphans
+
 CHECKOUT = str(Path(__file__).parents[2])
 # None of these reads Django's settings or the environment as it is imported.
 MODULES = """
@@ -26,7 +27,6 @@ MODULES = """
     django.contrib.postgres.fields django.db.backends.postgresql.base django.db.backends.sqlite3.base
     django_redis.client celery.apps.worker celery.apps.beat cache_app health inbound relay.config
 """
-_PR_SET_CHILD_SUBREAPER = 36
 _MAX_MESSAGE = 200_000
 _lock = threading.Lock()
 
@@ -50,12 +50,12 @@ class _Forked(subprocess.Popen):
         order = json.dumps([[str(word) for word in command[1:]], str(cwd or Path.cwd()), env, is_new_session])
         with _lock:
             channel = _parent()
-            _adopt_orphans(True)
+            assert adopt_orphans(True)
             try:
                 socket.send_fds(channel, [order.encode()], streams)
                 self.pid, self._child_created = int(channel.recv(20)), True
             finally:
-                _adopt_orphans(False)
+                assert adopt_orphans(False)
         self._close_pipe_fds(*pipes)
 
 
@@ -69,10 +69,6 @@ def _parent():
         process = subprocess.Popen(command, env=env, pass_fds=[theirs.fileno()], **quiet)
     atexit.register(lambda: (ours.close(), process.wait()))
     return ours
-
-
-def _adopt_orphans(enabled):
-    assert not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (enabled, 0, 0, 0)))
 
 
 def _serve(channel):
