@@ -10,7 +10,7 @@ class IdempotencyKey(models.Model):
     version = models.PositiveSmallIntegerField(default=1)  # Of those two digests and of `headers`.
     expires_at = models.DateTimeField(db_index=True)
     status = models.PositiveSmallIntegerField(null=True)  # None while the request is in progress.
-    headers = models.JSONField(default=list)
+    headers = models.JSONField(default=list)  # Since version 2 they are encrypted with the body instead.
     body = models.BinaryField(null=True)  # None if it streamed or was too large.
 
     class Meta:

@@ -1,5 +1,6 @@
 """`@idempotent`."""
 
+import json
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
@@ -13,6 +14,7 @@ from django.utils import timezone
 from inbound import events
 from inbound.control import SAFE_METHODS
 from inbound.idempotency import fingerprints
+from seawall import encryption
 from seawall.config import config
 from seawall.config.values import DurationLike, seconds
 from seawall.http import idempotency_keys
@@ -106,14 +108,15 @@ class Idempotent(Layer):
             return response
         settings = config().server.idempotency
         body = response.content if isinstance(response, HttpResponse) else None
+        headers = [[name, value] for name, value in response.items() if name.lower() != "set-cookie"]
+        fits = body is not None and len(body) <= settings.max_response_size
         self._keys.store(
             digest=digest,
             fingerprint=fingerprint,
             inputs=None if self.caller else fingerprints.inputs_of(Watcher.of(call.http_request), key),
             expires_at=timezone.now() + timedelta(seconds=self.keep or settings.keep),
             status=response.status_code,
-            headers=[[name, value] for name, value in response.items() if name.lower() != "set-cookie"],
-            body=body if body is not None and len(body) <= settings.max_response_size else None,
+            body=_sealed(digest, headers, body or b"") if fits else None,
         )
         return response
 
@@ -125,15 +128,33 @@ def _repeat(call: ViewCall, earlier: "IdempotencyKey", fingerprint: str, other: 
         return problem(422, idempotency_keys.REUSED, detail)
     if earlier.status is None:
         return _in_progress()
-    if earlier.body is None:
+    if (kept := _opened(earlier)) is None:
         detail = f"This request was carried out, with status {earlier.status}, but its response was not kept."
         return problem(410, "idempotent_response_gone", detail, original_status=earlier.status)
     events.replayed(method=call.request.method, path=call.request.path)
-    response = HttpResponse(bytes(earlier.body), status=earlier.status, headers=dict(earlier.headers))
-    if not any(name.lower() == "content-type" for name, _ in earlier.headers):
+    headers, body = kept
+    response = HttpResponse(body, status=earlier.status, headers=dict(headers))
+    if not any(name.lower() == "content-type" for name, _ in headers):
         del response["Content-Type"]
     response["Idempotent-Replayed"] = "true"
     return response
+
+
+def _sealed(digest: str, headers: list[list[str]], body: bytes) -> bytes:
+    """A response may hold a secret, such as a new API key, so its row has it encrypted."""
+    return encryption.encrypt(json.dumps(headers).encode() + b"\n" + body, f"response {digest}").encode()
+
+
+def _opened(row: "IdempotencyKey") -> tuple[Any, bytes] | None:
+    """The headers and the body. None if they were not kept, or `SECRET_KEY` has been replaced since."""
+    if row.body is None:
+        return None
+    if row.version == 1:
+        return row.headers, bytes(row.body)
+    if (plain := encryption.decrypt(bytes(row.body).decode(), f"response {row.digest}")) is None:
+        return None
+    headers, _, body = plain.partition(b"\n")
+    return json.loads(headers), body
 
 
 def _described(name: str) -> str:

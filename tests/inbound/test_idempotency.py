@@ -96,6 +96,16 @@ def test_the_row_holds_neither_the_key_nor_cookies():
     assert "hunter2" not in str(IdempotencyKey.objects.values().get())
 
 
+def test_the_response_is_encrypted_and_is_never_made_again_for_want_of_its_key(settings):
+    assert post().content == b"payment 1"
+    row = str(IdempotencyKey.objects.values().get())
+    assert ("payment 1" in row, "/paid" in row) == (False, False)
+    old, settings.SECRET_KEY = settings.SECRET_KEY, "another"
+    assert post().status_code == 410
+    settings.SECRET_KEY_FALLBACKS = [old]
+    assert (post().content, Group.objects.count()) == (b"payment 1", 1)
+
+
 def test_a_guessed_body_cannot_be_checked_against_the_row_without_its_key():
     post(key="one"), post(key="two")
     assert len(set(IdempotencyKey.objects.values_list("fingerprint"))) == 2
