@@ -1,6 +1,7 @@
 """Sends the relay's requests to upstreams."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import lru_cache
@@ -26,14 +27,19 @@ _DEFAULTS = {"user-agent": default_user_agent(), "accept": "*/*", "accept-encodi
 
 # By upstream, so that none delays another.
 _permits: per_process[dict[str, Semaphore]] = per_process(dict)
+_counting = threading.Lock()
 
 
-class _Buffering:
-    """Bounds the large responses that a process takes in at once. The others wait in their sockets."""
+class Buffering:
+    """Bounds the large responses that a process takes in at once. The others wait in their sockets.
+
+    Several blocks may use one, on any threads. Its permit is kept until the last of them ends.
+    """
 
     def __init__(self, route: Route) -> None:
         self._route, self._asked = route, False
         self._held: Semaphore | None = None
+        self._blocks = 0
 
     async def __call__(self, received: int) -> None:
         """The `Options.on_body` of one call. It waits for a permit once the body proves large."""
@@ -45,22 +51,37 @@ class _Buffering:
                 self._held = permits
 
     def __enter__(self) -> Self:
+        with _counting:
+            self._blocks += 1
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._held:
-            self._held.release()
+        with _counting:
+            self._blocks -= 1
+            if self._blocks or not (held := self._held):
+                return
+            self._held = None
+        held.release()
 
 
 async def read(
-    route: Route, method: str, target: str, headers: Mapping[str, str], body: bytes, io: IOMode, streams: bool
+    route: Route,
+    method: str,
+    target: str,
+    headers: Mapping[str, str],
+    body: bytes,
+    io: IOMode,
+    streams: bool,
+    buffering: Buffering,
 ) -> Response:
     """Fetch a response for the cache. With `streams`, a body that may be long is left to be read."""
     if io is not SYNC and not is_utf8(headers):
-        return await asyncio.to_thread(SYNC.run, read(route, method, target, headers, body, SYNC, False))
+        return await asyncio.to_thread(
+            SYNC.run, read(route, method, target, headers, body, SYNC, False, buffering)
+        )
     options = Options(stream=streams, load_small=True, is_read=True)
     sent, limit = _with_defaults(route, headers), route.relay.max_response_size
-    with _Buffering(route) as options.on_body:
+    with buffering as options.on_body:
         return await forward(route.name, method, target, sent, body, options, io, max_response_size=limit)
 
 
@@ -78,7 +99,7 @@ async def direct(
     idle = route.relay.idle_timeout if streams else None
     options = Options(stream=streams, load_small=True, decode=False, idle_timeout=idle, is_read=is_read)
     sent, limit = _with_defaults(route, headers), not streams and route.relay.max_response_size
-    with nullcontext() if streams else _Buffering(route) as options.on_body:
+    with nullcontext() if streams else Buffering(route) as options.on_body:
         return await forward(route.name, method, target, sent, body, options, io, max_response_size=limit)
 
 

@@ -83,7 +83,8 @@ class Lookup:
             loader = Loader(self._request, self._method, self._forwarded, self._body, self._varied)
             started = time.monotonic()
             try:
-                found = await self._fetch(loader, io)
+                with loader.buffering:  # Or large bodies would pile up on their way to Redis.
+                    found = await self._fetch(loader, io)
             except UpstreamFailed as failure:
                 return Read(failure.response(loader.fetched), "failed")
             if found.value[0] == STREAM:

@@ -68,6 +68,7 @@ class Loader:
         self._varied = varied
         self.fetched: UpstreamResponse | None = None  # For this caller. Others get what is stored of it.
         self.revalidated = False
+        self.buffering = calls.Buffering(request.route)
 
     async def load(self, io: IOMode) -> Stored:
         load, route, settings = current_load(), self._request.route, self._request.settings
@@ -114,7 +115,9 @@ class Loader:
         request, route, streams = self._request, self._request.route, self._request.settings.stream
         sent, unread = {**self._headers, **condition}, (None, UpstreamResponse(STREAM, {}, b""))
         try:
-            with await calls.read(route, self._method, request.target, sent, self._body, io, streams) as raw:
+            with await calls.read(
+                route, self._method, request.target, sent, self._body, io, streams, self.buffering
+            ) as raw:
                 if streams and _cannot_be_held(raw, route.relay.max_response_size):
                     return unread
                 body = await read_whole(raw)
