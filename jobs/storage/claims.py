@@ -15,10 +15,16 @@ from django.db.models.functions import Now
 from jobs.config import config
 from jobs.definition.registry import known_names
 from jobs.models import Attempt, Job, PausedQueue
-from jobs.storage import rows
-from jobs.storage.rows import COLUMNS, TABLE
+from jobs.sql import prepared
+from jobs.sql.mapper import Mapper
 from seawall.sql import clock
 from seawall.sql.transactions import idle_limit, read_committed
+
+TABLE = Job._meta.db_table
+# Running a job needs none of these, and parsing timestamps is a large part of the cost of a claim.
+_DEFERRED = {"key", "error", "cancel_requested", "cancelled_by", "promoted", "awaited"}
+_DEFERRED |= {"created_at", "run_at", "queued_at", "finished_at", "lease_until"}
+_CLAIMED = Mapper(Job, {field.name for field in Job._meta.concrete_fields} - _DEFERRED)
 
 # These are raw SQL, because the ORM needs a second statement to read what it has updated.
 _PAUSED = f"SELECT 1 FROM {PausedQueue._meta.db_table} AS paused WHERE paused.name"
@@ -57,16 +63,16 @@ def claim(job_id: UUID, worker: str, claim: UUID, *, admitted: bool = False) -> 
 
     A job in a paused queue is left alone, and so is one with a limit until it has been `admitted`.
     """
-    found = rows.fetch(
+    found = prepared.fetch(
         f"""
         UPDATE {TABLE} SET {_running("%s")}
         WHERE id = %s AND state = 'queued' AND NOT EXISTS ({_PAUSED} = {TABLE}.queue)
             AND (%s OR {_needs_no_check()})
-        RETURNING {COLUMNS}
+        RETURNING {_CLAIMED.columns}
         """,
         [claim.hex, worker, f"{job_id}.{secrets.token_hex(4)}", job_id.hex, admitted],
     )
-    return rows.as_job(found[0]) if found else None
+    return _CLAIMED.instance(found[0]) if found else None
 
 
 def next_job(
@@ -78,19 +84,19 @@ def next_job(
     """
     names, queued = tuple(known_names()), [queue, queue, *skipped_keys]
     if connection.vendor != "postgresql":
-        ids = rows.fetch(f"SELECT id {_queued(names, len(skipped_keys))} LIMIT 2", queued)
+        ids = prepared.fetch(f"SELECT id {_queued(names, len(skipped_keys))} LIMIT 2", queued)
         return NextJob(UUID(ids[0][0]) if ids else None, None, len(ids) > 1)
     claiming = [*queued, claim.hex, worker, f".{secrets.token_hex(4)}"]
-    [(recorded, first, has_more, *job)] = rows.fetch(
+    [(recorded, first, has_more, *job)] = prepared.fetch(
         _claim_next(names, len(skipped_keys), succeeded is not None, config().jobs.lease),
         [*_success_values(succeeded), *claiming] if succeeded else [*claiming, *queued],
     )
-    return NextJob(first, rows.as_job(job) if job[0] else None, has_more, recorded)
+    return NextJob(first, _CLAIMED.instance(job) if job[0] else None, has_more, recorded)
 
 
 def release_as_succeeded(job: Job) -> bool:
     """PostgreSQL only. False if the claim is lost."""
-    return bool(rows.fetch(f"WITH {_SUCCEED} SELECT id FROM done", _success_values(job)))
+    return bool(prepared.fetch(f"WITH {_SUCCEED} SELECT id FROM done", _success_values(job)))
 
 
 def held(job: Job) -> QuerySet[Job]:
@@ -214,7 +220,7 @@ def _claim_next(names: tuple[str, ...], skipped_keys: int, after_success: bool, 
         ), claimed AS (
             UPDATE {TABLE} SET {_running("id || %s")}
             WHERE id = (SELECT id FROM first WHERE free)
-            RETURNING {COLUMNS}
+            RETURNING {_CLAIMED.columns}
         )
         SELECT {"EXISTS (SELECT FROM done)" if after_success else "FALSE"}, (SELECT id FROM first),
             {has_more}, claimed.*

@@ -12,8 +12,11 @@ from jobs.definition.options import Options
 from jobs.definition.registry import JobDefinition
 from jobs.errors import BacklogFull, KeyConflict
 from jobs.models import Job, State
-from jobs.storage import backlog, dependencies, rows, wakeups
+from jobs.sql.mapper import Mapper
+from jobs.storage import backlog, dependencies, wakeups
 from seawall.telemetry import traces
+
+_ROWS = Mapper(Job)
 
 
 def store(definition: JobDefinition, arguments: str, options: Options) -> Job:
@@ -25,17 +28,17 @@ def store(definition: JobDefinition, arguments: str, options: Options) -> Job:
         backlog.admit(job.queue, 1)
         if job.key or job.state == State.WAITING:
             with transaction.atomic():
-                rows.insert(job)  # This waits for a concurrent insert with the same key.
+                _ROWS.insert(job)  # This waits for a concurrent insert with the same key.
                 dependencies.add([job], options)
         else:
-            rows.insert(job)
+            _ROWS.insert(job)
     except (IntegrityError, BacklogFull) as error:
         if job.key and (earlier := _earlier(definition, job)):  # A full queue still answers a repeat.
             return earlier
         if not job.key or isinstance(error, BacklogFull):
             raise
         with transaction.atomic():  # The job that had the key has been pruned meanwhile.
-            rows.insert(job)
+            _ROWS.insert(job)
             dependencies.add([job], options)
     transaction.on_commit(lambda: _committed([job]))
     return job

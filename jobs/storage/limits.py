@@ -15,7 +15,8 @@ from django.db.models import QuerySet, Value
 
 from jobs.config import config
 from jobs.models import Job, Limiter, State
-from jobs.storage import rows, wakeups
+from jobs.sql import prepared
+from jobs.storage import wakeups
 from seawall.limits.rates import Log, Rate
 from seawall.sql import clock
 from seawall.sql.transactions import bounded_transaction
@@ -24,14 +25,14 @@ FIELDS = ("name", "queue", "priority", "limit_key", "concurrency", "rate_count",
 MAX_PROMOTED = 500
 MAX_BLOCKED = 500  # In one statement.
 
-_OF_KEY = f"FROM {rows.TABLE} WHERE NOT (limit_key = '') AND limit_key = %s"
+_OF_KEY = f"FROM {Job._meta.db_table} WHERE NOT (limit_key = '') AND limit_key = %s"
 _RUNNING = f"(SELECT COUNT(*) {_OF_KEY} AND state = 'running')"
 # A reservation expires, because the promoted job's queue may have no workers left.
 _RESERVED = f"""(
     SELECT COUNT(*) {_OF_KEY} AND state = 'queued' AND promoted = TRUE AND id <> %s AND queued_at > {{expiry}}
 )"""
 _HAND_OVER = f"""
-    UPDATE {rows.TABLE} SET state = 'queued', promoted = TRUE, queued_at = {{now}}
+    UPDATE {Job._meta.db_table} SET state = 'queued', promoted = TRUE, queued_at = {{now}}
     WHERE id = (
         SELECT id {_OF_KEY} AND state = 'blocked' AND promoted = FALSE
         ORDER BY priority DESC, run_at, id LIMIT 1 {{lock}}
@@ -110,7 +111,7 @@ class Limit:
         # In one statement, so that a promoted job that starts meanwhile is counted once.
         counts = f"SELECT {_RUNNING}, {_RESERVED}".format(expiry=clock.sql(-config().jobs.lease))
         own = job.id if with_its_own else UUID(int=0)
-        [(running, reserved)] = rows.fetch(counts, [self._row.key, self._row.key, own.hex])
+        [(running, reserved)] = prepared.fetch(counts, [self._row.key, self._row.key, own.hex])
         room = math.inf if job.concurrency is None else job.concurrency - running
         if rate := job.rate:
             room = min(room, rate.room(self._row.starts, self._now.timestamp()))
@@ -141,7 +142,7 @@ def release(job: Job, *, refund: bool = False) -> None:
         return
     lock = "FOR NO KEY UPDATE SKIP LOCKED" if connection.vendor == "postgresql" else ""
     hand_over = _HAND_OVER.format(now=clock.sql(), expiry=clock.sql(-config().jobs.lease), lock=lock)
-    if job.rate is None and (promoted := rows.fetch(hand_over, [*[job.limit_key] * 3, job.id.hex])):
+    if job.rate is None and (promoted := prepared.fetch(hand_over, [*[job.limit_key] * 3, job.id.hex])):
         transaction.on_commit(lambda: wakeups.send(*promoted[0]))
     else:
         transaction.on_commit(lambda: promote_next(job, refund=refund))

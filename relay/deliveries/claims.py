@@ -13,6 +13,7 @@ from django.db import connection
 
 from jobs.models import PausedQueue
 from jobs.sql import batches, rows
+from jobs.sql.mapper import Mapper
 from outbound import operations as upstreams
 from relay import events
 from relay.config import config
@@ -61,7 +62,22 @@ _CANDIDATES = f"""
         FROM {_QUEUED} AND upstream = %s AND queue = %s AND run_at <= %s ORDER BY run_at {{}} LIMIT {{}}
     ) AS due
 """
-_LOADED = "id, upstream, method, target, headers, trace, queue, sender, attempt_count, in_doubt, in_line"
+_SENT = Mapper(
+    Delivery,
+    [
+        "id",
+        "upstream",
+        "method",
+        "target",
+        "headers",
+        "trace",
+        "queue",
+        "sender",
+        "attempt_count",
+        "in_doubt",
+        "in_line",
+    ],
+)
 
 
 @dataclass(eq=False)
@@ -238,15 +254,15 @@ def _mark(ids: Sequence[UUID], sender: str, lease_until: datetime) -> list[Deliv
                 AND COALESCE(finished_at, lease_until) IS NULL
             {rows.locking("FOR NO KEY UPDATE SKIP LOCKED")}
         )
-        RETURNING {_LOADED}, CASE WHEN length(body) <= {SMALL_BODY_SIZE} THEN body END AS body
+        RETURNING {_SENT.columns}, CASE WHEN length(body) <= {SMALL_BODY_SIZE} THEN body END
     """
-    marked = {
-        it.id: it for it in Delivery.objects.raw(sql, [sender, _moment(lease_until), *(id.hex for id in ids)])
-    }
-    for delivery in marked.values():
+    marked = {}
+    for *row, body in rows.fetch(sql, [sender, _moment(lease_until), *ids]):
+        delivery = _SENT.instance(row)
         if not all(isinstance(value, str) for value in delivery.headers.values()):
             raise TypeError("A header's value is not text.")
-        delivery.body = rows.read_binary(delivery, "body") if delivery.body is None else bytes(delivery.body)
+        delivery.body = rows.read_binary(delivery, "body") if body is None else bytes(body)
+        marked[delivery.id] = delivery
     return [marked[id] for id in ids if id in marked]
 
 

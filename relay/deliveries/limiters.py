@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from django.db import connection
 
 from jobs.sql import batches, rows
+from jobs.sql.mapper import Mapper
 from relay.config import config
 from relay.deliveries import outages
 from relay.models import Delivery, Limiter
@@ -20,6 +21,7 @@ RENEW_EVERY = 1.0
 # has most likely been killed. Its deliveries are still left alone until their leases end.
 SILENT_AFTER = 3.0
 
+_ROWS = Mapper(Limiter)
 _FIELDS = ("starts", "senders", *outages.FIELDS)
 
 
@@ -88,8 +90,8 @@ def within_rate(
 def _lock(names: Collection[str]) -> dict[str, Limiter]:
     if not names:
         return {}
-    sql = f"SELECT * FROM {Limiter._meta.db_table} WHERE upstream IN ({rows.marks(names)})"
-    found = Limiter.objects.raw(f"{sql} {rows.locking('FOR UPDATE SKIP LOCKED')}", [*names])
+    sql = f"SELECT {_ROWS.columns} FROM {_ROWS.table} WHERE upstream IN ({rows.marks(names)})"
+    found = _ROWS.instances(f"{sql} {rows.locking('FOR UPDATE SKIP LOCKED')}", [*names])
     return {limiter.upstream: limiter for limiter in found}
 
 

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from cache_app.operations import literal_cache
 from jobs.sql import batches, rows
+from jobs.sql.mapper import Mapper
 from relay import events
 from relay.deliveries import notifications, ordering, retry_safety, wakeups
 from relay.deliveries.outages import Candidate
@@ -25,6 +26,7 @@ _CHANGING = (
     *("awaits_recovery", "run_at", "finished_at", "lease_until"),
 )
 _LOADED = ("id", "upstream", "method", "sender", "in_line", "trace", "retries", "retry_delay", "due_at")
+_LOCKED = Mapper(Delivery, (*_LOADED, *_CHANGING))
 _TAGS_AT_ONCE = 500
 
 
@@ -125,9 +127,8 @@ def _start_again(delivery: Delivery, detail: str) -> None:
 
 def locked(ids: Collection[UUID]) -> list[Delivery]:
     """Lock and load what a transition needs of these deliveries."""
-    columns = ", ".join((*_LOADED, *_CHANGING))
-    sql = f"SELECT {columns} FROM {Delivery._meta.db_table} WHERE id IN ({rows.marks(ids)}) ORDER BY id"
-    return list(Delivery.objects.raw(f"{sql} {rows.locking('FOR NO KEY UPDATE')}", [id.hex for id in ids]))
+    sql = f"SELECT {_LOCKED.columns} FROM {_LOCKED.table} WHERE id IN ({rows.marks(ids)}) ORDER BY id"
+    return _LOCKED.instances(f"{sql} {rows.locking('FOR NO KEY UPDATE')}", [*ids])
 
 
 def is_repeatable(write: Delivery | Candidate) -> bool:

@@ -4,7 +4,7 @@ RUN = """
 import json
 from django.db import connection
 from jobs import job
-from jobs.storage import prepared
+from jobs.sql import prepared
 from jobs.execution import attempt_runner
 from jobs.execution.fetcher import Fetcher
 from jobs.models import Job

@@ -13,11 +13,12 @@ from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from django.db import Error
+from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.db.backends.utils import CursorWrapper
 from django.dispatch import receiver
 
 from seawall.sql import sessions
+from seawall.sql.transactions import read_committed
 
 # A plan made while the table was small scans all of it, so each statement is prepared again regularly.
 MAX_PLAN_USES = 200
@@ -27,8 +28,14 @@ _uses: WeakKeyDictionary[Any, Counter[str]] = WeakKeyDictionary()
 _sessions_persist = True
 
 
+def fetch(sql: str, parameters: Sequence[Any]) -> list[Any]:
+    """Run one of a fixed few statements at READ COMMITTED, and return its rows."""
+    with read_committed(), connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        execute(cursor, sql, parameters)
+        return list(cursor.fetchall())  # SQLite commits a write only once all its rows are fetched.
+
+
 def execute(cursor: CursorWrapper, sql: str, parameters: Sequence[Any]) -> None:
-    """Like `cursor.execute`, for one of a fixed few statements."""
     global _sessions_persist
     connection = cursor.db
     if (
