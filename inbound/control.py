@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
+from typing import Any
 
 from seawall import cancellation
 from seawall.cancellation import interrupts
@@ -16,6 +17,10 @@ SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 
 
 class Control:
+    # The server entry's `Ticket` for the request's thread, and its `ViewRun` once the view is known.
+    ticket: Any = None
+    view_run: Any = None
+
     def __init__(self, method: str, deadline: float | None, parent: Scope | None = None) -> None:
         self.scope = Scope(deadline, parent)
         self.request_id = request_ids.current.get()
@@ -23,7 +28,7 @@ class Control:
         self.wrote = False
         self.outer_transactions: Collection[object] = ()
         self._cancels_on_disconnect = self.safe
-        self._client_left = False
+        self.left_at: float | None = None  # When the client disconnected.
         self._is_streaming = False
         self._keeps_deadline = False
         self._release_tasks: list[Callable[[], None]] = []
@@ -33,16 +38,21 @@ class Control:
     def is_unsafe_to_repeat(self) -> bool:
         return self.wrote and not self.safe
 
+    @property
+    def gave_up_at(self) -> float | None:
+        """When the client left or the deadline passed, whether or not the view was stopped for it."""
+        return self.left_at or self.scope.gave_up_at
+
     def client_left(self) -> None:
         with self._lock:
-            self._client_left = True
+            self.left_at = self.left_at or time.monotonic()
             if self._cancels_on_disconnect and (self._is_streaming or not self.wrote):
                 self.scope.cancel(Reason.ABANDONED)
 
     def cancel_on_disconnect(self, cancels: bool) -> None:
         with self._lock:
             self._cancels_on_disconnect = cancels
-            if self._client_left:
+            if self.left_at:
                 self.client_left()
             if not cancels and self.scope.reason is Reason.ABANDONED:  # It left while the middleware ran.
                 self.scope.uncancel(self.scope.deadline)
@@ -59,7 +69,7 @@ class Control:
         with self._lock:
             self._is_streaming = True
             self.set_deadline(None)
-            if self._client_left:
+            if self.left_at:
                 self.client_left()
 
     # These methods implement `seawall.sql.commits.WriteListener`.

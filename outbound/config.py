@@ -41,6 +41,7 @@ IMPLIED_STAGES = {
     "oauth2": ("limit", "total_timeout", "retry", "hedge"),
     "fallback": ("limit", "total_timeout", "retry", "hedge", "oauth2"),
     "rate": ("limit", "total_timeout", "retry", "hedge", "oauth2", "fallback", "breaker"),
+    "adaptive_limit": ("limit", "total_timeout", "retry", "hedge", "oauth2", "fallback", "breaker", "rate"),
 }
 MAX_FALLBACKS = 10
 
@@ -216,7 +217,8 @@ class UpstreamConfig(Policy):
 
     def _uses(self, stage: str) -> bool:
         rate = self.rate or self.share_retry_after
-        return bool({"oauth2": self.oauth2, "fallback": self.fallback_urls, "rate": rate}[stage])
+        uses = {"oauth2": self.oauth2, "fallback": self.fallback_urls, "rate": rate}
+        return bool(uses.get(stage, "limit" in self.pipeline))
 
     @model_validator(mode="after")
     def _one_authorization(self) -> Self:

@@ -1,6 +1,7 @@
 """`@output_cache`."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypedDict, Unpack, overload
 
 from django.core.exceptions import ImproperlyConfigured
@@ -61,7 +62,7 @@ class OutputCache(Layer):
         if call.request.method not in ("GET", "HEAD"):
             return proceed()
         view = CachedView(self.policy_for(call.view), self._tagger, self._scope, self._history)
-        return CachedRequest(call, proceed, view).answer()
+        return CachedRequest(call, partial(call.compute, proceed), view).answer()
 
     def policy_for(self, view: Any) -> OutputPolicy:
         policy = self.policy

@@ -8,6 +8,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
 from seawall.cancellation import waiting
+from seawall.limits.patience import Patience
 from seawall.processes.state import per_process, start_thread
 from seawall.redis import RedisDown, Script, pubsub, redis_client
 
@@ -60,7 +61,7 @@ class ClusterSlot:
         self._permits = permits
         self._slots = permits + queue
         self._token = secrets.token_hex(8)
-        self._running = self._left = False
+        self._running = self._is_next = self._left = False
         self._lock = threading.Lock()
 
     def ask(self) -> bool | None:
@@ -68,15 +69,24 @@ class ClusterSlot:
         renewer().slots.add(self)
         self.moved = Future()
         position = self._send("wait")
-        self._running = 0 <= position < self._permits
+        self._running, self._is_next = 0 <= position < self._permits, position == self._permits
         return None if position < 0 else self._running
 
-    def wait(self, until: float) -> bool:
-        """Whether its turn came in time. Raises `RedisDown`."""
+    def wait(self, until: float, patience: Patience) -> bool:
+        """Whether its turn came in time. Raises `RedisDown`.
+
+        The queue in Redis is always served in order. So while callers are giving up, a waiter leaves it as
+        soon as it is at risk, and those behind it start in time. The first waiter stays.
+        """
+        arrived = time.monotonic()
         while (left := until - time.monotonic()) > 0:
             waiting.wait(self.moved, min(left, POLL_EVERY))
             if (turn := self.ask()) is not False:
                 return bool(turn)
+            if patience.is_known(now := time.monotonic()):
+                patience.note_still_here(now, now - arrived)
+                if not self._is_next and patience.is_universal(now) and patience.is_at_risk(now - arrived):
+                    break
         return False
 
     def count_as_running(self) -> None:

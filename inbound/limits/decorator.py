@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from django.http import HttpResponseBase
 
-from inbound import events
+from inbound import control, events
 from inbound.limits.cluster import ClusterSlot
 from inbound.limits.local import partitions
 from inbound.limits.streams import release_after
@@ -19,6 +19,7 @@ from seawall.config.values import Count, DurationLike, PositiveCount, Section, T
 from seawall.http.callers import caller_of, identity
 from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT, view_class
 from seawall.limits import thread_budget
+from seawall.limits.patience import Patience
 from seawall.redis import RedisDown
 
 RETRY_AFTER = 1
@@ -47,6 +48,7 @@ class ConcurrencyLimit(Layer):
         self.needs_user = options.per is not None
         self._name = options.name
         self._handler = ""
+        self._patience = Patience()
 
     def __call__(self, view: ViewT) -> ViewT:
         # Processes share a limit by its name, so the name must be the same in all of them.
@@ -62,12 +64,17 @@ class ConcurrencyLimit(Layer):
         if key in (inside := call.inside):  # The request has the permit, and would wait for itself.
             return proceed()
         inside.add(key)
+        active = control.current.get()
+        if active and active.view_run and not self.options.observe_only:
+            active.view_run.lane.has_explicit_limit = True
         held: Held = []
+        arrived, started = time.monotonic(), None
         try:
             if why := self._admit(name, key, held):
                 events.limited(limit=name, why=why)
                 detail = "Too many requests like this one are being served. Try again shortly."
                 return problems.problem(429, "too_many_requests", detail, retry_after=RETRY_AFTER)
+            started = time.monotonic()
             response = call.render(proceed())  # A template runs its queries as it is rendered.
             if getattr(response, "streaming", False):
                 release_after(response, partial(_release, held))
@@ -75,6 +82,11 @@ class ConcurrencyLimit(Layer):
             return response
         finally:
             inside.remove(key)
+            now = time.monotonic()
+            if active and (left_at := active.gave_up_at):
+                self._patience.gave_up(now, left_at - arrived)
+            elif started:
+                self._patience.finished(now, started - arrived, now - started)
             _release(held)
 
     def _admit(self, name: str, key: tuple[Hashable, ...], held: Held) -> str | None:
@@ -90,14 +102,14 @@ class ConcurrencyLimit(Layer):
             slot = ClusterSlot(limit_id, options.permits, options.queue)
             held.append(slot.leave)
             try:
-                why = self._wait_for_permit(name, slot.ask(), lambda: slot.wait(until))
+                why = self._wait_for_permit(name, slot.ask(), lambda: slot.wait(until, self._patience))
                 if why or options.observe_only:
                     return why
             except RedisDown:
                 slot.count_as_running()  # The renewer registers it once Redis is back.
         # A cluster limit takes local permits too, so that their count is right if Redis goes down.
         local = partitions()
-        permits = local.enter(key, options.permits, options.queue)
+        permits = local.enter(key, options.permits, options.queue, self._patience)
         held.append(partial(local.leave, key))
         if permits.try_acquire():
             held.append(permits.release)
@@ -106,7 +118,7 @@ class ConcurrencyLimit(Layer):
             return self._wait_for_permit(name, None, bool)
         held.append(partial(permits.leave, ticket))
         left = None if until == math.inf else until - time.monotonic()
-        return self._wait_for_permit(name, ticket.done(), lambda: waiting.wait(ticket, left))
+        return self._wait_for_permit(name, ticket.holds, lambda: waiting.wait(ticket, left) and ticket.holds)
 
     def _wait_for_permit(self, name: str, at_once: bool | None, wait: Callable[[], bool]) -> str | None:
         """`at_once` is None if the queue is full."""
@@ -148,7 +160,7 @@ def concurrency_limit(
     observe_only: bool = False,
     name: str | None = None,
 ) -> Callable[[ViewT], ViewT]:
-    """Let `permits` requests run and `queue` more wait in order. The rest get 429 at once."""
+    """Let `permits` requests run and `queue` more wait. The rest get 429 at once."""
     options = {"permits": permits, "queue": queue, "max_wait": max_wait, "per": per}
     options |= {"cluster": cluster, "observe_only": observe_only, "name": name}
     return ConcurrencyLimit(validate(LimitOptions, options, source="the options of @concurrency_limit"))

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Hashable
 
+from seawall.limits.patience import Patience
 from seawall.limits.semaphore import Semaphore
 from seawall.processes.state import per_process
 
@@ -15,11 +16,11 @@ class Partitions:
         self._users: dict[Hashable, int] = {}
         self._lock = threading.Lock()
 
-    def enter(self, key: Hashable, permits: int, queue: int) -> Semaphore:
+    def enter(self, key: Hashable, permits: int, queue: int, patience: Patience) -> Semaphore:
         """Whatever happens next, call `leave`."""
         with self._lock:
             if key not in self._permits:
-                self._permits[key] = Semaphore(permits, queue)
+                self._permits[key] = Semaphore(permits, queue, patience)
             self._users[key] = self._users.get(key, 0) + 1
             return self._permits[key]
 

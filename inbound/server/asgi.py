@@ -118,7 +118,7 @@ class _Request:
 
     async def _in_django(self, with_body: bool) -> FrontResponse | Stream | Pending:
         limits, head = self._limits, self._head
-        limits.admit()
+        limits.admit(head)
         with ExitStack() as slot:
             slot.callback(limits.leave)
             body: Body | LazyBody

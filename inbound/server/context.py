@@ -9,7 +9,7 @@ from django.core.cache import caches
 from inbound import control
 from inbound.server import idle_connections
 from seawall.cancellation import scopes
-from seawall.limits import thread_budget
+from seawall.limits import effort, thread_budget
 from seawall.telemetry import request_ids
 
 _OF_ONE_THREAD = ("asgiref.local", "thread_sensitive_context")
@@ -37,4 +37,5 @@ def fresh_context(active: control.Control, budget: thread_budget.ThreadBudget, o
     context.run(control.current.set, active)
     context.run(request_ids.current.set, active.request_id)
     context.run(thread_budget.current.set, thread_budget.RequestThread(budget))
+    context.run(effort.current.set, effort.Effort())
     return context

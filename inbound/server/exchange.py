@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from django.core import signals
@@ -18,6 +19,7 @@ from inbound.server.context import fresh_context
 from inbound.server.deferred_responses import Pending
 from inbound.server.disconnects import AsgiWatch
 from inbound.server.handler import MAY_PARK, Handler, parks_until
+from inbound.server.lanes import Ticket
 from inbound.server.lazy_bodies import LazyBody
 from inbound.server.messages import Message, Receive, answer_of, headers_of, raw_uri
 from inbound.server.streams import File, Pipe, whole_or_stream
@@ -78,8 +80,11 @@ class Exchange:
     async def _run(self) -> Outcome:
         self._runs += 1
         self._outcome: asyncio.Future[Outcome] = self._loop.create_future()
-        if self._capacity.pool.submit(self._work):
+        self._control.ticket = ticket = Ticket(self._head, self._control)
+        if self._capacity.lanes.try_start(ticket):
+            self._take_turn(True)
             return await self._outcome
+        self._capacity.lanes.join(ticket, self._take_turn)
         try:
             with Watch(self._withdraw):
                 return await self._outcome
@@ -93,12 +98,30 @@ class Exchange:
         elif isinstance(outcome, Stream):
             outcome.source.close()
 
+    def _refuse(self, reason: Reason | None) -> None:
+        self._settle(answer_of(self._capacity.never_ran(self._head, reason)))
+
     # On any thread.
 
+    def _take_turn(self, starts: bool) -> None:
+        if starts:
+            end = partial(self._capacity.lanes.end, self._control.ticket)
+            try:
+                self._capacity.pool.submit(self._work, end)
+                return
+            except RuntimeError:  # The system has no more threads to give.
+                end()
+        self._never_run(None)
+
     def _withdraw(self) -> None:
-        if self._capacity.pool.withdraw(self._work):
-            self._body.close()
-            self._deliver(answer_of(self._capacity.never_ran(self._head, self.scope.reason)))
+        if self._capacity.lanes.withdraw(self._control.ticket):
+            self._never_run(self.scope.reason)
+
+    def _never_run(self, reason: Reason | None) -> None:
+        self._body.close()
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            # The loop makes the answer, so that its log line has this request's id and not another's.
+            self._loop.call_soon_threadsafe(self._refuse, reason, context=self._outer.copy())
 
     def _deliver(self, outcome: Outcome) -> None:
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.

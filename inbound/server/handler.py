@@ -10,10 +10,12 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.db import connections
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import ResolverMatch
 
 from inbound import control, refusals
 from inbound.server import idle_connections, libraries
 from inbound.server.lazy_bodies import LAZY_BODY
+from inbound.server.view_runs import ViewRun
 from inbound.view_cancellation import run_view, stopped_by
 from seawall import problems
 from seawall.cancellation import scopes
@@ -42,11 +44,16 @@ class Handler(HookedHandler):
         assert active is not None
         # Middleware gets a response from a stopped view, not an exception, so it would commit half the work.
         active.outer_transactions = [c for c in connections.all(initialized_only=True) if c.in_atomic_block]
+        outcome = None
         try:
             outcome = run_view(active, partial(get_response, request))
         except BaseException:
             scopes.current.set(None)
             raise
+        finally:
+            if view_run := active.view_run:
+                active.view_run = None
+                view_run.end(outcome)
         if isinstance(outcome, Reason):
             return _stopped(request, outcome)
         if outcome.streaming:
@@ -56,6 +63,12 @@ class Handler(HookedHandler):
         else:
             scopes.current.set(None)  # What remains, such as saving the session, is not cut short.
         return outcome
+
+    def resolve_request(self, request: HttpRequest) -> ResolverMatch:
+        match = super().resolve_request(request)
+        if (active := control.current.get()) and active.ticket:
+            active.view_run = ViewRun(request, match, active)
+        return match
 
     def make_view_atomic(self, view: Any) -> Any:
         libraries.watch_imported()  # By now the URLs have been loaded, and with them the view's module.

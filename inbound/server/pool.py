@@ -1,7 +1,7 @@
 """The request threads of an ASGI process."""
 
+import itertools
 import threading
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
@@ -12,45 +12,30 @@ from inbound.server import idle_connections
 from seawall.processes.state import start_thread
 
 Work = Callable[[], None]
+Inbox = SimpleQueue[tuple[Work, Work] | None]
 
 
 class Pool:
-    """A thread pool that, unlike an executor, frees withdrawn work at once, so hung threads leak nothing.
+    """A thread pool with no queue and no size of its own: `Lanes` decides what starts, and when.
 
     The thread that was busy last is used first, so a quiet process keeps few database connections.
     """
 
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._started = 0
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
         self._closed = False
-        self._idle: list[SimpleQueue[Work | None]] = []
-        self._waiting: deque[Work] = deque()
+        self._idle: list[Inbox] = []
         self._lock = threading.Lock()
 
-    def submit(self, work: Work) -> bool:
-        """Run `work`, which must not raise. False if it has to wait for a thread first."""
+    def submit(self, work: Work, then: Work) -> None:
+        """Run `work`, and `then` once its thread is free again. Neither may raise."""
         with self._lock:
             if self._idle:
-                self._idle.pop().put(work)
-            elif self._started < self._size:
-                inbox: SimpleQueue[Work | None] = SimpleQueue()
-                inbox.put(work)
-                start_thread(f"request-{self._started}", partial(self._serve, inbox))
-                self._started += 1
-            else:
-                self._waiting.append(work)
-                return False
-        return True
-
-    def withdraw(self, work: Work) -> bool:
-        """Whether `work` was still waiting, and so will never run."""
-        with self._lock:
-            try:
-                self._waiting.remove(work)
-            except ValueError:
-                return False
-        return True
+                self._idle.pop().put((work, then))
+                return
+        inbox: Inbox = SimpleQueue()
+        inbox.put((work, then))
+        start_thread(f"request-{next(self._numbers)}", partial(self._serve, inbox))
 
     def close(self) -> None:
         """Let each thread end once there is nothing left to do."""
@@ -59,18 +44,15 @@ class Pool:
             while self._idle:
                 self._idle.pop().put(None)
 
-    def _serve(self, inbox: SimpleQueue[Work | None]) -> None:
-        while work := inbox.get():
-            work()
-            del work  # An idle thread must not keep its last request alive.
+    def _serve(self, inbox: Inbox) -> None:
+        while given := inbox.get():
+            given[0]()
             with self._lock:
-                if self._waiting:
-                    inbox.put(self._waiting.popleft())
-                elif self._closed:
+                if self._closed:
                     inbox.put(None)
                 else:
                     self._idle.append(inbox)
-        with self._lock:
-            self._started -= 1
+            given[1]()  # If this submits the next request, that runs on this thread, with no switch.
+            del given  # An idle thread must not keep its last request alive.
         idle_connections.take_back()
         connections.close_all()

@@ -18,6 +18,7 @@ from inbound.server.capacity import Capacity, capacity
 from inbound.server.context import fresh_context
 from inbound.server.disconnects import socket_watch
 from inbound.server.handler import Handler
+from inbound.server.lanes import Lanes, Ticket
 from inbound.server.messages import (
     Environ,
     answer_of,
@@ -30,7 +31,7 @@ from inbound.server.messages import (
 from inbound.server.request_counts import RequestTracker
 from inbound.server.streams import CHUNK
 from inbound.server.uploads import Body, announces_body
-from seawall.cancellation import scopes
+from seawall.cancellation import scopes, waiting
 from seawall.errors import Cancelled
 from seawall.http import front
 from seawall.http.bodies import Broken
@@ -90,7 +91,7 @@ class WsgiApplication:
     def _admit(self, head: Head, environ: Environ, start_response: StartResponse) -> Any:
         """Threads that the server has beyond `server.threads` and `server.queue` stay free for probes."""
         limits = capacity()
-        limits.admit()
+        limits.admit(head)
         try:
             if announces_body(head, limits.settings.max_body):
                 if length := declared_length(head):
@@ -111,11 +112,13 @@ class WsgiApplication:
             socket_watch().add(active.client_left, client)
         response = None
         try:
-            context.run(limits.running.acquire)  # `admit` has reserved room in this queue.
+            active.ticket = ticket = Ticket(head, active)
+            if not (limits.lanes.try_start(ticket) or context.run(_wait_for_turn, limits.lanes, ticket)):
+                return answer_of(limits.never_ran(head, None))
             try:
                 response = context.run(self._handler, environ, start_response)
             finally:
-                limits.running.release()
+                limits.lanes.end(ticket)
         except Cancelled as error:
             return answer_of(limits.never_ran(head, error.reason))
         finally:
@@ -125,6 +128,19 @@ class WsgiApplication:
         if isinstance(response, HttpResponseBase):
             return _InContext(response, context, stop_watching)
         return response  # The server must recognise its own file wrapper to use sendfile.
+
+
+def _wait_for_turn(lanes: Lanes, ticket: Ticket) -> bool:
+    """The server brings its own threads, and the lanes say which of them may be inside Django."""
+    turn: futures.Future[bool] = futures.Future()
+    lanes.join(ticket, turn.set_result)
+    try:
+        waiting.wait(turn)
+    except BaseException:
+        if not lanes.withdraw(ticket) and turn.result():
+            lanes.end(ticket)
+        raise
+    return turn.result()
 
 
 def _stop_watching(active: Control) -> None:

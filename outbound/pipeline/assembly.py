@@ -12,6 +12,7 @@ from outbound.config import Policy
 from outbound.errors import UpstreamError
 from outbound.pipeline.call import AsyncSend, Call, Options, Stage
 from outbound.pipeline.progress import Progress
+from outbound.stages.adaptive_limit import adaptive_limit
 from outbound.stages.breaker import breaker
 from outbound.stages.fallback import fallback
 from outbound.stages.hedge import hedge
@@ -31,7 +32,18 @@ from seawall.errors import ConfigError
 
 BUILT_IN: dict[str, Stage] = {
     stage.__name__: stage
-    for stage in (limit, total_timeout, retry, hedge, oauth2, fallback, breaker, rate, attempt_timeout)
+    for stage in (
+        limit,
+        total_timeout,
+        retry,
+        hedge,
+        oauth2,
+        fallback,
+        breaker,
+        rate,
+        adaptive_limit,
+        attempt_timeout,
+    )
 }
 MAX_EARLIER_SHOWN = 5
 

@@ -35,6 +35,7 @@ class Options:
     max_rate_wait: float | None = None
     is_read: bool = False  # The request changes nothing, whatever its method.
     fall_back: bool = True
+    adapts: bool = True  # The upstream's automatic concurrency limit applies.
     count_errors: bool = True  # An error status counts towards opening the circuit.
     # Gives the class that the caller's library raises for a failure, if that library is not requests.
     exception_for: Callable[[Response | UpstreamError], type[Exception]] | None = None

@@ -12,9 +12,11 @@ from outbound.pipeline.retry_policy import RetryBudget
 from outbound.upstream.addresses import Addresses
 from outbound.upstream.redaction import Secrets, hide_urls_from_urllib3_logs
 from outbound.wire.pools import Pools
+from seawall.limits.adaptive_semaphore import AdaptiveSemaphore
 from seawall.limits.rates import Rate
 from seawall.limits.semaphore import Semaphore
 from seawall.limits.shared_rates import SharedRate
+from seawall.limits.surges import Subject
 from seawall.processes.state import per_process
 
 # What events call the policy for absolute URLs. No upstream can have this name.
@@ -34,7 +36,10 @@ class Client:
         self.secrets: Secrets | None = None
         self.headers: dict[str, str] = {}
         self.rate: SharedRate | None = None
+        self.adaptive_permits: AdaptiveSemaphore | None = None
         if upstream := self.upstream:
+            if (server := config().server).adaptive_limits:
+                self.adaptive_permits = AdaptiveSemaphore(Subject("upstream", name), server.queue)
             self.addresses = Addresses(name, upstream)
             self.headers = {name: value.get_secret_value() for name, value in upstream.headers.items()}
             self.secrets = Secrets(self.addresses, self.headers)

@@ -119,7 +119,7 @@ async def deliver(
     )
     # Deliveries pace themselves in an outage. If a few bad ones opened the circuit, they would hold up the
     # good ones, and the reads. Only a move to a fallback needs that.
-    options.count_errors = bool(route.upstream.fallback_urls)
+    options.count_errors, options.adapts = bool(route.upstream.fallback_urls), False
     sent, limit = _with_defaults(route, headers), route.relay.max_response_size
     return await forward(
         route.name, method, target, sent, body, options, io, retry=False, max_response_size=limit

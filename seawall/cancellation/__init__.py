@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, contextmanager
 from seawall.cancellation import interrupts, waiting
 from seawall.cancellation.scopes import Scope, current
 from seawall.config.values import DurationLike, seconds
+from seawall.limits import effort
 
 __all__ = ["after", "asleep", "cancelled", "check", "remaining", "shield", "sleep"]
 
@@ -38,12 +39,14 @@ def remaining() -> float | None:
 
 def sleep(duration: DurationLike) -> None:
     """Pause, raising `Cancelled` as soon as the work must stop."""
-    waiting.wait(Future(), seconds(duration))
+    with effort.sleeping():
+        waiting.wait(Future(), seconds(duration))
 
 
 async def asleep(duration: DurationLike) -> None:
     """`sleep` for async code."""
-    await waiting.await_(Future(), seconds(duration))
+    with effort.sleeping():
+        await waiting.await_(Future(), seconds(duration))
 
 
 def after(duration: DurationLike) -> AbstractContextManager[object, None]:

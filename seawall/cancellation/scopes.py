@@ -13,6 +13,8 @@ from seawall.errors import Cancelled, Reason
 
 logger = logging.getLogger("seawall.cancellation")
 
+GIVING_UP = (Reason.ABANDONED, Reason.DEADLINE)  # The work took too long for its caller.
+
 current: ContextVar["Scope | None"] = ContextVar("seawall_scope", default=None)
 
 
@@ -23,7 +25,18 @@ class Scope:
     Without a parent it starts afresh, as a request, a job and a shielded block do.
     """
 
-    __slots__ = ("_deadline", "_left", "_lock", "_reason", "_timer", "_token", "_watches", "parent")
+    __slots__ = (
+        "_cancelled_at",
+        "_deadline",
+        "_left",
+        "_lock",
+        "_reason",
+        "_timer",
+        "_token",
+        "_watches",
+        "parent",
+    )
+    _cancelled_at: float
     _token: Token["Scope | None"]
 
     def __init__(self, timeout: float | None = None, parent: "Scope | None" = None) -> None:
@@ -56,6 +69,15 @@ class Scope:
         return self._reason
 
     @property
+    def gave_up_at(self) -> float | None:
+        """When the caller left or the deadline passed, if the work must stop for one of those reasons."""
+        if self.parent is not None and self.parent.reason:
+            return self.parent.gave_up_at
+        if self.reason not in GIVING_UP:
+            return None
+        return min(self._cancelled_at, self._deadline) if self._reason else self._deadline
+
+    @property
     def deadline(self) -> float:
         """The earliest deadline in force, on the monotonic clock; infinite if there is none."""
         return self._deadline if self.parent is None else min(self._deadline, self.parent.deadline)
@@ -69,6 +91,7 @@ class Scope:
             due = time.monotonic() >= self._deadline
             if self._reason is not None or (only_if_due and not due):
                 return
+            self._cancelled_at = time.monotonic()
             self._reason = Reason.DEADLINE if due else reason
             watches = list(self._watches)
         for watch in watches:

@@ -16,6 +16,7 @@ class IdempotencyConfig(Section):
 class ServerConfig(Section):
     threads: Annotated[StrictInt, Field(ge=1, le=1024)] = 28
     queue: Count = 256
+    adaptive_limits: StrictBool = True
     max_waiting: PositiveCount = 10_000
     max_connections: PositiveCount = 20_000
     max_header_size: Annotated[Size, Field(ge=1024)] = 64 * 1024

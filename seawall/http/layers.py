@@ -21,6 +21,8 @@ from seawall.internals.rest_framework import django_request
 
 ViewT = TypeVar("ViewT", bound=Callable[..., Any])
 
+AROUND_MISS = "_seawall_around_miss"  # An attribute of the request, which the server entry sets.
+
 
 class Depth(IntEnum):
     """Layers on one view run in this order however they are stacked: a cache hit takes no permit."""
@@ -59,6 +61,17 @@ class ViewCall:
         """What ninja's authentication returned, unless that is the request's user."""
         auth = getattr(self.request, "auth", None) if ninja.operation(self.http_request) else None
         return None if auth is None or auth == getattr(self.request, "user", None) else auth
+
+    def compute(self, proceed: "Proceed") -> HttpResponseBase:
+        """Run a cached view. Its automatic concurrency limit applies only now, so that no hit meets it."""
+        around = vars(self.http_request).get(AROUND_MISS)
+        if around is None or AROUND_MISS in self.inside:  # A nested view would wait for its own request.
+            return proceed()
+        self.inside.add(AROUND_MISS)
+        try:
+            return cast(HttpResponseBase, around(lambda: self.render(proceed())))
+        finally:
+            self.inside.remove(AROUND_MISS)
 
     def render(self, response: Any) -> HttpResponseBase:
         """The response with its body made, which Django and DRF would otherwise do later."""

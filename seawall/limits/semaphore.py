@@ -1,25 +1,39 @@
-"""A limit on how many run at once, with a bounded queue that is served in order."""
+"""A limit on how many run at once, with a bounded queue."""
 
 import threading
+import time
+from collections.abc import Iterable
 from concurrent.futures import Future
-from typing import TypeAlias
 
 from seawall.cancellation.io_modes import SYNC, IOMode
+from seawall.limits.patience import Patience
+from seawall.limits.waiting_line import WaitingLine
 
-Ticket: TypeAlias = Future[None]
+
+class Ticket(Future[bool]):
+    """It is done once it holds a permit (True), or has been sent away (False)."""
+
+    has_left = False  # A waiter whose caller leaves is cancelled.
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.since = time.monotonic()
+        self.holds = False  # This is set under the semaphore's lock, a moment before the result.
 
 
 class Semaphore:
-    def __init__(self, permits: int, queue: int) -> None:
+    """The queue is served in order, unless its owner tells `patience` of callers who gave up."""
+
+    def __init__(self, permits: int, queue: int, patience: Patience | None = None) -> None:
         self.permits = permits
         self.queue = queue
         self.running = 0
-        self._waiting: dict[Ticket, None] = {}  # An ordered set.
+        self._line: WaitingLine[Ticket] = WaitingLine(patience or Patience())
         self._lock = threading.Lock()
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting)
+        return len(self._line)
 
     def try_acquire(self) -> bool:
         with self._lock:
@@ -29,28 +43,25 @@ class Semaphore:
             return True
 
     def join(self) -> Ticket | None:
-        """A ticket that is done once it holds a permit, or None if the queue is full.
-
-        Whatever happens next, hand the ticket to `leave`.
-        """
-        ticket: Ticket = Future()
+        """None if the queue is full. Whatever happens next, hand a ticket to `leave`."""
+        ticket, line = Ticket(), self._line
         with self._lock:
-            if self.running < self.permits:
-                self.running += 1
-                ticket.set_result(None)
-            elif len(self._waiting) < self.queue:
-                self._waiting[ticket] = None
-            else:
-                return None
-        return ticket
+            settled = line.pop_late(ticket.since)
+            has_room = self.running < self.permits or len(line) < self.queue
+            if not has_room and (has_room := line.is_newest_first(ticket.since)):
+                settled.append(line.pop_for_room(ticket.since))
+            if has_room:
+                line.add(ticket)
+                settled += self._grant()
+        _settle(settled)
+        return ticket if has_room else None
 
     def leave(self, ticket: Ticket) -> None:
         """Give up the ticket's place in the queue, or its permit."""
         with self._lock:
-            if ticket in self._waiting:
-                del self._waiting[ticket]
-                return
-        self.release()
+            self._line.remove(ticket)
+        if ticket.holds:
+            self.release()
 
     def acquire(self) -> bool:
         """Take a permit, queueing if there is room. A cancelled waiter gives up its place."""
@@ -64,13 +75,31 @@ class Semaphore:
         except BaseException:
             self.leave(ticket)
             raise
-        return True
+        return ticket.holds
 
     def release(self) -> None:
         with self._lock:
-            if not self._waiting:
-                self.running -= 1
-                return
-            ticket = next(iter(self._waiting))  # The permit passes straight on, so nobody can jump in.
-            del self._waiting[ticket]
-        ticket.set_result(None)
+            self.running -= 1
+            settled = self._grant() if self._line else ()  # Under the same lock, so that nobody can jump in.
+        _settle(settled)
+
+    def resize(self, permits: int) -> None:
+        with self._lock:
+            self.permits = permits
+            settled = self._grant()
+        _settle(settled)
+
+    def _grant(self) -> list[Ticket]:
+        """Give out the free permits. Returns the tickets that have left the queue, with one or without."""
+        now = time.monotonic()
+        settled = self._line.pop_late(now)
+        while self._line and self.running < self.permits:
+            settled.append(self._line.pop_next(now))
+            settled[-1].holds = True
+            self.running += 1
+        return settled
+
+
+def _settle(tickets: Iterable[Ticket]) -> None:
+    for ticket in tickets:
+        ticket.set_result(ticket.holds)

@@ -11,6 +11,7 @@ from django.db.backends.signals import connection_created
 
 from seawall.cancellation.scopes import Scope, current
 from seawall.errors import Cancelled
+from seawall.limits import effort
 from seawall.sql import commits, functions, sessions, statements
 from seawall.sql.interruption import Interruption
 from seawall.sql.write_queue import WriteQueue
@@ -73,7 +74,7 @@ class Guard:
             result = execute(sql, params, many, context)
         elif self._must_finish(connection, sql, many):
             scope.check()
-            result = execute(sql, params, many, context)
+            result = effort.timed_as_sql(execute, sql, params, many, context)
         else:
             result = self.run(connection, scope, execute, sql, params, many, context)
             # These do their work as rows are fetched, and a fetch passes no wrapper.
@@ -98,7 +99,7 @@ class Guard:
         scope.check()
         interruption = Interruption(connection)
         try:
-            return interruption.run(scope, statement, *arguments)
+            return effort.timed_as_sql(interruption.run, scope, statement, *arguments)
         except Cancelled:
             # Django marks a transaction as broken only for an `Exception`. PostgreSQL has aborted it, and
             # SQLite has rolled it back if the statement was a write: it must not seem to commit.
