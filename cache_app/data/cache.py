@@ -228,6 +228,7 @@ class DataCache:
         self,
         here: Levels,
         key: str,
+        stored: str,
         loader: Callable[[], Any],
         shared: bool,
         options: Mapping[str, Any],
@@ -240,7 +241,7 @@ class DataCache:
         naming, rules = self._naming(here), rules_for(options, here.config)
         tags = naming.entry_tags(key, rules.tags)
         inherit(tags)  # Now, because an outer loader may make its value from this one's error.
-        return LoadRequest(here, naming, key, naming.stored(key), tags, loader, rules, shared, reuse)
+        return LoadRequest(here, naming, key, stored, tags, loader, rules, shared, reuse)
 
     def _find_or_load(
         self,
@@ -254,7 +255,7 @@ class DataCache:
         stored, overlaid = self._naming(here).stored(checked_key(key)), bool(overlays())
         if not (overlaid or reuse) and (found := _from_memory(here, stored, shared)):
             return found
-        request = self._load_request(here, key, loader, shared, options, reuse)
+        request = self._load_request(here, key, stored, loader, shared, options, reuse)
         return used(stored, SYNC.run(read(request, SYNC, overlaid)))
 
     async def _afind_or_load(
@@ -274,7 +275,7 @@ class DataCache:
         if await _in_transaction():
             threaded = ASYNC.for_thread(loader)
             return await sync_to_async(self._find_or_load)(key, threaded, shared, options, reuse)
-        prepare = partial(self._load_request, here, key, loader, shared, options, reuse)
+        prepare = partial(self._load_request, here, key, stored, loader, shared, options, reuse)
         return used(stored, await read(await naming.with_tenant(ASYNC, prepare), ASYNC))
 
     async def _off_the_loop(self, call: Callable[[], T]) -> T:

@@ -89,9 +89,6 @@ class Memory:
     def __len__(self) -> int:
         return len(self._slots)
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._slots
-
     def peek(self, key: str) -> Any:
         """The shared value or None, however old or invalid. It does not count as a hit."""
         slot = self._slots.get(key)

@@ -190,7 +190,7 @@ def test_memory_keeps_within_its_bound_and_drops_the_least_recently_used(setting
         data_cache.get("k0")
     memory = levels().memory
     assert 32 * 1024 < memory.size <= 64 * 1024
-    assert ("k0" in memory, "k1" in memory, "k199" in memory) == (True, False, True)
+    assert [memory.recall(key) is not None for key in ("k0", "k1", "k199")] == [True, False, True]
 
 
 @pytest.mark.parametrize(
