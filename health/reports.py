@@ -6,7 +6,6 @@ from typing import Self
 
 from health.results import CheckResult, Status, overall
 from health.runner import runner
-from seawall.cancellation import waiting
 from seawall.health_checks import registered
 
 
@@ -24,6 +23,5 @@ class Report:
 def report(tag: str | None = None) -> Report:
     """Run all checks, or those with `tag`, in this process. This takes at most their longest timeout."""
     checks = list(registered.values())
-    results = runner().run(check for check in checks if tag is None or tag.strip().lower() in check.tags)
-    waiting.wait(results)
-    return Report.of(results.result())
+    wanted = [check for check in checks if tag is None or tag.strip().lower() in check.tags]
+    return Report.of(runner().run(wanted))

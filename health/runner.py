@@ -5,7 +5,7 @@ import inspect
 import re
 import threading
 import time
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -18,7 +18,7 @@ from health_check.base import HealthCheck
 from health import events
 from health.results import CheckResult, Status, describe, status_of
 from seawall import cancellation
-from seawall.cancellation import timers
+from seawall.cancellation import timers, waiting
 from seawall.cancellation.scopes import Scope
 from seawall.config import config
 from seawall.errors import Cancelled
@@ -45,9 +45,12 @@ class CheckRunner:
         self._last: dict[str, _Logged] = {}
         self._good_until: dict[str, float] = {}
 
-    def run(self, checks: Iterable[Check]) -> Future[list[CheckResult]]:
-        """Start the checks without blocking. The future resolves within their longest timeout."""
-        return _gather([self.start(check) for check in checks])
+    def run(self, checks: Iterable[Check]) -> list[CheckResult]:
+        """Run the checks at the same time. This takes at most their longest timeout."""
+        results = [self.start(check) for check in checks]
+        for result in results:
+            waiting.wait(result)
+        return [result.result() for result in results]
 
     @property
     def busy(self) -> bool:
@@ -144,21 +147,6 @@ def _call_with_timeout(target: Any, timeout: float) -> BaseException | None:
 async def _until_deadline(work: Awaitable[object]) -> object:
     async with asyncio.timeout(cancellation.remaining()):
         return await work
-
-
-def _gather(parts: Sequence[Future[CheckResult]]) -> Future[list[CheckResult]]:
-    whole: Future[list[CheckResult]] = Future()
-    waiting = iter(parts)
-
-    def advance(_: object = None) -> None:
-        for part in waiting:
-            if not part.done():
-                part.add_done_callback(advance)
-                return
-        whole.set_result([part.result() for part in parts])
-
-    advance()
-    return whole
 
 
 runner = per_process(CheckRunner)

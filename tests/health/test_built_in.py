@@ -26,7 +26,7 @@ def patient(settings):
 
 
 def found(name):
-    [result] = CheckRunner().run([registered[name]]).result(30)
+    [result] = CheckRunner().run([registered[name]])
     return result.status, result.detail
 
 

@@ -28,7 +28,7 @@ def no_checks():
 
 
 def run():
-    return {one.name: (one.status, one.detail) for one in runner().run(registered.values()).result(20)}
+    return {one.name: (one.status, one.detail) for one in runner().run(registered.values())}
 
 
 def fails():
@@ -89,9 +89,9 @@ def test_a_hung_check_has_one_run_however_often_it_is_asked_and_recovers_by_itse
         runs.append(1)
         released.wait(30)
 
-    asked = [runner().run(registered.values()) for _ in range(1000)]
-    assert {future.result(10)[0].detail for future in asked} == {"No answer within 0.2 s."}
-    assert runner().run(registered.values()).done()
+    asked = [runner().start(registered["hung"]) for _ in range(1000)]
+    assert {future.result(10).detail for future in asked} == {"No answer within 0.2 s."}
+    assert runner().start(registered["hung"]).done()
     assert eventually(lambda: runs) == [1]
     released.set()
     eventually(lambda: run() == {"hung": ("Healthy", "")})

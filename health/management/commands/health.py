@@ -36,7 +36,7 @@ class Command(Reporting):
 
     def handle(self, *args: Any, **options: Any) -> None:
         runner = CheckRunner(log_changes=False)
-        report = Report.of(runner.run(_checks(options["url"], options["process"])).result())
+        report = Report.of(runner.run(_checks(options["url"], options["process"])))
         status, results = report.status, report.checks
         if options["json"]:
             self.report(asdict(report), as_json=True)
