@@ -11,7 +11,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-from django.db import Error, IntegrityError, router
+from django.db import Error, IntegrityError
 from django.db.models import QuerySet
 from django.db.models.expressions import Combinable
 from django.db.models.functions import Now
@@ -155,8 +155,7 @@ class Lease:
     def _row(self) -> "QuerySet[ServiceLease]":
         from seawall.models import ServiceLease  # asgi.py imports this module before the registry is ready.
 
-        # Never a replica: it may still show a lease that has ended.
-        return ServiceLease.objects.using(router.db_for_write(ServiceLease)).filter(name=self._name)
+        return ServiceLease.objects.filter(name=self._name)
 
     def _end(self) -> Combinable:
         return Now() + timedelta(seconds=self._length)

@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from typing import Any
 
-from seawall.sql import statements
-
 MAX_NAMES = 4096
 
 # Only a volatile function can write. Built-in ones, such as random() and pg_sleep(), change no row.
@@ -17,22 +15,15 @@ _VOLATILE = """
 _may_write: dict[tuple[str, str], bool] = {}
 
 
-def known_to_write(connection: Any, sql: str) -> bool | None:
-    """None if the query has a name that `look_up` has not seen yet."""
-    answers = {_may_write.get((connection.alias, name)) for name in statements.called_names(sql)}
-    return True if True in answers else None if None in answers else False
-
-
-def any_writes(connection: Any, names: Collection[str]) -> bool:
+def known_to_write(connection: Any, names: Collection[str]) -> bool | None:
+    """Return whether one of the functions may write, or None if `look_up` must be asked."""
     answers = {_may_write.get((connection.alias, name)) for name in names}
-    return True in answers or (None in answers and _look_up(connection, names))
+    if True in answers:
+        return True
+    return None if None in answers else False
 
 
-def look_up(connection: Any, sql: str) -> bool:
-    return _look_up(connection, statements.called_names(sql))
-
-
-def _look_up(connection: Any, names: Collection[str]) -> bool:
+def look_up(connection: Any, names: Collection[str]) -> bool:
     # The driver's own cursor passes no execute wrapper, and is not counted among the view's queries.
     with connection.wrap_database_errors, connection.connection.cursor() as cursor:
         cursor.execute(_VOLATILE, [list(names)])

@@ -8,12 +8,14 @@ from typing import Any
 from django.core.signals import setting_changed
 from django.db import router
 
+from seawall.packages import is_our_label
+
 _everything = ContextVar("seawall_reads_from_primary", default=False)
 
 
 class PrimaryRouter:
     def db_for_read(self, model: Any, **hints: Any) -> str | None:
-        ours = model._meta.app_label.partition("_")[0] == "seawall"
+        ours = is_our_label(model._meta.app_label)
         return router.db_for_write(model, **hints) if ours or _everything.get() else None
 
 

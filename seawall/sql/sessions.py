@@ -51,7 +51,8 @@ class Session:
     def longest_effect(self) -> Lasts:
         """A function that may write may also change a setting, or create a temporary table."""
         if self.called and self.lasts < Lasts.SESSION:
-            if functions.any_writes(self._connection, self.called):
+            known = functions.known_to_write(self._connection, self.called)
+            if known or (known is None and functions.look_up(self._connection, self.called)):
                 self.lasts = Lasts.SESSION
             self.called = set()
         return self.lasts

@@ -91,9 +91,10 @@ class Guard:
             return True
         if connection.vendor != "postgresql":
             return False
-        if (known := functions.known_to_write(connection, sql)) is not None:
+        names = statements.called_names(sql)
+        if (known := functions.known_to_write(connection, names)) is not None:
             return known
-        return bool(self.run(connection, scope, functions.look_up, connection, sql))
+        return bool(self.run(connection, scope, functions.look_up, connection, names))
 
     def run(self, connection: Any, scope: Scope, statement: Callable[..., Any], *arguments: Any) -> Any:
         scope.check()

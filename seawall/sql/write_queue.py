@@ -13,7 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from typing import TypeVar
 from weakref import WeakSet
 
@@ -61,9 +61,7 @@ class _Queue:
                     self._turns[0].set_result(None)
 
 
-@per_process
-def _queues() -> dict[str, _Queue]:
-    return {}
+_queues: per_process[dict[str, _Queue]] = per_process(dict)
 
 
 def _queue_for(file: str) -> _Queue:
@@ -92,15 +90,12 @@ class WriteQueue:
             return False  # The statement meets the same error, which Django then translates.
 
     def run(self, statement: Callable[[], T], sql: str, many: bool) -> T:
-        [(timeout_ms,)] = self._driver.execute("PRAGMA busy_timeout").fetchall()
         try:
             self._entered = True
-            self._let_sqlite_wait(0)
-            result = self._in_turn(statement, timeout_ms / 1000, repeatable=self._can_repeat(sql, many))
+            with _busy_timeout(self._driver, at_most=0) as usual:
+                result = self._in_turn(statement, usual, repeatable=self._can_repeat(sql, many))
         finally:
             self._entered = False
-            with suppress(sqlite3.Error):  # It must not hide what became of the statement.
-                self._let_sqlite_wait(timeout_ms)
         if isinstance(result, sqlite3.Cursor) and result.description:
             self._returning.add(result)
         return result
@@ -115,7 +110,7 @@ class WriteQueue:
             while (now := time.monotonic()) < deadline:
                 if ticket.is_first():
                     if not repeatable:
-                        self._let_sqlite_wait(round((deadline - now) * 1000))
+                        _set_busy_timeout(self._driver, deadline - now)
                         break
                     with _unless_busy():
                         return statement()
@@ -129,8 +124,22 @@ class WriteQueue:
         # SQLite's own wait keeps new readers out meanwhile.
         return not many and (statements.begins_immediate(sql) or os.path.exists(f"{self._file}-wal"))
 
-    def _let_sqlite_wait(self, milliseconds: int) -> None:
-        self._driver.execute(f"PRAGMA busy_timeout = {milliseconds}").close()
+
+def _set_busy_timeout(driver: sqlite3.Connection, seconds: float) -> None:
+    driver.execute(f"PRAGMA busy_timeout = {round(seconds * 1000)}").close()
+
+
+@contextmanager
+def _busy_timeout(driver: sqlite3.Connection, at_most: float) -> Iterator[float]:
+    """Shorten SQLite's own wait for its lock during the block, and yield the usual wait in seconds."""
+    usual = driver.execute("PRAGMA busy_timeout").fetchall()[0][0] / 1000
+    try:
+        _set_busy_timeout(driver, min(usual, at_most))
+        yield usual
+    finally:
+        # The block may have closed the connection, and that error must not hide the block's own result.
+        with suppress(sqlite3.Error):
+            _set_busy_timeout(driver, usual)
 
 
 @contextmanager
@@ -149,18 +158,9 @@ def is_busy(error: OperationalError) -> bool:
     return getattr(error.__cause__, "sqlstate", None) in _LOCK_TIMEOUT_OR_DEADLOCK
 
 
-@contextmanager
-def waiting_at_most(seconds: float) -> Iterator[None]:
+def waiting_at_most(seconds: float) -> AbstractContextManager[object]:
     """Shorten the wait of each write in the block for SQLite's lock."""
     if connection.vendor != "sqlite":
-        yield
-        return
+        return nullcontext()
     connection.ensure_connection()
-    driver = connection.connection
-    [(usual,)] = driver.execute("PRAGMA busy_timeout").fetchall()
-    driver.execute(f"PRAGMA busy_timeout = {min(usual, round(seconds * 1000))}").close()
-    try:
-        yield
-    finally:
-        with suppress(sqlite3.Error):  # The block has closed the connection.
-            driver.execute(f"PRAGMA busy_timeout = {usual}").close()
+    return _busy_timeout(connection.connection, seconds)
