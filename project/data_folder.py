@@ -102,10 +102,8 @@ class DataFolder:
             draft.write(value + "\n")
             draft.flush()
             os.fsync(draft.fileno())
-            try:
+            with suppress(FileExistsError):
                 os.link(draft.name, file)
-            except FileExistsError:
-                return
 
     def _unusable(self, error: OSError) -> ConfigError:
         return ConfigError(

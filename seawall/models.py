@@ -15,9 +15,8 @@ class AuditRecord(models.Model):
     actor = models.CharField(max_length=200)
     action = models.CharField(max_length=100)
     target = models.CharField(max_length=500)
-    ids = models.TextField(
-        blank=True, db_default=""
-    )  # Of the rows that a filter selected, with spaces between.
+    # The ids of the rows that a filter selected, separated by spaces.
+    ids = models.TextField(blank=True, db_default="")
 
     class Meta:
         ordering = ["-id"]

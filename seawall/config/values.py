@@ -39,14 +39,18 @@ _SECONDS_IN = {
     ]
     for name in names.split()
 }
-_BYTES_IN = {"": 1, "b": 1} | {
-    prefix + suffix: 1024**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "b", "ib")
+_BYTES_IN = {"": 1} | {
+    name: 1024**power
+    for power, names in enumerate(
+        [
+            "b byte bytes",
+            "k kb ki kib kilobyte kilobytes",
+            "m mb mi mib megabyte megabytes",
+            "g gb gi gib gigabyte gigabytes",
+        ]
+    )
+    for name in names.split()
 }
-_BYTES_IN |= {
-    f"{prefix}byte{s}": 1024**power
-    for power, prefix in enumerate(("", "kilo", "mega", "giga"))
-    for s in ("", "s")
-} | {f"{prefix}i": 1024**power for power, prefix in enumerate("kmg", 1)}
 # Those of shells, Compose, CI, Jinja, Helm, Postman, Windows and Python, and "<your-token>" from a manual.
 _FOREIGN_PLACEHOLDER = re.compile(
     r"\$\{[^}]+\}|\$\(\w+\)|\{\{[^{}]+\}\}|%\(\w+\)s|(?:^|[\s/])(?:\$[A-Z_]{3}[A-Z0-9_]*|\$env:\w+|%[A-Z_]{3,}%|<[\w:-]+>)(?:$|/)"
@@ -63,13 +67,8 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _no_foreign_placeholders(cls, value: Any) -> Any:
-        texts = (
-            value.values()
-            if isinstance(value, Mapping)
-            else value
-            if isinstance(value, list | tuple)
-            else [value]
-        )
+        items = list(value.values()) if isinstance(value, Mapping) else value
+        texts = items if isinstance(items, list | tuple) else [items]
         if any(isinstance(text, str) and _FOREIGN_PLACEHOLDER.search(text) for text in texts):
             raise ValueError(  # It does not quote the value, which may be a secret.
                 'placeholders such as ${NAME} are not filled in; for a secret write { env = "NAME" }, with '

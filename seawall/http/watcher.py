@@ -222,13 +222,9 @@ def plain(value: Any, depth: int = _MAX_DEPTH) -> object:
     if not (depth and isinstance(value, dict | list | tuple | set | frozenset)) or len(value) > _MAX_ITEMS:
         return OPAQUE
     parts = [plain(part, depth - 1) for part in (value.items() if isinstance(value, dict) else value)]
-    return (
-        OPAQUE
-        if OPAQUE in parts
-        else sorted(parts, key=repr)
-        if isinstance(value, set | frozenset)
-        else parts
-    )
+    if OPAQUE in parts:
+        return OPAQUE
+    return sorted(parts, key=repr) if isinstance(value, set | frozenset) else parts
 
 
 @cache

@@ -125,11 +125,8 @@ def _watched_session(cls: Any) -> Any:
             return self._session_cache
 
     # The class's name salts the signature of the session's data.
-    Watched.__name__, Watched.__qualname__, Watched.__module__ = (
-        cls.__name__,
-        cls.__qualname__,
-        cls.__module__,
-    )
+    for name in ("__name__", "__qualname__", "__module__"):
+        setattr(Watched, name, getattr(cls, name))
     return Watched
 
 

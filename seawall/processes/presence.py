@@ -2,8 +2,7 @@
 
 import os
 import socket
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from django.db.models.functions import Now
@@ -15,15 +14,6 @@ if TYPE_CHECKING:
 
 ANNOUNCE_EVERY = 5.0
 PRESENT_FOR = timedelta(seconds=30)
-
-
-@dataclass(frozen=True)
-class Process:
-    host: str
-    pid: int
-    last_seen: datetime
-    queues: list[str] | None = None
-    trouble: str = ""
 
 
 def announce(role: str, queues: list[str] | None = None, trouble: str = "") -> None:
@@ -38,13 +28,12 @@ def withdraw(role: str) -> None:
     _rows().filter(**_this_process(role)).delete()
 
 
-def present(role: str, *, here: bool = False) -> list[Process]:
+def present(role: str, *, here: bool = False) -> list["Presence"]:
     """The processes seen within `PRESENT_FOR`, latest first; with `here`, only those of this host."""
     rows = _rows().filter(role=role, last_seen__gte=Now() - PRESENT_FOR)
     if here:
         rows = rows.filter(host=socket.gethostname())
-    latest_first = rows.order_by("-last_seen")
-    return [Process(row.host, row.pid, row.last_seen, row.queues, row.trouble) for row in latest_first]
+    return list(rows.order_by("-last_seen"))
 
 
 def _this_process(role: str) -> dict[str, str | int]:

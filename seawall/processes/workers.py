@@ -5,10 +5,11 @@ import shlex
 from collections.abc import Sequence
 
 from seawall.formatting import NO_WORKER
+from seawall.models import Presence
 from seawall.processes import presence
 
 
-def why_unserved(queue: str, workers: Sequence[presence.Process] | None = None) -> str:
+def why_unserved(queue: str, workers: Sequence[Presence] | None = None) -> str:
     """The reason and what to change, or nothing if a worker serves the queue."""
     if not (workers := presence.present("worker") if workers is None else workers):
         return NO_WORKER

@@ -62,9 +62,8 @@ def private_backend(config: RedisConfig) -> Any:
     options["IGNORE_EXCEPTIONS"] = False
     # The first server is the primary. redis-py lets a URL's query override the options above.
     location = params["LOCATION"]
-    url, _, query = (re.split(r"[;,](?=\w+://)", location) if isinstance(location, str) else location)[
-        0
-    ].partition("?")
+    servers = re.split(r"[;,](?=\w+://)", location) if isinstance(location, str) else location
+    url, _, query = servers[0].partition("?")
     kept = [(name, it) for name, it in parse_qsl(query) if name not in _OURS and not name.startswith("retry")]
     backend = RedisCache(
         f"{url}?{urlencode(kept)}" if kept else url, {"OPTIONS": options, "KEY_FUNCTION": _unchanged}

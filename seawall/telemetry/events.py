@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from seawall.formatting import one_line
@@ -36,13 +37,11 @@ class Event:
 
 
 _listeners: tuple[Listener, ...] = ()
-_loggers: dict[str, logging.Logger] = {}
 
 
+@cache  # `getLogger` takes a lock.
 def _logger(event: str) -> logging.Logger:
-    if event not in _loggers:
-        _loggers[event] = logging.getLogger(f"seawall.{event.partition('.')[0]}")
-    return _loggers[event]
+    return logging.getLogger(f"seawall.{event.partition('.')[0]}")
 
 
 def listen(listener: Listener) -> None:
