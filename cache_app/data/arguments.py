@@ -69,7 +69,10 @@ class _Serializer:
         return repr(serialized)
 
     def _serialize(self, value: Any, depth: int) -> Any:
-        """Scalars and lists. Every list starts with a kind, so that [1], (1,) and {1} all differ."""
+        """Return the value as scalars and nested lists.
+
+        Every list starts with the value's kind, so that [1], (1,) and {1} all differ.
+        """
         if not self._exact:
             value = _plainest_equal(value)
         if type(value) in _SCALARS:
@@ -145,7 +148,7 @@ class _Serializer:
         return {name: self._attribute(name, attributes[name], depth) for name in names}
 
     def _related(self, row: Model, depth: int) -> dict[str, Any]:
-        """The fields of the rows that it has loaded by its keys.
+        """Describe the related rows that Django has cached on `row`, such as an order's customer.
 
         Their own prefetched rows are left out, or a call for each of an order's lines would read them all.
         """
@@ -185,7 +188,8 @@ def _plainest_equal(value: Any) -> Any:
     if isinstance(value, Enum) and isinstance(value, str | int):
         value = value.value
     if isinstance(value, bool | float) or (isinstance(value, Decimal) and value.is_finite()):
-        number = float(value)  # Rounding can only make two calls one, which forgets too much.
+        # Rounding may merge two calls. `invalidate()` then forgets both, which is safe.
+        number = float(value)
         return int(number) if number.is_integer() else number
     if isinstance(value, datetime.datetime) and value.utcoffset() is not None:
         return ("instant", value - _EPOCH)

@@ -28,7 +28,8 @@ class Backplane:
         self.redis = redis
         self.channel = pubsub.channel
         self.prefix = f"{redis.prefix}{NAMESPACE}".encode()
-        self.missed: dict[Change, int] = {}  # The number identifies each repeat of a change.
+        # These changes have not reached Redis. The number tells `replay` if one was made again meanwhile.
+        self.missed: dict[Change, int] = {}
         self._apply = apply
         self._sender = secrets.token_hex(8).encode()
         self._numbers = itertools.count()

@@ -70,7 +70,7 @@ async def read_many(
             if rules.stale_if_error and not (await look(missing, rules.stale_if_error))[1]:
                 return
             raise
-        finally:  # An outer loader also depends on the keys that have no value.
+        finally:  # An outer loader inherits the tags of every key, even of those that got no value.
             inherit(running._inherited.union(*tags.values()))
         if not isinstance(loaded, Mapping):
             raise TypeError(f"A bulk loader returns a mapping of key to value, not {type(loaded).__name__}.")

@@ -240,7 +240,8 @@ class DataCache:
             )
         naming, rules = self._naming(here), rules_for(options, here.config)
         tags = naming.entry_tags(key, rules.tags)
-        inherit(tags)  # Now, because an outer loader may make its value from this one's error.
+        # An outer loader may catch this one's error and return a value, so it inherits the tags now.
+        inherit(tags)
         return LoadRequest(here, naming, key, stored, tags, loader, rules, shared, reuse)
 
     def _find_or_load(

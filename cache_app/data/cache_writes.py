@@ -51,7 +51,10 @@ def make_entry(
 
 
 def store_at_commit(levels: Levels, key: str, found: Found, snapshot: Snapshot, memory_ttl: float) -> None:
-    """For a value that may come from uncommitted data: its transaction sees it now, others at commit."""
+    """Store a value that may come from uncommitted data.
+
+    The caller's transaction sees it at once, and everyone else after the commit.
+    """
     sound = transactions.visibility().latest and transactions.commits_together()
     store = partial(levels.store, {key: detached(key, found)} if sound else {}, snapshot, memory_ttl)
     transactions.at_commit(store, [Change(DELETE, key)], found.entry)

@@ -1,4 +1,7 @@
-"""Lets the callers of one process share one load of a key. The first leads it and the others wait."""
+"""Lets the callers of one process share one load of a key, which is called a flight.
+
+The first caller is the flight's leader and runs the load. The others wait for its outcome.
+"""
 
 import time
 
@@ -54,7 +57,8 @@ async def load_shared(request: LoadRequest, previous: Found | None, mode: IOMode
                 raise flight.own.error
             continue
         if isinstance(outcome, Failed):
-            inherit(outcome.tags)  # An outer loader may make its value from the error.
+            # An outer loader may catch the error and return a value, which needs these tags.
+            inherit(outcome.tags)
         if leads:
             if isinstance(outcome, Failed):
                 raise outcome.error
@@ -63,12 +67,13 @@ async def load_shared(request: LoadRequest, previous: Found | None, mode: IOMode
             break
         if isinstance(outcome, Failed):
             raise failures.copy_of(outcome.error)
-        # A loader would store what it makes of the value, so it also allows for a change that is on its way.
+        # The value may have been invalidated since it was last known to be current. A caller that is itself a
+        # loader would store its result, so it assumes so even before it hears of a change.
         if arrived > outcome.current_at and (outcome.outdated or is_loading()):
             continue  # This caller may have come after the change. The next load begins after it.
         tags = outcome.found.entry.tags
         if version > outcome.version and memory.changed_since(outcome.version, request.key, tags):
-            continue  # The flight was ending, and did not know that the value had the changed tag.
+            continue  # One of the value's tags was invalidated before the flight knew that it had that tag.
         if copy := _own_copy(request, outcome.found):
             return copy._replace(source="wait")
         break

@@ -114,7 +114,7 @@ class Cached(Generic[P, R]):
         return get_or_set(self._unique_key(), load, tags=self._tags_of(arguments), ttl=0)
 
     def _key(self, arguments: dict[str, Any]) -> str | None:
-        """None if this variant of the call cannot be told from others."""
+        """Return the cache key, or None if an argument has state that cannot be compared."""
         try:
             variant = variant_of(self._keyed(arguments))
         except UnknownState as unknown:
@@ -135,7 +135,7 @@ class Cached(Generic[P, R]):
         yield from fitted_tags(filled(tag, arguments) for tag in self._tags)
 
     def _call_tag(self, arguments: dict[str, Any]) -> str:
-        """All the variants of a call have this tag."""
+        """Return the tag that `invalidate()` uses. Equal arguments get the same one in any language."""
         return f"{INTERNAL}call:{_digest(self._name + call_of(self._keyed(arguments)))}"
 
     def _keyed(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -151,7 +151,10 @@ def _digest(text: str) -> str:
 
 
 def _fitted(name: str) -> str:
-    """The name is also a tag. A long one ends in a digest, or functions that start alike would share keys."""
+    """Shorten the name to fit in a tag.
+
+    A shortened name ends in a digest, or functions whose names start alike would share keys.
+    """
     if len(name) < MAX_TAG_LENGTH:
         return name
     return f"{name[: MAX_TAG_LENGTH - 34]}#{_digest(name)}"

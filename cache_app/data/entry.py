@@ -52,7 +52,7 @@ class Result(Generic[T]):
     age: float  # Seconds since it was stored.
     ttl: float  # Seconds of freshness left; negative once it is stale.
     stale: bool
-    # As they are stored, for a copy of the value that must be invalidated together with it.
+    # The entry's stored tags. Whoever keeps a copy of the value needs them to invalidate that copy too.
     _tags: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
 
     @property

@@ -75,7 +75,8 @@ class AsyncMode(io_modes.AsyncMode):
     async def start(self, work: Coroutine[Any, Any, None], dropped: Callable[[], object]) -> None:
         """Run a load as a task of its own, so that cancelling the caller's task does not end it."""
         task = io_modes.start_task(work)
-        task.add_done_callback(lambda _: task.cancelled() and dropped())  # It may never have begun.
+        # A task that is cancelled before it starts runs no `finally` block, so `dropped` cleans up for it.
+        task.add_done_callback(lambda _: task.cancelled() and dropped())
 
     def sees_uncommitted(self) -> bool:
         return False
@@ -89,7 +90,7 @@ class AsyncMode(io_modes.AsyncMode):
     def for_thread(self, loader: Callable[..., Any]) -> Callable[..., Any]:
         """The loader as a plain function. Its async part still runs on this loop, if the loop will last."""
         loop = asyncio.get_running_loop()
-        lasting = not is_temporary(loop)  # Under WSGI it ends with the view.
+        lasting = not is_temporary(loop)  # Under WSGI the loop ends with the view.
         locale = Locale.current()
 
         async def localized(work: Awaitable[Any]) -> Any:

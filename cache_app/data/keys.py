@@ -12,14 +12,15 @@ from cache_app.errors import InvalidKey
 MAX_KEY_LENGTH = 1000
 MAX_TAG_LENGTH = 200
 MAX_TAGS = 1000
-# With those that an entry inherits and those that the cache adds. Redis checks each of them on every read.
+# This limit also counts inherited tags and those that the cache adds. Redis checks each tag on every read.
 MAX_STORED_TAGS = 10_000
 
 # Every entry carries this tag, so that clearing the cache is an invalidation like any other.
 EVERYTHING = ""
 # This begins the tags that the cache adds, and the tenant's part of a name.
 INTERNAL = "\0"
-# Every entry that has a tag of the application's also has this one. The names of families begin with it.
+# Every entry that has one of the application's tags also has this tag. A family tag, which stands for all
+# tags with one prefix such as "price:", begins with it.
 ANY_TAG = f"{INTERNAL}*"
 
 

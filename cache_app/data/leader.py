@@ -1,4 +1,7 @@
-"""The leader of a flight takes the key's cluster lock and loads, or waits for the process that holds it."""
+"""Runs a flight, which is the one load of a key that the callers in this process share.
+
+Its leader takes the key's cluster lock and loads the value, or waits for the process that holds the lock.
+"""
 
 import asyncio
 import contextvars
@@ -72,7 +75,10 @@ async def lead(request: LoadRequest, flight: Flight, previous: Found | None, mod
 
 
 def lead_in_background(request: LoadRequest, flight: Flight, previous: Found | None, mode: IOMode) -> bool:
-    """Lead on a thread of its own. False if all the background threads are taken, or none will do."""
+    """Run `lead` on a background thread.
+
+    Return False if all those threads are taken, or if another thread would not know the caller's tenant.
+    """
     if request.is_thread_bound or not request.levels.background.acquire(blocking=False):
         return False
     threaded, locale = request._replace(loader=mode.for_thread(request.loader)), Locale.current()
@@ -83,7 +89,8 @@ def lead_in_background(request: LoadRequest, flight: Flight, previous: Found | N
             with locale.activated():
                 if request.is_for_current_tenant():
                     SYNC.run(lead(threaded, flight, previous, SYNC))
-                else:  # From now on callers load on their own threads, as this flight's waiters will.
+                else:
+                    # This thread does not know the tenant, so from now on callers load on their own threads.
                     request.levels.tenant_is_thread_bound = True
                     request.levels.flights.end(flight, None)
         except asyncio.CancelledError:
@@ -105,7 +112,8 @@ async def _lock_or_wait(request: LoadRequest, lock: ClusterLock, mode: IOMode) -
     while not flight.outcome.done():
         version, releases, asked_at = levels.memory.version, flight.releases, time.monotonic()
         try:
-            # A process that has waited only looks, or each in turn would take the lock of a stored value.
+            # After a wait, read the key without taking its lock. Otherwise each waiting process in turn would
+            # lock a key whose value is already stored.
             seen = await lock.begin(mode, take=holder is None)
         except RedisDown:
             found = levels.memory.recall(request.key)  # A flight may have ended since the caller looked.

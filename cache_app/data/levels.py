@@ -127,7 +127,7 @@ class Levels:
         self.flights.apply(change)
 
     def replace(self, key: str, found: Found | None, snapshot: Snapshot) -> None:
-        """End the key's value and its loads in every process, and store `found` if it is still current."""
+        """Delete the key and supersede its loads in every process. Store `found` if it is still current."""
         change = Change(DELETE, key)
         with suppress(RedisDown):
             if found and snapshot.stamp is not None and self.shared.set(key, found.entry, snapshot.stamp):

@@ -75,7 +75,7 @@ class Running:
 
     def __exit__(self, error: object, *_: object) -> None:
         innermost.reset(self._token)
-        if error:  # An outer loader may make its value from the error.
+        if error:  # An outer loader may catch the error and return a value, which needs these tags.
             inherit(self._load._inherited)
         self._load._running = False  # A task that the loader started may outlive it, with its context.
 
@@ -101,8 +101,8 @@ def used(key: str, found: Found) -> Found:
 def may_use_memory(key: str) -> bool:
     """A loader's first read of each key goes to Redis.
 
-    Memory hears of an invalidation a moment late. If that came just before the load began, nothing else
-    would keep a value that was made from the old one out of Redis.
+    Process memory learns of an invalidation a moment after Redis does. A loader that started in that moment
+    could read the old value from memory, and then store a result that is based on it.
     """
     load = innermost.get()
     return load is None or not load._running or key in load._read

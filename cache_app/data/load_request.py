@@ -103,7 +103,8 @@ async def run_loader(request: LoadRequest, load: Load, mode: IOMode) -> Found:
         """Pickling a QuerySet runs its query, which needs the tenant."""
         if request.is_for_current_tenant():
             return encode(value)
-        load.keep_private()  # The loader switched tenants, or outlived the request whose thread knew its own.
+        # The tenant has changed: the loader switched it, or the request that set it has ended.
+        load.keep_private()
         return b""
 
     if load._shares or load._stores:

@@ -1,4 +1,7 @@
-"""Keeps a loader that has written for its request from being cancelled between its writes."""
+"""Lets a loader finish once it has written to a database or another system.
+
+A shared load (a flight) is cancelled when its last waiter leaves, which could stop it between two writes.
+"""
 
 import threading
 from collections.abc import Iterator
@@ -11,13 +14,17 @@ from seawall.sql import commits
 
 
 class _Rejoining:
-    """A write takes back a request's cancellation, so a leader that had left counts as a waiter again."""
+    """Listens for the loader's first write, and then counts the leader's request as a waiter again.
+
+    A write withdraws the request's cancellation, so the request wants the value even if it had left.
+    """
 
     def __init__(self, request: commits.WriteListener, flights: Flights, flight: Flight) -> None:
         self.wrote = False
         self.outer_transactions = request.outer_transactions
         self._request, self._flights, self._flight = request, flights, flight
-        self._leaving = Watch(lambda: flights.leave(flight))  # A deadline of the view's own stays in force.
+        # The request can still leave, because a deadline that the view has set itself stays in force.
+        self._leaving = Watch(lambda: flights.leave(flight))
         self._lock = threading.Lock()
 
     def writing(self) -> None:
@@ -53,7 +60,7 @@ class _Rejoining:
 
 @contextmanager
 def finishing_after_a_write(flights: Flights, flight: Flight) -> Iterator[None]:
-    """Enter this under the leader's own cancellation, before that of the flight."""
+    """Enter this while the leader's own cancellation scope is current, before entering the flight's."""
     if (request := commits.waiting_listener()) is None:
         yield
         return

@@ -90,7 +90,7 @@ class Memory:
         return len(self._slots)
 
     def peek(self, key: str) -> Any:
-        """The shared value or None, however old or invalid. It does not count as a hit."""
+        """Return the shared value, even if it is stale or invalidated, or None. No hit is counted."""
         slot = self._slots.get(key)
         return None if slot is None or slot.shared is MISSING else slot.shared
 

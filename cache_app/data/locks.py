@@ -25,7 +25,8 @@ class ClusterLock:
         self.held = False
         self.in_doubt = False  # A script that takes or releases the lock has not been answered.
         self.lapsed = False  # The lease ran out at some point, so another process may have held the lock.
-        self.release_with: tuple[bytes, float] = b"", 0  # For the renewer's call of `release`.
+        # The outcome and the pause that the renewer thread passes to `release`.
+        self.release_with: tuple[bytes, float] = b"", 0
         self._renewer = renewer
         self._redis = renewer.shared.backplane.redis
         self._renew_at = 0.0
@@ -81,7 +82,7 @@ class ClusterLock:
         lock.local.token = self.token  # A script took it, in the same round trip as it read the entry.
         try:
             lock.reacquire()
-        except LockError:  # It ran out, or was evicted or wiped. Take it back unless another has.
+        except LockError:  # The lock expired, or Redis lost it. Take it again unless another process has.
             self.lapsed = True
             if self.held:
                 lock.acquire(blocking=False, token=self.token.decode())
@@ -127,7 +128,8 @@ class LockRenewer:
             self.woken.clear()
             with self._lock:
                 locks = list(self._locks)
-                # It rests only after a round without any lock, or every short load would have to wake it.
+                # The thread sleeps long only after a round in which no lock was held. Otherwise every short
+                # load would have to wake it.
                 resting = self._resting = not (locks or self._kept_any)
                 self._kept_any = False
             for lock in locks:

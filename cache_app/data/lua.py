@@ -154,7 +154,7 @@ def _writer(body: str) -> Script:
 # ARGV: key
 FIND = Script(_FIND + "return find(ARGV[2])")
 
-# ARGV: key. Looking does not count as a read of a sliding entry.
+# ARGV: key. Unlike FIND, this does not extend an entry's sliding lifetime.
 INSPECT = Script(_FIND + "return find(ARGV[2], true)")
 
 # ARGV: any number of keys. Returns a stamp, then the entries.
@@ -164,8 +164,8 @@ for i = 2, #ARGV do reply[i] = find(ARGV[i]) end
 return reply
 """)
 
-# ARGV: key, our token, how long our interest lasts, a lease if we want the lock or else 0.
-# Returns a stamp, the entry, the lock's holder, an outcome.
+# ARGV: key, our token, how long the holder should count us as waiting, and a lease if we want the lock or
+# else 0. Returns a stamp, the entry, the lock's holder, and how the last holder ended.
 BEGIN = _reader("""
 local name, token = ARGV[2], ARGV[3]
 local holder = redis.call('GET', prefix .. 'l:' .. name)

@@ -87,7 +87,7 @@ class _Link(NamedTuple):
 
     watch: _Watch
     model: type[Model]
-    column: Any = None  # None if the table does not say which rows change.
+    column: Any = None  # This is None if the write does not show which rows of `model` change.
     target: Any = None
     only_deletes: bool = False
 
@@ -171,7 +171,7 @@ def _invalidate(tags: set[str], write: Write) -> None:
     changes = [Change(INVALIDATE, tag) for tag in tags]
     if write.connection.in_atomic_block:
         cache_writes.change(levels(), changes)
-    elif changes:  # It is committed, whatever becomes of a transaction on another database.
+    elif changes:  # The write is committed already, so do not wait for another database's transaction.
         levels().backplane.announce(changes)
 
 
@@ -181,7 +181,10 @@ def _rows(model: type[Model], field: Any, values: list[Any], write: Write) -> Qu
 
 
 def _is_plain_id(pk: Any, value: Any) -> bool:
-    """Whether the stored row has this very value as its id. Text may match in another case."""
+    """Return whether `value` is exactly the id that the row stores.
+
+    That is unknown for text, which the database may match in another letter case.
+    """
     field = pk.target_field if pk.is_relation else pk
     is_stock = type(field).__module__ == "django.db.models.fields"
     return is_stock and type(value) in (int, UUID) and field.to_python(value) == value
@@ -191,7 +194,8 @@ def _is_plain_id(pk: Any, value: Any) -> bool:
 def _links_by_table() -> dict[str, list[_Link]]:
     tables: dict[str, dict[Any, _Link]] = {}
     for watch in _watches:
-        for model in watch.models():  # A table that several of them share is linked to the first, the base.
+        # A table that several models share is linked to the first, which is their base.
+        for model in watch.models():
             for table, link in _links_to(watch, model):
                 tables.setdefault(table._meta.db_table, {}).setdefault((watch, link.column or model), link)
     return {table: list(links.values()) for table, links in tables.items()}
@@ -244,4 +248,7 @@ def _on_new_model(sender: type[Model], **_: Any) -> None:
 
 
 def _delete_by_id(**_: Any) -> None:
-    """While a model has a listener, Django finds its rows before it deletes them, so their tags are known."""
+    """Do nothing, but make Django read a model's rows before it deletes them.
+
+    Django does that for any model with a `pre_delete` listener. The rows' tags can then be made.
+    """

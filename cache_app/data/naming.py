@@ -33,7 +33,10 @@ def configured_key_function() -> KeyFunction | None:
 
 
 def family_of(start: str) -> str:
-    """A tag that an entry has if one of its tags begins with `start`. "price:" has a family of its own."""
+    """Return the family tag that covers every tag which begins with `start`.
+
+    Tags such as "price:1" and "price:2" form the family "price:". Invalidating it removes both.
+    """
     kind, colon, _ = start.partition(":")
     return _family(kind) if colon else ANY_TAG
 
@@ -49,7 +52,7 @@ def copies_of(key: str) -> str:
 
 
 def _common(tag: str) -> str:
-    """The name by which any tenant can invalidate Seawall's own entries."""
+    """Return the form of the tag that Seawall's own entries carry, which any tenant can invalidate."""
     return f"{tag}{INTERNAL}common"
 
 
@@ -68,10 +71,15 @@ class Naming(NamedTuple):
         return [tag] if self.key_function is None else [self.stored(tag), _common(tag)]
 
     def entry_tags(self, key: str, tags: Iterable[str]) -> frozenset[str]:
-        """What an entry is tagged with. A tag also stays as it is, to be invalidated for all tenants."""
+        """Return the tags to store with an entry: the given ones, their families and the tenant's forms.
+
+        Each tag is also stored unchanged, so that it can be invalidated for all tenants at once.
+        """
         carried = set(tags)
         families = {family_of(tag) for tag in carried if not tag.startswith(INTERNAL)}
-        if self.is_literal:  # A write to some model must not take the relay's answers for an outage.
+        # A write to a model may invalidate ANY_TAG. That must not remove the stale answers which the relay
+        # keeps for an outage.
+        if self.is_literal:
             families.discard(ANY_TAG)
         elif families:
             families.add(ANY_TAG)

@@ -43,7 +43,7 @@ class Write:
     def values_of(self, field: Any) -> list[Any] | None:
         """The values that its rows have in this field, both before and after it. None if they are unknown.
 
-        For an INSERT, ask when it has run.
+        For an INSERT, call this only after `execute`.
         """
         values = self._inserted(field) if self.is_insert else self._selected(field)
         if values is None or any(it is None or hasattr(it, "resolve_expression") for it in values):
@@ -67,7 +67,8 @@ class Write:
                 continue
             if (getattr(column, "target", None) or lookup.lhs.output_field) == field:  # Or a composite key.
                 values = [lookup.rhs] if name == "exact" else list(lookup.rhs)
-                # They have been prepared for the database, and a query that is given them does so again.
+                # These values are already prepared for the database. A new query prepares them again, so they
+                # are usable only if that leaves them unchanged.
                 if not any(
                     hasattr(it, "resolve_expression") or field.get_prep_value(it) != it for it in values
                 ):
@@ -90,7 +91,7 @@ Interceptor: TypeAlias = Callable[[type[Model]], Callable[[Write], Any] | None]
 
 @functools.cache
 def intercept_writes(interceptor: Interceptor) -> None:
-    """Pass every later write by the interceptor. A second call with the same one does nothing."""
+    """Send every later ORM write through the interceptor. Repeating the call does nothing."""
     for kind in (compilers.SQLInsertCompiler, compilers.SQLUpdateCompiler, compilers.SQLDeleteCompiler):
         for name in ("execute_sql", "execute_returning_sql"):  # Since Django 6, `save()` uses the second.
             if hasattr(kind, name):

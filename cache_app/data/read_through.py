@@ -12,7 +12,7 @@ from seawall import cancellation
 
 
 async def read(request: LoadRequest, mode: IOMode, overlaid: bool = False) -> Found:
-    """`overlaid` means that the caller's transaction holds cache writes back."""
+    """Serve or load the key. `overlaid` means that the caller's transaction has uncommitted cache writes."""
     levels = request.levels
     found = None if levels.flights.is_cold(request.key) else await request.look(mode)
     if overlaid:

@@ -50,7 +50,7 @@ class Shared:
         return _entry(monotonic(), self._run(lua.INSPECT, to_wire(key)))
 
     def keys_starting_with(self, start: str, timeout: float) -> list[str]:
-        """Reads all of Redis's keys, so it is for operators alone."""
+        """Scan all of Redis's keys. That is slow, so only operators' tools call this."""
         prefix, give_up_at = self.backplane.prefix + b"e:", monotonic() + timeout
         pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix + to_wire(start)) + b"*"
         cursor, found = 0, set()

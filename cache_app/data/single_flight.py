@@ -22,17 +22,18 @@ class FlightLock(Protocol):
 @dataclass(frozen=True)
 class Loaded:
     found: Found
-    version: int  # Of process memory, from before the value was read or loaded.
+    version: int  # The version of process memory from before the value was read or loaded.
     current_at: float  # No process had changed its key or its tags by this time.
     shares: bool = True
-    outdated: bool = False  # One has since, so callers who came later must not use it.
+    # The key or a tag has changed since `current_at`, so later callers must not use the value.
+    outdated: bool = False
 
 
 @dataclass(frozen=True)
 class Failed:
     error: BaseException
     shares: bool = True
-    tags: frozenset[str] = frozenset()  # Those of the cached values that the loader had used.
+    tags: frozenset[str] = frozenset()  # The tags of the cached values that the loader had used.
 
 
 # None means that the load was dropped, and that whoever still wants the value should start another.
@@ -138,7 +139,8 @@ class Flights:
 
     def on_release(self, payload: bytes) -> None:
         if flight := self._by_key.get(from_wire(payload)):
-            flight.releases += 1  # First, because the leader sets `released` before it reads this.
+            # Count first, because the leader sets `released` and then checks this count.
+            flight.releases += 1
             if (released := flight.released) and not released.done():
                 released.set_result(None)
 

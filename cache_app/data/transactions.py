@@ -56,7 +56,7 @@ class Overlay:
         return any(self._tags.get(tag, -1) > after for tag in (EVERYTHING, *entry.tags))
 
 
-# By connection. While this is empty, a memory hit need not ask whether it is inside a transaction.
+# Each connection's overlay. While this is empty, a memory hit need not check for a transaction.
 pending: dict[Any, Overlay] = {}
 _lock = threading.Lock()
 
@@ -124,7 +124,8 @@ def _visibility(connection: Any) -> Visibility:
     if connection.vendor != "postgresql":
         return Visibility(False, True)  # Only PostgreSQL can say whether a transaction has written.
     try:
-        with connection.connection.cursor() as cursor:  # The driver's own: this is not the user's query.
+        # The driver's own cursor keeps this query out of the application's query log.
+        with connection.connection.cursor() as cursor:
             cursor.execute(
                 "SELECT pg_current_xact_id_if_assigned() IS NULL, current_setting('transaction_isolation')"
             )
