@@ -1,4 +1,4 @@
-"""The entry in front of Django, for callers whose token is in this process's memory.
+"""Handles relay requests before they reach Django, if this process has the caller's token cached.
 
 Every other request, including any that is refused, goes on to the view.
 """
@@ -26,13 +26,17 @@ from seawall.http.front import FrontResponse, Head
 from seawall.processes.state import per_process
 from seawall.telemetry import request_ids
 
-# A larger body moves at the client's pace, so no front responder sends it and no view waits for it.
+# A larger body takes as long as the client likes. So such a response is not sent from here, and such a
+# request goes to the view before its body has arrived.
 SMALL_BODY_SIZE = 256 * 1024
 MAX_HITS, MAX_HITS_SIZE = 2000, 16 * 1024**2
 
 
 class _Hit(NamedTuple):
-    """All that an earlier, identical request worked out. The token, entry, age and rate can change."""
+    """What was worked out for an earlier cache hit, so that an identical request can reuse it.
+
+    The token, the cache entry, its age and the rate limit can change, so `_repeat` checks those again.
+    """
 
     authorization: str
     access: Access
@@ -47,7 +51,8 @@ class _Hits:
 
     def __init__(self) -> None:
         self._hits: dict[tuple[Any, ...], _Hit] = {}
-        self._is_ignored: dict[str, Callable[[str], bool]] = {}  # By path. It tells which headers cannot.
+        # For each path, a function that tells whether a header has no effect on the answer.
+        self._is_ignored: dict[str, Callable[[str], bool]] = {}
         self._size = 0
 
     def find(self, head: Head) -> _Hit | None:
@@ -96,7 +101,7 @@ def respond(head: Head) -> FrontResponse | None:
 
 
 def claim(head: Head) -> deferred.Claim:
-    """Take a request that has to wait, for its upstream or for the database."""
+    """Take over a request that must wait for its upstream or the database, so that it holds no thread."""
     request, lookup = head.note or ((known := _recognise(head)) and _admit(head, known), None)
     if request:
         return handler.deferred(request, lookup)
@@ -105,7 +110,7 @@ def claim(head: Head) -> deferred.Claim:
     is_small = (
         "transfer-encoding" not in head.headers and length.isdecimal() and int(length[:20]) <= SMALL_BODY_SIZE
     )
-    # The view refuses it or streams its body, so the server must not take that in first.
+    # The view will refuse a large body or stream it, so the server must not read it all first.
     is_ours = prefix and head.raw_path.removeprefix(head.script_name).startswith(prefix)
     return deferred.Body.LATER if is_ours and not is_small else None
 

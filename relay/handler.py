@@ -24,7 +24,7 @@ from seawall.interfaces.api.errors import exception_handler
 
 
 async def respond(request: Incoming, source: Source, io: IOMode, lookup: Lookup | None = None) -> Relayed:
-    """`lookup` saves work if the entry has made one already, for a cached read without a body."""
+    """Serve the request. For a cached read without a body, pass the `lookup` if one was already made."""
     if not throttle().try_acquire(request.access):
         await io.io(throttle().admit, request.access)
     sent = await _read_body(request, source)
@@ -57,7 +57,7 @@ def deferred(request: Incoming, lookup: Lookup | None = None) -> Deferred:
 
 
 async def _on_event_loop(request: Incoming, lookup: Lookup | None, source: Source) -> FrontResponse | Stream:
-    """Out here, no DRF and no middleware turns an error into a response."""
+    """Run `respond`, and turn its errors into responses, since neither DRF nor middleware runs here."""
     try:
         relayed = await respond(request, source, ASYNC, lookup)
     except (Refusal, OperationalError, InterfaceError) as error:
@@ -74,7 +74,7 @@ async def _read_body(request: Incoming, source: Source) -> bytes | bodies.Parts:
     if request.kind is Kind.DELIVERY or not request.settings.stream:
         return await bodies.read_whole(source, request.length, limit)
     if request.length is None and request.kind is Kind.DIRECT_WRITE:
-        return bodies.Parts(b"", source)  # Its parts may come at any pace, so none is held back.
+        return bodies.Parts(b"", source)  # A chunked body may arrive slowly, so each part is sent on at once.
     return await bodies.read_start(source, request.length, limit)
 
 
@@ -95,7 +95,7 @@ def _with_upstream_urls(request: Incoming, body: bytes | bodies.Parts) -> bytes 
 
 
 def _write_failed(error: outbound.UpstreamError) -> UpstreamResponse:
-    """The caller has to decide whether to send it again."""
+    """Tell the caller whether the failed write may have arrived, so that it can decide about a retry."""
     if reached := error.may_have_reached:
         detail = "The write was sent, but no answer came. Check whether it took effect before you repeat it."
     else:

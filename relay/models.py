@@ -22,7 +22,8 @@ class Delivery(models.Model):
     ACTS_KEPT = 50
 
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)  # These sort by age.
-    format = models.PositiveSmallIntegerField(default=3)  # It decides how a repeat is recognised.
+    # The version of the method that made `fingerprint`. See `relay.deliveries.fingerprints`.
+    format = models.PositiveSmallIntegerField(default=3)
     upstream = models.CharField(max_length=64)
     caller = models.ForeignKey(
         settings.AUTH_USER_MODEL, null=True, on_delete=models.SET_NULL, related_name="+", db_index=False
@@ -44,7 +45,7 @@ class Delivery(models.Model):
     # Failed attempts that count towards `retries`. A replay resets this and the next two.
     failures = models.PositiveIntegerField(default=0, db_default=0)
     failed_at = models.DateTimeField(null=True)  # When its latest attempt failed.
-    # That failure seemed to be the upstream's outage, so its pause ends when the upstream is back.
+    # The latest failure looked like an outage, so the pause before a retry ends when the upstream is back.
     awaits_recovery = models.BooleanField(default=False, db_default=False)
     # When it may be claimed, on the database's clock. A pending one has none while it waits for an order key.
     run_at = models.DateTimeField(null=True)
@@ -140,7 +141,7 @@ class Attempt(models.Model):
     outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.SENDING)
     status = models.PositiveSmallIntegerField(null=True)
     error = models.CharField(max_length=100, blank=True)
-    # The start of a body that was no success.
+    # The start of the response's body, if the attempt did not succeed.
     answer = models.TextField(blank=True, default="", db_default="")
     started_at = models.DateTimeField(default=timezone.now)
     duration = models.FloatField("seconds", null=True)
@@ -174,7 +175,8 @@ class Turn(models.Model):
     key = models.CharField(max_length=255)
     state = models.CharField(max_length=16, choices=TurnState)
     place = models.DateTimeField(default=timezone.now)  # When it joined the line, on the database's clock.
-    overtaken = models.BooleanField(default=False)  # By a delivery that has since been pruned.
+    # A later delivery was sent before this one, and has since been pruned.
+    overtaken = models.BooleanField(default=False)
 
     class Meta:
         default_permissions = []
@@ -197,7 +199,8 @@ class Limiter(models.Model):
 
     # These are explained in `relay.deliveries.outages`.
     failed_rounds = models.PositiveIntegerField(default=0)  # Since the upstream last gave a clear answer.
-    unknown_rounds = models.PositiveIntegerField(default=0)  # Those that left a write `unknown`.
+    # How many of the failed rounds left a write `unknown`.
+    unknown_rounds = models.PositiveIntegerField(default=0)
     failing_since = models.DateTimeField(null=True)
     failed_at = models.DateTimeField(null=True)
     succeeded_at = models.DateTimeField(null=True)

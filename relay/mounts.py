@@ -10,7 +10,8 @@ from seawall.processes.state import per_process
 
 MAX_ORIGINS = 100
 
-# These do nothing for a relay request whose scheme and host they have accepted before, if it has no `Origin`.
+# A relay request may skip these middleware. They do nothing for it if it has no `Origin` header and they have
+# accepted its scheme and host before.
 _SKIPPABLE_MIDDLEWARE = frozenset(
     {
         "cache_app.middleware.OutputCacheMiddleware",
@@ -53,7 +54,10 @@ def find(scheme: str, sent: Mapping[str, str]) -> Mount | None:
 
 
 def has_skippable_middleware() -> bool:
-    """Two settings make Django's own middleware judge each request by more than its scheme and host."""
+    """Return whether relay requests may skip all of the site's middleware.
+
+    With either of two settings, Django's own middleware looks at more than the scheme and the host.
+    """
     by_request = settings.DISALLOWED_USER_AGENTS or (
         settings.SECURE_SSL_REDIRECT and settings.SECURE_REDIRECT_EXEMPT
     )

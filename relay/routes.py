@@ -35,7 +35,8 @@ class PathSettings:
         self.read_ttl: float | None = first("read_ttl")
         self.not_found_ttl: float | None = first("not_found_ttl")
         self.stale_if_error: float | None = first("stale_if_error")
-        if self.read_ttl == 0:  # A wider rule's stale answers are not meant for a path that is never cached.
+        # A path that is never cached must not inherit `stale_if_error` from a more general rule.
+        if self.read_ttl == 0:
             setter = next(index for index, level in enumerate(levels) if level.read_ttl is not None)
             self.stale_if_error = first("stale_if_error", levels[: setter + 1])
         self.is_cached = self.read_ttl != 0 or bool(self.stale_if_error)
@@ -43,7 +44,10 @@ class PathSettings:
         self._writes.append(MODES[relay.mode]["writes"])
 
     def writes(self, method: str) -> str:
-        """Only a POST can be a read. Other methods go by the next rule, or else by the mode."""
+        """Return the `writes` setting for this method.
+
+        "read" applies only to POST. Other methods use the next matching rule, or else the mode's default.
+        """
         return next(way for way in self._writes if way != "read" or method == "POST")
 
 
@@ -73,7 +77,8 @@ class Route:
             configured.append("authorization")
         if self.relay.delivery.signing_secrets:
             configured += ["webhook-id", "webhook-timestamp", "webhook-signature"]
-        if upstream.send_request_id and config().telemetry.opentelemetry:  # Ours continue the caller's trace.
+        # Seawall sends its own trace headers, which continue the caller's trace.
+        if upstream.send_request_id and config().telemetry.opentelemetry:
             configured += ["traceparent", "tracestate"]
         return HeaderRules(self.name, self.relay, configured)
 

@@ -1,4 +1,4 @@
-"""The entry inside Django, for /relay/<upstream>/<path>. The site's authenticators and throttles apply."""
+"""The Django view for /relay/<upstream>/<path>. The site's authenticators and throttles apply to it."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -61,7 +61,8 @@ class RelayView(ProblemView):
         return [each for each in found if not isinstance(each, SessionAuthentication)]
 
     def perform_authentication(self, request: Request) -> None:
-        # The usual places are tried for any name, or the refusal would show which upstreams there are.
+        # Look for a token in all the usual places, whatever the upstream's name. Otherwise the error would
+        # reveal which upstreams exist.
         route = find_route(self.kwargs["upstream"])
         found = credentials.find(self._sent, (*(route.relay.token_from if route else ()), *TOKEN_SOURCES))
         if found is None or found.source == "bearer":
@@ -102,7 +103,8 @@ class RelayView(ProblemView):
         http = django_request(request)
         admitted = self._admit(request, upstream, path)
         lookup = Lookup(admitted) if admitted.kind is Kind.CACHED_READ and admitted.length == 0 else None
-        # What needs no waiting is answered here, so that the middleware sees its real response.
+        # A request that need not wait is answered here, so that the middleware sees its real response. Any
+        # other is finished on the event loop, and the middleware sees a placeholder.
         if admitted.kind is Kind.DELIVERY:
             waits = http.META.get(deferred.BODY_UNREAD) or headers.preferred_wait(admitted.sent) is not None
         else:
@@ -134,7 +136,8 @@ class RelayView(ProblemView):
         read = self._read_to_authenticate
         found = {HttpHeaders.parse_header_name(key) or "" for key in takewhile(EVERY_HEADER.__ne__, read)}
         names = {name.lower() for name in found} - headers.STANDARD
-        if EVERY_HEADER in read:  # An authenticator has gone through them all, so only their names can tell.
+        # An authenticator read every header, so guess the credentials from the headers' names.
+        if EVERY_HEADER in read:
             names.update(filter(_LIKE_A_CREDENTIAL.search, self._sent))
         return names.union(
             credentials.carriers(self._sent, self._credential) if self._credential else ["authorization"]

@@ -26,7 +26,7 @@ from seawall.interfaces.history.timeline import Link
 
 # A placeholder for both settle actions, used until the operator has chosen delivered or failed.
 _SETTLE = replace(operations.SETTLE[State.DELIVERED], done="settled")
-_HOLDS = "holds"  # The attribute that a row of the list has its `lines.Hold`s in.
+_HOLDS = "holds"  # `annotate` stores each row's `lines.Hold` objects in this attribute.
 _OUT_OF_ORDER = "out-of-order"
 _VERDICTS = {State.DELIVERED.value: "Yes, settle as delivered", State.FAILED.value: "No, settle as failed"}
 

@@ -46,7 +46,8 @@ def _names(entry: Caller, user: Identity) -> bool:
 
 def _covers(allowed: str, target: str) -> bool:
     wanted, path = pattern(allowed), segments(target.partition("?")[0])
-    # Wildcards match one true segment, since many servers read /orders/7%2Frefund as /orders/7/refund.
+    # A wildcard must not match an encoded slash, since many servers read /orders/7%2Frefund as
+    # /orders/7/refund.
     return wanted.match(path) is not None and all(
         targets.is_one_segment(segment)
         for part, segment in zip(wanted.parts, path, strict=False)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Credential(NamedTuple):
-    source: str  # As `token_from` names it.
+    source: str  # Where the token was found, as an entry of `token_from`.
     token: str
 
 

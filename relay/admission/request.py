@@ -45,12 +45,12 @@ class Incoming:
     method: str
     target: str
     sent: Mapping[str, str]  # Every header that the caller sent.
-    forwarded: dict[str, str]  # Those for the upstream.
+    forwarded: dict[str, str]  # The headers to send to the upstream.
     mount: str  # The absolute URL under which this caller reaches the upstream.
     script_prefix: str  # The path of the site's root.
     settings: PathSettings
     kind: Kind
-    length: int | None  # Of the body. None if it is chunked.
+    length: int | None  # The length of the body, or None if it is chunked.
 
     @property
     def is_read(self) -> bool:
@@ -89,7 +89,10 @@ def admit(
 
 
 def _overridden(access: Access, method: str, target: str, forwarded: Mapping[str, str]) -> str:
-    """The method to serve the request by. A header that overrides it must not get a caller past `callers`."""
+    """Return the method that decides how the request is served, allowing for override headers.
+
+    The overriding method is checked too, or a caller could use it to get around `callers`.
+    """
     meant = method
     for name in headers.METHOD_OVERRIDES & forwarded.keys():
         named = forwarded[name].upper()
@@ -122,7 +125,10 @@ def _kind(settings: PathSettings, method: str, sent: Mapping[str, str]) -> Kind:
 
 
 def _key_for_upstream(access: Access, key: str) -> str:
-    """The upstream sees one account. With unchanged keys, one caller could replay another's response."""
+    """Derive a key that is unique to this caller.
+
+    The upstream sees all callers as one account, so with equal keys one could get another's response.
+    """
     digest = hashlib.sha256(json.dumps([access.route.name, str(access.user.user_id), key]).encode())
     return str(uuid.UUID(bytes=digest.digest()[:16], version=4))  # Some upstreams take nothing but a UUID.
 

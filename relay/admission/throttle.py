@@ -15,7 +15,7 @@ from seawall.limits.shared_rates import SharedRate
 from seawall.processes.state import per_process
 
 MAX_BUCKETS = 10_000
-MAX_BATCH_SIZE = 5000  # While a batch is fetched, every request in flight takes the slow way.
+MAX_BATCH_SIZE = 5000  # Batches are large because all of a caller's requests wait while one is fetched.
 
 
 @dataclass

@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 from seawall.config.values import HeaderName
 
 COOKIES = frozenset({"cookie", "set-cookie", "set-cookie2"})
-# Cookies, what describes one connection, and what the relay acts on or writes itself.
+# These are cookies, hop-by-hop headers, and the headers that the relay acts on or sets itself.
 NEVER_RELAYED = COOKIES | {
     *("connection", "expect", "host", "keep-alive", "proxy-authorization", "te", "trailer"),
     *("transfer-encoding", "upgrade", "accept-encoding", "content-length", "idempotency-key"),
@@ -19,7 +19,7 @@ NEVER_RELAYED = COOKIES | {
 
 
 def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
-    """Its `fullmatch` takes a name in lower case. `*` stands for any text."""
+    """Compile the patterns into one regex for lower-case names. `*` stands for any text."""
     return re.compile("|".join(".*".join(map(re.escape, each.split("*"))) for each in patterns) or "(?!)")
 
 

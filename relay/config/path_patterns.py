@@ -7,7 +7,8 @@ from functools import lru_cache
 from urllib.parse import quote, unquote_to_bytes
 
 MAX_LENGTH = 500
-_ODATA = ("batch", "count", "metadata", "ref", "value")  # Real segments after a $.
+# In OData, $batch and the like are literal segments and not placeholders.
+_ODATA = ("batch", "count", "metadata", "ref", "value")
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
@@ -23,7 +24,7 @@ class PathPattern:
         return [part[1:-1] for part in self.parts if part.startswith("{")]
 
     def match(self, path: Sequence[str]) -> dict[str, str] | None:
-        """What its placeholders stand for in `path`, which `segments` has split."""
+        """Return the placeholders' values if `path` matches, or else None. `path` comes from `segments`."""
         if len(path) < len(self.parts) or (len(path) > len(self.parts) and not self.open_ended):
             return None
         found = {}
@@ -70,7 +71,7 @@ def pattern(text: str) -> PathPattern:
 
 
 def segments(path: str) -> list[str]:
-    """Each spelt the same however it was escaped. One slash at the end counts for nothing."""
+    """Split the path into segments, with their escapes normalised. One trailing slash is ignored."""
     return [_spelling(segment) for segment in path.removesuffix("/").split("/")[1:]]
 
 

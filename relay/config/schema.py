@@ -34,7 +34,7 @@ GROUP_PREFIX = "group:"
 READS = ("GET", "HEAD")
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
 SAFE_METHODS = frozenset({*READS, "OPTIONS", "QUERY", "PROPFIND", "REPORT", "SEARCH"})
-# What `callers` may name. Any other word is more likely a slip than a method.
+# The methods that `callers` may name. Any other word is probably a typo.
 METHODS = (
     *(*READS, *WRITES, "OPTIONS", "QUERY", "PURGE", "LINK", "UNLINK", "MERGE"),
     *("PROPFIND", "PROPPATCH", "REPORT", "SEARCH", "MKCOL", "MKCALENDAR", "COPY", "MOVE", "LOCK", "UNLOCK"),
@@ -48,7 +48,7 @@ UNKEYED_HEADERS = (
     *("user-agent", "request-id", "x-request-id", "x-correlation-id", "traceparent", "tracestate", "baggage"),
     *("b3", "x-b3-*", "sentry-trace", "x-amzn-trace-id", "x-cloud-trace-context", "x-datadog-*"),
 )
-# A mode only chooses defaults. Those of "durable" are also the fields' own.
+# A mode only chooses defaults. The fields' own defaults are those of "durable".
 MODES: dict[str, dict[str, Any]] = {
     "durable": {"writes": "deliver"},
     "proxy": {
@@ -61,7 +61,7 @@ MODES: dict[str, dict[str, Any]] = {
 
 
 def _uncached_if_streamed(values: Any) -> Any:
-    """`stream = true` would do nothing for reads that a lifetime from elsewhere keeps in the cache."""
+    """Make `read_ttl` default to 0 where `stream = true`, because a cached read is never streamed."""
     return (
         {"read_ttl": 0, **values} if isinstance(values, Mapping) and values.get("stream") is True else values
     )
@@ -226,7 +226,9 @@ class RelayConfig(Section):
     stale_if_error: Duration | None = None
     soft_timeout: Annotated[Timeout | None, _off] = 2
     paths: Annotated[dict[Pattern, PathRule], Field(max_length=200)] = {}
-    answer_in_front: bool | None = None  # None does so if nothing of the site's own would be skipped.
+    # Whether to answer requests before they reach Django. None means yes, unless that would skip the site's
+    # own middleware or authentication.
+    answer_in_front: bool | None = None
     max_response_size: Annotated[Size, Field(ge=1, le=64 * 1024**2)] = 3 * 1024**2
     max_buffered: Size = 24 * 1024**2
     request_headers: tuple[RelayedHeader, ...] = ()

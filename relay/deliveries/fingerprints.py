@@ -1,4 +1,7 @@
-"""What makes two writes with one idempotency key the same write. These digests are stored."""
+"""Fingerprints, which tell whether a write that reuses an idempotency key is a repeat of the first.
+
+They are stored with each delivery, so the methods of earlier formats (`Delivery.format`) must still work.
+"""
 
 import hashlib
 import json
@@ -87,7 +90,7 @@ def _with_boundary(write: Write, new: str) -> tuple[Write, Iterable[bytes]]:
 
 
 def _with_delimiter(body: bytes, old: bytes, new: bytes) -> Iterator[bytes]:
-    """It works on a slice at a time, so that a large body is not copied."""
+    """Replace the multipart delimiter, one slice at a time so that a large body is not copied."""
     rest, skipped = b"\n", 1  # A delimiter starts a line, and the first may start the body.
     for start in range(0, len(body), _SLICE):
         pieces = (rest + body[start : start + _SLICE]).split(old)

@@ -21,7 +21,8 @@ ResultT = TypeVar("ResultT")
 
 MAX_GROUP_SIZE = 500
 MAX_WRITERS = 8
-MAX_WAIT = 0.05  # For the previous group, whose statement may be blocked by a lock on one of its rows.
+# Another writer starts after this many seconds, since the previous group may be waiting for a row lock.
+MAX_WAIT = 0.05
 IDLE_TIMEOUT = 2.0  # A thread with nothing to write for this long ends, and gives its connection back.
 GRACE = 5.0  # How long a cancelled request still waits to learn whether its item was written.
 
@@ -32,10 +33,10 @@ class _Entry(NamedTuple, Generic[ItemT, ResultT]):
 
 
 class GroupCommit(Generic[ItemT, ResultT]):
-    """`write` returns a result or an error for each item.
+    """Collects items into groups for `write`, which returns a result or an error for each item.
 
-    It must be safe to repeat: after it has raised, each item is written again alone, and the first commit
-    may have gone through. On an error from `submit`, `may_have_reached` says whether the item may be written.
+    `write` must be safe to repeat. If it raises, each item is written again on its own, although the first
+    commit may have succeeded. An error from `submit` has `may_have_reached` if the item may be written.
     """
 
     def __init__(self, write: Callable[[Sequence[ItemT]], Sequence[ResultT | Exception]]) -> None:
@@ -83,7 +84,10 @@ class GroupCommit(Generic[ItemT, ResultT]):
             connections.close_all()
 
     def _take(self) -> tuple[list[_Entry[ItemT, ResultT]], bool] | None:
-        """A group, and whether it is a retry. None ends the thread, since one idle thread is enough."""
+        """Return the next group and whether it is a retry, or None if this thread should end.
+
+        Only one thread waits for more work. Any other ends as soon as the queue is empty.
+        """
         with self._changed:
             if not (self._queue or self._retries or self._idle):
                 self._idle += 1

@@ -50,7 +50,7 @@ class Claim:
     route: Route
     delivery: Delivery
     counted_at: float  # When it was counted against the upstream's rate.
-    # These two are the limiter's, as they were when it was claimed.
+    # The outage counts of the upstream's `Limiter` at the time of the claim. See `outages`.
     failed_rounds: int = 0
     unknown_rounds: int = 0
     lease_ends: float = math.inf  # On the monotonic clock.
@@ -96,7 +96,7 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
             return LOST if getattr(error, "may_have_reached", False) else WITHDRAWN
         if isinstance(error, _REFUSALS) and not reached:
             events.postponed(id=key, upstream=route.name, why=error.code)
-            # It may not move to a fallback, but other deliveries may.
+            # A delivery that may have been processed must not go to a fallback URL. Others still may.
             pinned = delivery.in_doubt and bool(route.upstream.fallback_urls)
             return AttemptResult(
                 Outcome.NOT_PROCESSED,

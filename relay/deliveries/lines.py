@@ -1,4 +1,8 @@
-"""The lines of order keys as operators meet them: which delivery holds back how many, and in what order."""
+"""Shows operators which delivery holds back which others.
+
+Deliveries that share an order key form a line, and are sent one at a time. A `Turn` is one delivery's place
+in a line. The head of a line is the delivery that goes next.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +20,7 @@ from seawall.formatting import plural
 T = TypeVar("T")
 
 MAX_COUNTED = 1000
-SAMPLE = 500  # An upstream's longest lines are looked for among so many of its oldest pending deliveries.
+SAMPLE = 500  # The search for an upstream's longest lines reads this many of its oldest deliveries.
 MAX_HOLDS = 3
 _KEYS_AT_ONCE = 500
 
@@ -35,7 +39,7 @@ class Hold(NamedTuple):
 
 
 def hold_by(head: Delivery, digest: str, key: str) -> Hold:
-    # A delayed write's place in its path's line is in the future, and nothing holds it back until then.
+    # A delayed write joins the line only when it is due, so it does not count as held back before then.
     waiting = Turn.objects.filter(digest=digest, state=TurnState.WAITING, place__lte=Now())
     first = waiting.exclude(delivery=head.id).order_by("place", "id").values("id")[: MAX_COUNTED + 1]
     return Hold(head, digest, key, first.count())
@@ -94,7 +98,7 @@ def in_line_with(delivery: Delivery) -> list[UUID]:
 
 
 def replayable_with(delivery: Delivery) -> list[UUID]:
-    """The same for failed and cancelled deliveries, in the order of the places that a replay gives back."""
+    """Like `in_line_with`, for failed and cancelled deliveries. They are in their original order."""
     places = _connected(delivery, Turn.objects.filter(delivery__state__in=REPLAYABLE))
     return sorted(places, key=lambda id: places[id][1:])
 
@@ -104,7 +108,10 @@ def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
 
 
 def _connected(delivery: Delivery, turns: QuerySet[Turn]) -> dict[UUID, tuple[str, datetime, int]]:
-    """The state, place and turn of each delivery that `turns` link to this one. A holder's sorts first."""
+    """Find the deliveries that share a line with this one, directly or through others, among `turns`.
+
+    Each maps to its turn's state, place and id. By these, a delivery that holds a key sorts first.
+    """
     places: dict[UUID, tuple[str, datetime, int]] = {}
     read: set[str] = set()
     reached = [delivery.id]

@@ -17,7 +17,7 @@ from seawall.processes.workers import why_unserved
 
 
 class Obstacle(NamedTuple):
-    what: str  # It completes "Waits for".
+    what: str  # The words that follow "Waits for", such as "a worker".
     advice: str
     kind: str = "pending"
 
@@ -43,7 +43,7 @@ def of(route: Route, queue: str, delivery: Delivery | None = None) -> Obstacle |
         return Obstacle("a worker", why)
     if outages.is_down(limiter):
         return Obstacle("the upstream to recover", _probing(route, limiter, delivery, now))
-    # The calls of a sender that has lost its leases take up no slot.
+    # An attempt whose lease has expired does not count towards `concurrency`.
     running = Delivery.objects.filter(state=State.RUNNING, upstream=name, lease_until__gt=now)
     if policy.concurrency and running.count() >= policy.concurrency:
         advice = f"Raise `concurrency` under {table}, if the upstream can take more.{failure}"

@@ -45,7 +45,7 @@ class DeliveryAction(Action[Delivery]):
 
 
 class _OnEnded(DeliveryAction):
-    """It applies to deliveries that have ended, and only to the ending that they had when it began.
+    """An action on deliveries that had already ended when it began, and have not changed since.
 
     Settling or resending one delivery lets the next with its order key go. If that one then ends as unknown
     too, nobody has looked it up, so the same action must not take it.
@@ -60,7 +60,7 @@ class _OnEnded(DeliveryAction):
 
 
 class _ByLine(DeliveryAction):
-    """It takes the selected deliveries that share order keys together, in an order that their lines give."""
+    """An action that handles deliveries with a shared order key (a line) together, in `line_of` order."""
 
     step_size: ClassVar[int] = 1
 
@@ -89,7 +89,7 @@ class _ByLine(DeliveryAction):
 
 
 class _Cancel(_ByLine):
-    """It goes from the back of a line, since cancelling the first delivery lets the next one be sent."""
+    """Cancels a line from its back, since cancelling the first delivery would let the next one be sent."""
 
     takes_oldest_first = False
 
@@ -98,7 +98,7 @@ class _Cancel(_ByLine):
 
 
 class _Replay(_OnEnded, _ByLine):
-    """It goes from the front of a line, since a later delivery that is sent first overtakes the others.
+    """Replays a line from its front, since a later delivery that is sent first would overtake the others.
 
     A step has one transaction, so that a pending delivery further back cannot go between two of them.
     """
@@ -141,7 +141,11 @@ class _SendNow(DeliveryAction):
         bounded: bool = True,
         progress: Progress = lambda changed: None,
     ) -> Applied:
-        """Each end of an outage risks more unknown writes, so only a selection's first page ends them."""
+        """Send the deliveries now, and treat their upstreams' outages as over.
+
+        Ending an outage too early can leave more writes unknown, so only the first page of a selection does
+        it.
+        """
         names = selection.rows.filter(_is_due()).order_by().values_list("upstream", flat=True).distinct()
         upstreams = [] if after else sorted(names)
         applied = super().apply(selection, actor, after=after, bounded=bounded, progress=progress)

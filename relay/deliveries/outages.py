@@ -26,15 +26,17 @@ FIELDS = (
 )
 
 DOWN_AFTER = 2  # Failed rounds in a row.
-# After so many rounds, writes that have failed before are tried more rarely. An untried one need not wait,
-# since the rounds may have met bad writes, and not a bad upstream.
+# After this many failed rounds, writes that have failed before are tried less often. A write that has never
+# been tried need not wait, because the fault may lie with those writes and not with the upstream.
 QUICK_PROBES = 12
 MAX_PROBE_PAUSE = 5
-# Before a write that cannot be repeated is risked again. An hour of failures then costs about 25 of them.
+# The longest pause, in seconds, before trying another write that could end as unknown. With it, an hour of
+# failures leaves about 25 writes unknown.
 MAX_RISK_PAUSE = 300
-MAX_RETRY_PAUSE = 60  # Of one write during an outage, so that the end of the outage is noticed.
-# Failures further apart are not one outage, since nothing was tried between them. It is twice the longest
-# `Retry-After` that is obeyed.
+# The longest pause between one write's attempts during an outage, so that the outage's end is noticed.
+MAX_RETRY_PAUSE = 60
+# Failures that are further apart than this count as separate outages, since nothing was tried between them.
+# It is twice the longest `Retry-After` that is obeyed.
 MAX_GAP = timedelta(hours=2)
 
 
@@ -52,12 +54,12 @@ class Candidate(NamedTuple):
 
 
 def is_down(limiter: Limiter) -> bool:
-    """While it is, calls are probes, which go one at a time."""
+    """Return whether the upstream counts as down. If so, only one delivery at a time is tried, as a probe."""
     return limiter.failed_rounds >= DOWN_AFTER or limiter.unknown_rounds > 0
 
 
 def is_own_failure(limiter: Limiter, delivery: Delivery, result: AttemptResult) -> bool:
-    """Whether other writes succeed while this one fails. Ask before `note` has been told of the failure."""
+    """Return whether other writes succeed while this one fails. Call it before `note` records the failure."""
     if result.unreachable or limiter.succeeded_at is None:
         return False
     if delivery.failed_at is None:
@@ -66,7 +68,7 @@ def is_own_failure(limiter: Limiter, delivery: Delivery, result: AttemptResult) 
 
 
 def note(limiter: Limiter, claim: Claim, outcome: Outcome, *, is_unknown: bool, now: datetime) -> None:
-    """Take in the outcome of an attempt. `is_unknown` says that it has left its write for a person."""
+    """Record an attempt's outcome on the limiter. `is_unknown` means that its delivery ended as unknown."""
     if outcome in (Outcome.ACCEPTED, Outcome.REJECTED):
         end(limiter)
         if outcome == Outcome.ACCEPTED:
@@ -95,7 +97,8 @@ def end(limiter: Limiter) -> None:
 def probe(candidates: Sequence[Candidate], limiter: Limiter, random: Random) -> Candidate:
     """The delivery with which to try an upstream that is down. `candidates` are in the order of the queue.
 
-    The oldest may be the very writes that fail, so it takes the newest and a random one in turn.
+    The oldest writes may be the cause of the failures, so this alternates between the newest and a random
+    one.
     """
     fresh = [each for each in candidates if each.is_untried] or candidates
     return random.choice(fresh) if limiter.failed_rounds % 2 else fresh[-1]

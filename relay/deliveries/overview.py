@@ -12,7 +12,7 @@ COUNTED = (State.PENDING, State.FAILED, State.UNKNOWN)
 
 
 class Backlog(shared.Backlog):
-    """With the names that the REST API gives an upstream's counts."""
+    """An upstream's backlog, with the attribute names that the REST API uses."""
 
     @property
     def upstream(self) -> str:

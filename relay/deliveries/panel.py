@@ -35,10 +35,11 @@ from seawall.panels import (
 )
 from seawall.telemetry.series import Counts
 
-LATE_AFTER = 900  # Seconds that a delivery has been due.
+LATE_AFTER = 900  # A delivery is reported as late once it has been due for this many seconds.
 
 EXPLAIN_AFTER = 10  # From this age, a backlog is reported if something known holds it up.
-MAX_EXPLAINED = 20  # The upstreams whose deliveries have waited longest. An explanation takes some queries.
+# An explanation takes several queries, so only this many upstreams get one: those that have waited longest.
+MAX_EXPLAINED = 20
 LATEST = 5
 _LEVELS = {State.FAILED: Level.WARNING, State.UNKNOWN: Level.CRITICAL}
 
@@ -113,7 +114,7 @@ def _delays(backlog: Backlog, failing: Limiter | None, *, explained: bool) -> It
     name, age, route = backlog.upstream, backlog.oldest_pending_age or 0, find_route(backlog.upstream)
     pending = _deliveries(upstream=name, state=State.PENDING)
     if failing and explained and not _has_unheld(name):
-        failing = None  # Nothing will be tried until a person acts, and the hold says so.
+        failing = None  # Every delivery waits behind an order key, and `_holds` reports that instead.
     why = why_waiting(name) if explained and (failing or age >= EXPLAIN_AFTER) else ""
     if route and failing and failing.failing_since:
         now = timezone.now()

@@ -115,7 +115,8 @@ def _final_response(delivery: Delivery) -> UpstreamResponse | None:
     ended = Delivery.objects.defer("body").get(id=delivery.id)
     # If the last attempt got no response, the stored one is from an earlier attempt.
     last = ended.attempts.filter(number=ended.attempt_count, status__range=(200, 599))
-    if ended.state == State.DELIVERED:  # A person may have settled it so, whatever its last response said.
+    # An operator may have settled it as delivered after an error response.
+    if ended.state == State.DELIVERED:
         last = last.filter(outcome=Outcome.ACCEPTED)
     return ended.latest_response if last.exists() else None
 

@@ -39,8 +39,8 @@ async def accept(request: Incoming, sent: bytes, body: bytes, io: IOMode) -> Ups
         order_key="" if order_key is None else ordering.checked(order_key),
     )
     submission = intake.prepare(request.route, request.access.user, write, key, body)
-    # A caller that is told "timed out" sends the write again. So from here on the task is never cancelled,
-    # and the deadline ends only the waits that know what to answer.
+    # A caller that is told "timed out" sends the write again. So from here on the task is never cancelled.
+    # The deadline can still end a wait below, but only one that can then give a correct answer.
     interrupts.hold_back()
     delivery, is_new = intake.accept(submission) if io is SYNC else await intake.accept_in_group(submission)
     id = str(delivery.id)

@@ -25,7 +25,8 @@ def prune(now: datetime) -> int:
             policy = delivery_policy(upstream)
             finished = Delivery.objects.filter(state=state, upstream=upstream).order_by()
             old = finished.filter(finished_at__lt=now - timedelta(seconds=policy.keep))
-            count += _delete(old.filter(in_line=False))  # The others have yet to release their order keys.
+            # A delivery that is still `in_line` has yet to release its order keys, so it stays.
+            count += _delete(old.filter(in_line=False))
             if state == State.DELIVERED:  # A cancelled one keeps its body, because it can be replayed.
                 _expire_bodies(finished.filter(finished_at__lt=now - timedelta(seconds=policy.keep_bodies)))
     with transaction.atomic():

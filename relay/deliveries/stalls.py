@@ -28,7 +28,7 @@ _ENDED_AT_ONCE = 10
 
 
 def find(only: str | None = None) -> list[str]:
-    """The upstreams that have had due work, and no attempt, for longer than a sender's patience."""
+    """Return the upstreams whose due deliveries have had no attempt for longer than `_patience()`."""
     now = clock.now()
     since = now - timedelta(seconds=_patience())
     if not (names := [name for name in _overdue(since, now) if only in (None, name)]):
@@ -58,14 +58,17 @@ def describe(names: Sequence[str]) -> str:
 
 
 def _patience() -> float:
-    """A sender that waits looks again after `sweep_every` at the latest, whatever the lease is."""
+    """Return how long a healthy sender may take to start a due delivery.
+
+    An idle sender polls at least every `sweep_every`, however short the lease is.
+    """
     return config().jobs.lease + config().jobs.sweep_every
 
 
 def _overdue(since: datetime, now: datetime) -> set[str]:
     """The upstreams, not paused, with work that a running worker should have taken up before `since`."""
     found = set(claims.due({route.relay.delivery.queue for route in routes()}, since))
-    # Nobody has renewed these leases, or taken the deliveries back, for as long.
+    # A running delivery is overdue too, if its lease has expired and no sender has recovered it.
     expired_by = since + timedelta(seconds=config().jobs.lease - 2 * config().jobs.sweep_every)
     lost = Delivery.objects.filter(state=State.RUNNING, lease_until__lt=min(expired_by, now)).order_by()
     found.update(lost.values_list("upstream", "queue").distinct())
@@ -101,7 +104,8 @@ def _is_explained(
     moments = (attempted_at, limiter.succeeded_at, limiter.failing_since, limiter.probe_at, limiter.risk_at)
     if any(moment and moment > since for moment in moments):
         return True
-    # An attempt that the upstream's own `rate` turns away leaves no row, but its sender has signed in.
+    # An attempt that the upstream's `rate` refuses leaves no row. But its sender has recorded itself in
+    # `limiter.senders`, which shows that it is alive.
     if "rate" in route.upstream.stages and max(limiter.senders.values(), default=0) > since.timestamp():
         return True
     return obstacles.is_rate_used_up(route, limiter, since)

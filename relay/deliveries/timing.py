@@ -15,7 +15,7 @@ from seawall.config.values import DurationLike, seconds
 from seawall.limits.backoff import backoff
 
 MAX_DELAY = timedelta(days=366)
-# A delivery holds its claim while it waits for the upstream's rate. Beyond this it goes back to the queue.
+# A claimed delivery waits this many seconds at most for the upstream's rate limit, and is then queued again.
 MAX_RATE_WAIT = 2.0
 MAX_RETRY_AFTER = 3600
 

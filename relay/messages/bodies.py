@@ -95,7 +95,7 @@ class Gunzipped:
             if decoder.eof:
                 if not packed:
                     return b""
-                # Members may follow one another.
+                # A gzip body may consist of several compressed members in a row.
                 decoder = self._decoder = zlib.decompressobj(zlib.MAX_WBITS | 16)
             try:
                 if part := decoder.decompress(packed, CHUNK):

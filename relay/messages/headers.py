@@ -13,7 +13,7 @@ from relay.errors import BadHeader, BadKey
 from seawall.http import idempotency_keys
 
 PREFERENCES = ("accept", "accept-language")
-# These say what a write is, and hold no credential.
+# These headers describe a write and never hold a credential, so their values may be shown.
 STANDARD = frozenset(
     {
         *(*PREFERENCES, "content-encoding", "content-language", "content-type"),
@@ -24,11 +24,12 @@ OF_DELIVERIES = frozenset({"seawall-delay", "seawall-not-before", "seawall-order
 METHOD_OVERRIDES = frozenset({"x-http-method", "x-http-method-override", "x-method-override"})
 
 MAX_VALUE_LENGTH = 16_384
-MAX_NAMES = 1000  # That one process remembers, for one upstream.
+MAX_NAMES = 1000  # The most header names that one process remembers for one upstream.
 
 # With one of these, a caller could use a path that `callers` does not allow it.
 _URL_OVERRIDES = ("x-original-url", "x-rewrite-url")
-# What proxies in front of the relay add about its network and its users.
+# Proxies in front of the relay add these. They describe the site's own network and users, so they are not
+# sent to the upstream.
 _OF_OWN_NETWORK = matcher(
     [
         *("forwarded", "via", "cdn-loop", "x-forwarded-*", "x-original-forwarded-*", "x-scheme"),
@@ -54,7 +55,8 @@ _OF_OWN_NETWORK = matcher(
         *("access-control-*", "http2-settings"),
     ]
 )
-# These would speak for the relay's origin, which the admin shares, or command the proxy in front of it.
+# These response headers are withheld. A browser would apply them to the relay's origin, which the admin
+# shares, or the proxy in front of the relay would obey them.
 _OF_OWN_ORIGIN = matcher(
     [
         *("access-control-*", "alt-svc", "clear-site-data", "content-security-policy*", "nel", "refresh"),
@@ -89,7 +91,7 @@ _FOLD = re.compile(r"\r?\n[ \t]+")
 
 class Rule(Enum):
     PASS = auto()
-    HANDLE = auto()  # The relay acts on it or has its own, so leaving it out drops nothing.
+    HANDLE = auto()  # The relay consumes or replaces the header, so its removal is not logged.
     WITHHOLD = auto()
     REFUSE = auto()
 
@@ -132,7 +134,7 @@ class HeaderRules:
         return picked
 
     def keyed(self, forwarded: Mapping[str, str]) -> dict[str, str]:
-        """The headers by which two requests differ."""
+        """Return the headers that count when two requests are compared, as for a cache key."""
         return {name: value for name, value in forwarded.items() if not self.is_unkeyed(name)}
 
     def shareable(self, received: Mapping[str, str]) -> dict[str, str]:

@@ -95,7 +95,10 @@ def _private(cache_control: str) -> str:
 
 
 class _Parts:
-    """Not a generator, whose clean-up would not run if the response were closed before its first part."""
+    """A streamed body for Django.
+
+    It is not a generator, because a generator that is closed before its first part runs no clean-up.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source = source

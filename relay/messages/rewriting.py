@@ -24,7 +24,8 @@ _OF_EXACT_BYTES = frozenset(
 _WITH_REFERENCES = ("location", "content-location", "link")  # Their URLs may be relative.
 
 _SLASH = rb"(?:/|\\/|\\u002[Ff])"  # JSON may escape it.
-# What follows a base URL, so that /v1 is not found in /v10, nor example.com in example.com.au.
+# A base URL must be followed by one of these, so that /v1 does not match /v10, and example.com does not match
+# example.com.au.
 _END = rb"""(?=[/?#&"'<>\s{})\]]|\\|\Z)"""
 _ATTRIBUTE = rb"""(?P<attribute>\b(?i:href|src|action) {0,4}= {0,4}["']?)"""
 _MAX_SPELLING = 6  # The most bytes that one character of a URL is written with.
@@ -33,7 +34,7 @@ _SLICE = 1024**2  # A larger body is never copied whole, except into the result.
 
 class _Search(NamedTuple):
     pattern: re.Pattern[bytes]
-    longest: int  # Of a match.
+    longest: int  # The length of the longest possible match.
     # Each match holds one of these, in some letter case. Looking for them is much quicker than the pattern.
     hints: Sequence[bytes] = (b"",)
 
@@ -46,7 +47,7 @@ class Replacer:
         self._tail = b""
 
     def feed(self, part: bytes) -> bytes:
-        """Return what is certain so far. An empty part ends the body."""
+        """Return the output that no later part can change. An empty part ends the body."""
         text = self._tail + part
         # No match spans a line break, so a whole line, such as an event, is never held back.
         certain = max(len(text) - self._search.longest, text.rfind(b"\n") + 1) if part else len(text)
@@ -130,7 +131,10 @@ def url_replacer(route: Route, status: int, headers: Mapping[str, str], mount: s
 
 
 def is_range_of_rewritten(route: Route, status: int, headers: Mapping[str, str]) -> bool:
-    """Such a range has the upstream's offsets, which do not fit the whole body as the caller gets it."""
+    """Return whether this is a byte range of a body that the relay would rewrite.
+
+    Its offsets are the upstream's, and do not fit the rewritten body that the caller gets.
+    """
     is_rewritten = route.relay.rewrite_urls and _DATA.match(headers.get("content-type", ""))
     return bool(is_rewritten) and _is_byte_range(status, headers)
 
@@ -145,7 +149,10 @@ def secret_replacer(route: Route, status: int, headers: Mapping[str, str]) -> Re
 
 
 def of_changed_body(headers: dict[str, str]) -> dict[str, str]:
-    """The ETag stays, because the upstream expects it back in `If-Match`."""
+    """Drop the headers that describe the body's exact bytes.
+
+    The ETag stays, because the upstream expects it back in `If-Match`.
+    """
     return {name: value for name, value in headers.items() if name not in _OF_EXACT_BYTES}
 
 
@@ -208,12 +215,12 @@ def _in_header(replacer: Replacer, value: str) -> str:
 
 
 def _is_plain(status: int, headers: Mapping[str, str]) -> bool:
-    """A byte range and a compressed body would be ruined by any change."""
+    """Return whether the body can be edited. Any change would ruin a byte range or a compressed body."""
     return not _is_byte_range(status, headers) and "content-encoding" not in headers
 
 
 def _is_byte_range(status: int, headers: Mapping[str, str]) -> bool:
-    """Some APIs answer 206 with a page of items."""
+    """Check the range's unit too, because some APIs answer 206 with a page of items."""
     return status == 206 and headers.get("content-range", "bytes").lower().startswith("bytes")
 
 
@@ -241,14 +248,14 @@ def _base_urls(addresses: Addresses, is_html: bool) -> _Search:
 
 @lru_cache(maxsize=1024)
 def _own_urls(mount: str) -> _Search:
-    """Forms and queries have them percent-encoded."""
+    """Match the relay's URLs, including the percent-encoded form that forms and queries use."""
     quoted = rb"(?P<quoted>(?i:%b(?=%%2F|%%3F|%%23|%%22|&|\Z)))" % re.escape(quote(mount, safe="").encode())
     pattern = re.compile(_absolute(mount) + b"|" + quoted)
     return _Search(pattern, _MAX_SPELLING * len(mount) + 32, [_hint(mount)])
 
 
 def _absolute(base: str) -> bytes:
-    """It takes either scheme, since a server behind a TLS proxy may not know its own."""
+    """Match the base URL with either scheme, since a server behind a TLS proxy may not know its own."""
     url = urlsplit(base)
     host = re.escape(url.netloc.encode()) + (rb"(?::443|:80)?" if url.port is None else b"")
     path = _SLASH.join(re.escape(segment.encode()) for segment in url.path.split("/"))
