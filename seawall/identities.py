@@ -24,7 +24,7 @@ _recogniser: Recogniser | None = None
 
 
 def identity_of(user: Any) -> Identity:
-    """It costs no query for a user who came with a token, and is worked out once for any other."""
+    """Return the user's identity, which is cached on the user. One who came with a token has it already."""
     identity: Identity | None = getattr(user, "_seawall_identity", None)
     if identity is None:
         groups = user.groups.values_list("name", flat=True) if hasattr(user, "groups") else ()

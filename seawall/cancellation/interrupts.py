@@ -40,7 +40,8 @@ class _Interrupter:
         cancelled = self._scope is not None and self._scope.reason is not None
         if self.active and cancelled and not self._holds and not self.fired:
             self.fired = True
-            self._task.cancel()  # Not deferred: by the next iteration the task may be shielded.
+            # Cancel it now, because by the loop's next iteration the task may be shielded.
+            self._task.cancel()
 
 
 _innermost: ContextVar[_Interrupter | None] = ContextVar("seawall_interrupter", default=None)
@@ -72,7 +73,7 @@ async def interruptible(work: Awaitable[T]) -> T:
 
 
 def hold_back() -> Callable[[], None]:
-    """Keep the surrounding task from being cancelled until the result is called, if it ever is."""
+    """Keep the surrounding task from being cancelled, and return a function that allows it again."""
     if (interrupter := _innermost.get()) is None:
         return lambda: None
     interrupter.hold()

@@ -80,7 +80,7 @@ class AsyncMode:
 
 
 def start_task(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Start a task that lives until it ends, though nobody keeps it."""
+    """Start a task, and keep a reference to it so that it is not garbage collected before it ends."""
     task = asyncio.create_task(work)
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)

@@ -48,7 +48,10 @@ async def await_(future: Future[Any], timeout: float | None = None) -> bool:
 
 
 def _in_task_of(loop: asyncio.AbstractEventLoop) -> bool:
-    """The thread alone would not tell: a signal's handler runs on it too, while the loop may be asleep."""
+    """Return whether the caller is one of the loop's tasks.
+
+    Checking the thread is not enough: a signal handler runs on it too, perhaps while the loop is asleep.
+    """
     try:
         task = asyncio.current_task()
     except RuntimeError:  # No loop runs on this thread.

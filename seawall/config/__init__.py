@@ -16,7 +16,7 @@ __all__ = ["Config", "config", "extend", "parse", "schema"]
 
 Extension = TypeVar("Extension", bound=Config)
 
-# One of these is ignored while its app is not loaded, so that a site may leave that app out.
+# Each of these tables is ignored if its app is not loaded, so that a site may leave that app out.
 _APP_TABLES = frozenset({"cache", "jobs", "outbound", "upstreams"})
 
 _extensions: list[type[Config]] = [Config]

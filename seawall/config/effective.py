@@ -58,7 +58,7 @@ def _plain(value: Any) -> Any:
 
 
 def _addresses(given: Collection[str] | None) -> str | None:
-    """Without the user's name and the query, since each can hold a credential as well as the password."""
+    """Return the URLs with their logins and queries hidden, since either can hold a credential."""
     if not given:
         return None
     shown = []

@@ -51,7 +51,8 @@ _BYTES_IN = {"": 1} | {
     )
     for name in names.split()
 }
-# Those of shells, Compose, CI, Jinja, Helm, Postman, Windows and Python, and "<your-token>" from a manual.
+# This matches the placeholders of shells, Compose, CI, Jinja, Helm, Postman, Windows and Python, and
+# "<your-token>" copied from a manual. Seawall fills in none of them.
 _FOREIGN_PLACEHOLDER = re.compile(
     r"\$\{[^}]+\}|\$\(\w+\)|\{\{[^{}]+\}\}|%\(\w+\)s|(?:^|[\s/])(?:\$[A-Z_]{3}[A-Z0-9_]*|\$env:\w+|%[A-Z_]{3,}%|<[\w:-]+>)(?:$|/)"
 )

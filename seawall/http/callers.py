@@ -28,14 +28,14 @@ from seawall.http.watcher import (
 from seawall.processes.state import per_process
 
 USUAL_CREDENTIALS = ("*authorization", "*api-key", "*apikey", "*access-key", "*-token", "token", "x-auth*")
-# These match above, but prove nothing about who is asking.
+# These names match the patterns above, but they do not identify a caller.
 USUAL_EXCEPTIONS = ("*csrf*", "*xsrf*", "postman-token", "*captcha*", "*idempoten*")
 
 _CREDENTIAL_COOKIE = re.compile(r"jwt|token|auth|access|session|sid$|identity|login", re.I)
 _ANALYTICS_COOKIE = re.compile(
     r"_(?!_(Secure|Host)-)(g|hj|pk_|fb|cl|uet|dd_|_utm|_cf|_hs|_stripe)|ai_|ajs_|amp_|mp_|AWSALB"
 )
-# No two requests have the same id, trace or start.
+# These inputs differ for every request: request ids, trace ids and start times.
 _REQUEST_ID = re.compile(
     r"(HTTP_(X_)?|attribute:_*)?((AMZN?|MS|MS_CLIENT|CLIENT|CLOUD|KONG|NF|FLY|RAILWAY|UBER)_)?"
     r"((REQUEST|CORRELATION|TRACE|SPAN)_?ID|TRACE_?(PARENT|STATE|CONTEXT)|(REQUEST|QUEUE)_START"
@@ -43,7 +43,8 @@ _REQUEST_ID = re.compile(
     r"|UNIQUE_ID|attribute:id",
     re.I,
 )
-# These describe a client's software, its network or one try. Logs and traces read them for every request.
+# These inputs describe a client's software, its network or one attempt. Logging and tracing read them for
+# every request, so a read does not mean that the response depends on them.
 _INCIDENTAL = re.compile(
     r"HTTP_(USER_AGENT|REFERER|ACCEPT.*|CONNECTION|CACHE_CONTROL|PRAGMA|IF_.*|SEC_.*|DNT|PRIORITY|TE|VIA"
     r"|BAGGAGE|UPGRADE_INSECURE_REQUESTS|FORWARDED|X_FORWARDED_FOR|.*(REAL|CLIENT|CONNECTING)_IP|POSTMAN_TOKEN)"
@@ -69,7 +70,7 @@ configured_names: Callable[[], NamesConfig] = NamesConfig  # The output cache's 
 
 
 class KnownNames:
-    """What the name of an input says about it."""
+    """Classifies headers, cookies and other inputs of a request (see `watcher`) by their names."""
 
     def __init__(self) -> None:
         output = configured_names()
@@ -84,7 +85,8 @@ class KnownNames:
         if _REQUEST_ID.fullmatch(name) or (name[:5] == "HTTP_" and _matches(name[5:], self._unkeyed)):
             return "request-id"
         if name.startswith(ATTRIBUTE) or _is_djangos(name):
-            return "covered"  # By what it was made from, or by what is made from it.
+            # Another watched input stands for this one: its source, or what Django makes from it.
+            return "covered"
         return "incidental" if _INCIDENTAL.fullmatch(name) else "input"
 
     def _is_header(self, name: str) -> bool:
@@ -104,7 +106,7 @@ known_names = per_process(KnownNames)
 
 
 def caller_of(call: ViewCall) -> str | None:
-    """The authenticated user, as text. None if there is none, or nothing to know it by."""
+    """Return text that identifies the authenticated user, or None if there is no user or it has no id."""
     user: Any = getattr(call.request, "user", None)
     if not getattr(user, "is_authenticated", False):
         return None
@@ -140,7 +142,7 @@ class Context(NamedTuple):
 def context_of(watcher: Watcher) -> Context:
     inputs = dict(watcher.inputs)
     unseen = [COOKIE] if "HTTP_COOKIE" in inputs or EVERY_HEADER in inputs else []
-    if not watcher.is_complete:  # Nobody was watching, so they may have read anything.
+    if not watcher.is_complete:  # The watcher started late, so earlier middleware may have read anything.
         unseen = [EVERY_HEADER, COOKIE, SESSION, "REMOTE_ADDR", "REMOTE_USER"]
         if has_own_middleware():
             unseen += [QUERY, SESSION_KEY]
@@ -175,7 +177,11 @@ def is_request_id(name: str) -> bool:
 
 
 def identity(value: Any) -> Any:
-    """`value` as plain data. A row is known by its primary key, since two may print alike."""
+    """Return `value` as plain data. A row is known by its primary key, since two may print alike.
+
+    Stored idempotency keys are made from the result, so its form must not change. That is why this is
+    separate from `watcher.plain`, which also gives up on large values.
+    """
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, tuple | list):
@@ -190,6 +196,6 @@ def identity(value: Any) -> Any:
 
 
 def _is_nameless(value: Any) -> bool:
-    """Its `str` is only a memory address, which differs between requests and may be reused."""
+    """Return whether `str(value)` is only a memory address, which changes and may be reused."""
     kind = value.__class__
     return kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__

@@ -57,7 +57,9 @@ def is_supported(request: HttpRequest) -> bool:
 
 
 def placeholder(deferred: Deferred) -> HttpResponse:
-    """What a view returns. The headers that middleware puts on it are added to the real response.
+    """Return a stand-in response for a view to return. The server runs `deferred` for the real one.
+
+    Headers that middleware puts on the stand-in are added to the real response.
 
     If middleware replaces it, the deferred work never starts.
     """

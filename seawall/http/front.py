@@ -27,7 +27,8 @@ class Head:
     script_name: str = ""
     raw_path: str = ""  # As it was sent, in which `%2F` is not `/`. Empty if the server does not say.
     hidden_headers: tuple[tuple[str, str], ...] = ()  # With _ in their names, so Django would not see them.
-    note: Any = None  # What a responder has worked out, for its own claimant.
+    # A responder may leave its findings here, for the claimant that its app has registered with `deferred`.
+    note: Any = None
 
 
 @dataclass(slots=True)
@@ -44,7 +45,7 @@ class FrontResponse:
 
 Responder = Callable[[Head], FrontResponse | Future[FrontResponse] | None]
 
-_responders: dict[Responder, str] = {}  # With the name under which its answers are counted.
+_responders: dict[Responder, str] = {}  # Each responder maps to the name of the counter for its answers.
 
 
 def register(responder: Responder) -> None:

@@ -40,7 +40,7 @@ class ViewCall:
     view: Any  # The instance of a class view, or None.
     name: str
     kwargs: dict[str, Any]
-    args: tuple[Any, ...] = field(default=(), init=False)  # Those after the request.
+    args: tuple[Any, ...] = field(default=(), init=False)  # The positional arguments after the request.
 
     @property
     def http_request(self) -> HttpRequest:
@@ -92,7 +92,8 @@ class Layer:
 
     depth: ClassVar[Depth]
     decorator: ClassVar[str]
-    stacks: ClassVar[bool] = False  # Otherwise, of two of a kind, the one nearer the handler wins.
+    # Whether several layers of this kind can apply to one view. If not, the one nearest the handler wins.
+    stacks: ClassVar[bool] = False
     needs_user = True
 
     def run(self, call: ViewCall, proceed: Proceed) -> HttpResponseBase:
@@ -183,7 +184,10 @@ def _on_instance(view: Any, request: Any, layer: Layer) -> None:
 
 
 def _rebuild(view: Any, layer: Layer) -> Any:
-    """The result of `as_view()` made again from a subclass, unless other decorators have wrapped it."""
+    """Call `as_view()` again, on a subclass that has the layer.
+
+    Return None if other decorators have wrapped the view, because rebuilding it would lose them.
+    """
     cls = view_class(view)
     actions = [view.actions] if getattr(view, "actions", None) else []
     options = init_kwargs(view)
@@ -202,7 +206,7 @@ def _on_handler(handler: Any, layers: tuple[Layer, ...], view: Any = None) -> An
     if record is not None and record.wrapper is getattr(handler, "__func__", handler):
         inner = record.inner.__get__(handler.__self__) if hasattr(handler, "__func__") else record.inner
         layers += record.layers
-    # A class's layers are put on each request's instance, so what can be worked out once is kept.
+    # A class's layers are applied to a new instance for each request, so the plan for a method is cached.
     function = getattr(inner, "__func__", None)
     ordered, is_async = _plan(inner, layers) if function is None else _kept_plan(function, layers)
 

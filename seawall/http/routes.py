@@ -21,7 +21,10 @@ class Route:
         return f"{named.__module__}.{getattr(named, '__name__', type(named).__name__)}"
 
     def handlers(self) -> dict[str, list[Any]]:
-        """For each HTTP method, or for "*" on a function, what a request passes: innermost last."""
+        """Map each HTTP method to the callables that a request passes through, outermost first.
+
+        A function view has the single key "*".
+        """
         cls = view_class(self.callback)
         if cls is None:
             return {"*": [self.callback]}
@@ -64,7 +67,10 @@ def _walk(prefix: str, patterns: Iterable[Any]) -> Iterator[Route]:
 
 
 def _unwrapped(handler: Any) -> list[Any]:
-    """@api_view keeps the user's function only in a closure, as method_decorator does its decorators."""
+    """Return the handler and the functions in its closure.
+
+    @api_view keeps the user's function only there, and so does method_decorator with its decorators.
+    """
     found = [handler]
     for cell in getattr(handler, "__closure__", None) or ():
         try:

@@ -20,7 +20,7 @@ _READ_ALL = (
 
 
 def _ignore(key: str | None) -> None:
-    """For an object that the site has made from a stand-in's class."""
+    """Do nothing. This is the default `_note`, for an instance that the site's own code has created."""
 
 
 def _reporting(base: type, one: tuple[str, ...], every: tuple[str, ...]) -> Any:
@@ -45,7 +45,7 @@ class WatchedDict(_reporting(dict, _READ_ONE, _READ_ALL)):  # type: ignore[misc]
 
     @classmethod
     def copy_of(cls, values: Mapping[str, Any], note: Note) -> "WatchedDict":
-        """It has to be a copy, since a plain dict cannot be given another class."""
+        """Return a watched copy. A plain dict cannot be watched in place, since its class is fixed."""
         made = cls(dict.items(values) if isinstance(values, dict) else values)
         made._note, made._original = note, values
         return made
@@ -58,7 +58,10 @@ class WatchedDict(_reporting(dict, _READ_ONE, _READ_ALL)):  # type: ignore[misc]
 
 
 class WatchedMeta(WatchedDict):
-    """The server entry adds to the original as the body arrives: its length, or a reason to refuse it."""
+    """A watched copy of `request.META`, which looks up late keys in the original.
+
+    `inbound` adds keys to the original as the body arrives: its length, or a reason to refuse it.
+    """
 
     def get(self, key: str, default: Any = None, /) -> Any:
         is_late = isinstance(key, str) and key.startswith(("CONTENT_LENGTH", "seawall."))
@@ -94,8 +97,9 @@ class WatchedHeaders(HttpHeaders):
 class WatchedQuery(_reporting(QueryDict, (*_READ_ONE, "getlist"), (*_READ_ALL, "lists"))):  # type: ignore[misc]
     """`dict(query)` and `**query` must give lists of values, as they do for any `QueryDict`.
 
-    CPython takes those straight from a dict's storage, but not once its class has an `__iter__`. It then
-    lists all of `keys()` and looks each one up. Only such a copy does both within one instruction.
+    CPython normally copies the lists straight from a dict's storage. Because this class overrides `__iter__`,
+    CPython instead lists `keys()` and looks each key up, which would give only its last value. No other code
+    does both within one bytecode instruction, so `__getitem__` recognises a copy by that.
     """
 
     _listed_by: object = None
@@ -143,5 +147,5 @@ def _calling_instruction() -> object:
 
 
 def _unwatched(copy: Any) -> Any:
-    copy.__class__ = QueryDict  # Making it has read all of the original.
+    copy.__class__ = QueryDict  # Copying has already counted as a read of the whole query.
     return copy

@@ -65,12 +65,15 @@ class Watcher:
 
     def __init__(self, request: HttpRequest) -> None:
         self.inputs: Inputs = {}
-        self.is_complete = False  # It was there before any of the site's own code saw the request.
+        # Whether the watcher was installed before any of the site's own code saw the request.
+        self.is_complete = False
         self.sent = request.META  # The request gets a copy, so this stays as the client sent it.
         self._request = request
         self._recordings = [self.inputs]
-        self._unrecorded: set[int] = set()  # Threads. A view may hand its request to several.
-        self._attributes: dict[str, Any] | None = None  # As they were when the innermost recording began.
+        # The threads that are inside `aside`. A view may hand its request to several threads.
+        self._unrecorded: set[int] = set()
+        # The request's attributes as they were when the innermost recording began.
+        self._attributes: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, request: Any) -> "Watcher":
@@ -200,7 +203,10 @@ def _is_from_the_caller(key: str) -> bool:
 
 
 def _holds_only(request: HttpRequest, value: Any) -> bool:
-    """An object such as `request.htmx` knows nothing until it asks the request, and that is recorded."""
+    """Return whether the value's only attribute is the request, as with `request.htmx`.
+
+    Such an object learns everything by reading the request, and those reads are recorded.
+    """
     kind = type(value)
     if kind.__bases__ != (object,) or hasattr(kind, "__slots__") or callable(value):
         return False

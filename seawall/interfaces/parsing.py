@@ -32,7 +32,10 @@ def moment(text: str) -> datetime:
 
 
 def _in_zone(naive: datetime, name: str) -> datetime:
-    """Of the abbreviations, which zones share, it takes only those of the current zone."""
+    """Place the time in the named zone.
+
+    An abbreviation can mean several zones, so only UTC, GMT and those of the current zone are accepted.
+    """
     for fold in (0, 1):  # In the hour that autumn repeats, the abbreviation says which one is meant.
         if (local := timezone.make_aware(naive.replace(fold=fold))).tzname() == name.upper():
             return local

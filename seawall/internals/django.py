@@ -79,7 +79,8 @@ def session_data(session: Any) -> dict[str, Any]:
 
 def watch_session(session: Any, wrap: Callable[[Any], Any], on_key: Callable[[], None]) -> None:
     """Pass the session's dict through `wrap` whenever it is used, and call `on_key` if its key is read."""
-    if issubclass(type(session), LazyObject) and isinstance(session, SessionBase):  # Asking evaluates it.
+    # The `isinstance` call evaluates the lazy object.
+    if issubclass(type(session), LazyObject) and isinstance(session, SessionBase):
         session = vars(session)["_wrapped"]
     if isinstance(session, SessionBase):
         vars(session).update(_seawall_wrap=wrap, _seawall_on_key=on_key)
@@ -90,7 +91,8 @@ def watch_session(session: Any, wrap: Callable[[Any], Any], on_key: Callable[[],
 @cache
 def _watched_session(cls: Any) -> Any:
     class Watched(cls):  # type: ignore[misc]
-        _seawall_is_loading = False  # Django reads the key to load the session, which says nothing.
+        # Django reads the key in order to load the session. That does not count as a read by the site.
+        _seawall_is_loading = False
         # The site may make another session from this class, and nobody watches that one.
         _seawall_wrap = staticmethod(lambda data: data)
         _seawall_on_key = staticmethod(lambda: None)

@@ -25,7 +25,7 @@ def start(services: Iterable[Service], *, has_port: bool) -> Lifecycle:
             names = {service.name for service in services}
             mine = [it for it in declarations.services.values() if it.name in names or it.channel is not None]
             new = Lifecycle(mine, has_port=has_port)
-            new.signals.chain()  # First: a service may die at once.
+            new.signals.chain()  # Install the signal handlers first, because a service may die at once.
             new.start()
             lifecycle = new
             if has_port and config().server.drain_delay and sys.modules.keys() & {"granian", "hypercorn"}:

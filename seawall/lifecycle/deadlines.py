@@ -6,7 +6,7 @@ from dataclasses import dataclass
 REQUESTS = 0.7
 UNWINDING = 0.8
 SERVICES = 0.95
-MAX_DRAIN_DURATION = 0.9  # Of the whole.
+MAX_DRAIN_DURATION = 0.9  # The drain delay may take at most this share of the whole timeout.
 
 
 @dataclass(frozen=True)

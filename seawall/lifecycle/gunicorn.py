@@ -18,7 +18,10 @@ POLL_EVERY = 0.005
 
 
 def application_loaded() -> None:
-    """Start in a gunicorn worker, or in each that is forked from here. Others wait for a request."""
+    """Start the lifecycle in this gunicorn worker or, with --preload, in each worker that is forked later.
+
+    Under any other server, the first request starts it.
+    """
     if worker := current_worker():
         _start(worker)
     elif "gunicorn.arbiter" in sys.modules:
@@ -41,7 +44,10 @@ def _start(worker: Any) -> None:
 
 @cache
 def _finish_with(worker: Any) -> None:
-    """Unlike atexit, this hook runs while threads can still be started, as async services need."""
+    """Shut down in gunicorn's `worker_exit` hook.
+
+    Stopping an async service needs new threads, which can no longer be started in an atexit handler.
+    """
     theirs = worker.cfg.worker_exit
 
     def worker_exit(server: Any, worker: Any) -> None:

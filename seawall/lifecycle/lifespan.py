@@ -34,7 +34,10 @@ def begin_request(send: Send) -> Send:
 
 
 def _closing(send: Send) -> Send:
-    """The server will close idle connections, perhaps just as a client uses one. So none is left idle."""
+    """Wrap `send` to add `Connection: close` to the response.
+
+    A stopping server closes idle connections, perhaps just as a client reuses one, so none is left idle.
+    """
 
     async def send_and_close(message: Any) -> None:
         if message["type"] == "http.response.start":

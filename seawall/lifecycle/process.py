@@ -37,7 +37,8 @@ class Lifecycle:
         self._has_port = has_port
         self._failed = False
         self._served = threading.Event()  # The server has finished with its requests.
-        # Why to stop, and the signal for the server. Unlike an event, these are safe in a signal handler.
+        # Each cause is the reason to stop and the signal to pass to the server. These are queues because,
+        # unlike an event, a SimpleQueue is safe to use in a signal handler.
         self._causes: SimpleQueue[tuple[str, int | None]] = SimpleQueue()
         self._forced_exits: SimpleQueue[int] = SimpleQueue()
 

@@ -13,9 +13,10 @@ from typing import Any
 
 # One request to stop can arrive twice: `timeout`, for one, signals the process and then its group.
 SAME_SIGNAL_WITHIN = 0.1
-# systemd and a terminal signal uvicorn's workers directly. Their parent adds a SIGTERM when it next looks.
+# systemd and terminals send their signal straight to uvicorn's workers. The parent process then sends a
+# SIGTERM of its own within this time, which must not count as a second request to stop.
 PARENT_FOLLOWS_WITHIN = 2.0
-# Ignored by default, and among the few that a gunicorn worker does not reset as it boots.
+# SIGURG is ignored by default, and is one of the few signals that a booting gunicorn worker does not reset.
 WAKE_SIGNAL = signal.SIGURG
 MAX_WAKES = 10
 WAKE_EVERY = 0.01

@@ -76,7 +76,10 @@ Process: TypeAlias = subprocess.Popen[bytes] | Forked
 
 
 def can_fork(inherited: Collection[int] = ()) -> bool:
-    """A thread would be missing in each standby, and all of them would talk over one connection."""
+    """Return whether this process has one thread and no connection, so that it is safe to fork.
+
+    A fork would lose any other thread, and all standbys would share any open connection.
+    """
     if sys.platform != "linux":  # macOS's system libraries do not survive a fork.
         return False
     own = psutil.Process()
@@ -183,7 +186,7 @@ def _send(
 
 def serve(channel: socket.socket, on_command: Callable[[list[str]], object]) -> NoReturn:
     """Wait for a command and run it. Exits if the parent does so first."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # That is for the parent to act on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl+C.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     with channel, channel.makefile("rb") as lines:
         received = socket.recv_fds(channel, 1, MAX_DESCRIPTORS)[1]
@@ -224,7 +227,10 @@ def _rename(name: str) -> None:
 
 
 def _forget() -> None:
-    """A standby takes the end of its channel for its parent's exit, so no other child may keep that open."""
+    """Close the standbys' sockets in a forked child.
+
+    A standby learns that its parent has exited when its socket closes, so no other child may keep it open.
+    """
     while _waiting:
         _waiting.pop()[1].close()
 

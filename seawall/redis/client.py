@@ -63,7 +63,8 @@ class RedisClient:
             return command(self.client)
         except (RedisError, OSError) as error:
             if isinstance(error, ResponseError) and not isinstance(error, ReadOnlyError):
-                self._log_refusal(error)  # Out of memory, for one: other commands still work.
+                # Redis may be out of memory, for example. Other commands still work.
+                self._log_refusal(error)
             else:
                 self.report_loss(error)
             raise RedisDown(f"Redis failed: {error}") from error

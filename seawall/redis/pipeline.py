@@ -29,7 +29,10 @@ def socket_of(connection: Any) -> Any:
 
 
 class Pipeline:
-    """It ends, and calls `give_back`, as soon as every command has its reply or the connection has failed."""
+    """Commands in flight on one borrowed connection.
+
+    It calls `give_back` as soon as every command has its reply, or the connection has failed.
+    """
 
     def __init__(
         self, loop: asyncio.AbstractEventLoop, connection: Any, give_back: Callable[[], object]
@@ -43,7 +46,7 @@ class Pipeline:
         self._unsent = bytearray()
         self._unread = bytearray()
         self._written = 0
-        # With each reply that is due, what `_written` will be once its command has been sent.
+        # Each item is the future of a reply, and the value that `_written` reaches once its command is sent.
         self._replies: deque[tuple[asyncio.Future[Any], int]] = deque()
         self._waits_to_write = False
         self._moved_at = monotonic()
@@ -136,7 +139,8 @@ class Pipeline:
         self._loop.remove_reader(self._descriptor)
         if self._waits_to_write:
             self._loop.remove_writer(self._descriptor)
-        if broken:  # Only now, because another thread's next socket may get the same descriptor.
+        # Disconnect only after the loop has dropped the descriptor, since another socket may reuse it.
+        if broken:
             self.connection.disconnect()
         self._give_back()
 

@@ -22,7 +22,10 @@ SQL_TIMEOUT = 2.0
 def call(
     function: Callable[..., Any], *arguments: Any, timeout: float | None = None, late_fails: bool = False
 ) -> None:
-    """The timeout cannot stop a blocking call. With `late_fails`, returning after it is a failure too."""
+    """Call the function with a timeout, which cannot stop a blocking call.
+
+    With `late_fails`, a function that returns after the timeout counts as failed too.
+    """
     with Scope(timeout, scopes.current.get()) as scope:
         scope.check()
         if inspect.isawaitable(outcome := function(*arguments)):

@@ -97,7 +97,10 @@ class Channel(Generic[T]):
 
     @contextmanager
     def _next_change(self) -> Iterator[Future[None]]:
-        """Look at the channel inside the block: a change just before the wait then still ends it."""
+        """Yield a future that is done at the channel's next change.
+
+        Check the channel's state inside the block, so that a change just before the wait is not missed.
+        """
         change: Future[None] = Future()
         with self._lock:
             self._waiters.add(change)

@@ -51,7 +51,7 @@ class Host:
         return [f"{it.service.name} {trouble}." for it in self.runners if (trouble := it.trouble())]
 
     def stop(self, by: float) -> list[str]:
-        """Returns the names of what was still running at that moment."""
+        """Stop the services and the warm-up. Return the names of those still running at the time `by`."""
         with self._starting:
             self._warming.cancel(Reason.SHUTDOWN)
         for runner in reversed(self.runners):
@@ -98,7 +98,7 @@ class Host:
             cancellation.sleep(pause)
 
     def _try(self, warm_up: WarmUp) -> BaseException | None:
-        """On a thread of its own, which can be left behind in a call that ignores the timeout."""
+        """Run the warm-up once, on its own thread, which can be abandoned if a call ignores the timeout."""
         outcome: futures.Future[BaseException | None] = futures.Future()
 
         def work() -> None:

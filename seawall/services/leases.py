@@ -27,7 +27,7 @@ from seawall.services.calls import SQL_TIMEOUT, bounded_sql, drop_connections, s
 if TYPE_CHECKING:
     from seawall.models import ServiceLease
 
-# Shares of the lease.
+# These two are fractions of the lease's length.
 ASK_EVERY = 0.2
 TRUSTED = 0.8  # The rest lets a cancelled service unwind before another process may start it.
 
@@ -120,7 +120,7 @@ class Lease:
             cancellation.sleep(self._length * ASK_EVERY)
 
     def _is_free(self) -> bool:
-        """Checked first, so that a process on standby makes no writes."""
+        """Return whether nobody holds the lease. Checking this first saves a waiting process from writing."""
         with bounded_sql():
             return not self._row().filter(expires_at__gt=Now()).exists()
 

@@ -88,7 +88,7 @@ class ServiceRunner:
                     drop_connections()
             if death is None:
                 if self._lease is None or cancellation.cancelled():
-                    return  # Otherwise only the lease was lost, so it stands by.
+                    return  # Otherwise a singleton has only lost its lease, and waits for it again.
             elif self.service.restart:
                 self._pause_after(death)
             else:
@@ -96,7 +96,7 @@ class ServiceRunner:
                 return
 
     def _work(self) -> BaseException | None:
-        """What it died of, or None if it ended because it was asked to."""
+        """Run the service. Return the error that ended it, or None if it was asked to stop."""
         if self.service.is_loop:
             return self._loop()
         with suppress(Cancelled):
@@ -153,7 +153,7 @@ class ServiceRunner:
             events.ticked(service=self.service.name, seconds=time.monotonic() - started)
             return True
         if isinstance(error, Cancelled):
-            cancellation.check()  # Passes if only the tick's own time ran out.
+            cancellation.check()  # This raises if the service is stopping, but not if the tick timed out.
         self._last_error = summary(error)
         events.failed(error, service=self.service.name, error=self._last_error)
         return False

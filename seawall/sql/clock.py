@@ -17,7 +17,7 @@ def now() -> datetime:
 
 
 def sql(seconds: float = 0) -> str:
-    """SQL for the database's time plus `seconds`. It is no parameter, because each costs time to send."""
+    """Return SQL for the database's time plus `seconds`. A literal is quicker to send than a parameter."""
     if connection.vendor == "postgresql":
         return "STATEMENT_TIMESTAMP()" + (f" + INTERVAL '{seconds:f} seconds'" if seconds else "")
     return f"STRFTIME('%%Y-%%m-%%d %%H:%%M:%%f', 'NOW', '{seconds:f} seconds')"

@@ -30,7 +30,7 @@ listener: ContextVar[WriteListener | None] = ContextVar("seawall_write_listener"
 
 
 def waiting_listener() -> WriteListener | None:
-    """The listener, unless it has heard of a write already. Only the first one matters."""
+    """Return the current listener, or None once it has been told of a write. Only the first write matters."""
     found = listener.get()
     return None if found is None or found.wrote else found
 
@@ -57,7 +57,10 @@ def reporting_to(new: WriteListener | None) -> Iterator[None]:
 
 
 class _FirstHook:
-    """Stands first among a transaction's `on_commit` hooks, and belongs to none of its savepoints."""
+    """An `on_commit` hook that reports the commit, and shields the later hooks from cancellation.
+
+    It comes first in the list and belongs to no savepoint, so a partial rollback never drops it.
+    """
 
     def __init__(self) -> None:
         self.hooks: list[Any] = []

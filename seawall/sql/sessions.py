@@ -38,7 +38,7 @@ class Session:
 
     def note(self, sql: Any) -> None:
         if not isinstance(sql, str):
-            with suppress(Exception):  # The driver reports what is no statement.
+            with suppress(Exception):  # If this is not SQL at all, the driver will raise the error.
                 sql = sql.decode() if isinstance(sql, bytes) else sql.as_string(self._connection.connection)
         lasts, called = statements.session_effect(str(sql))
         if called and self._connection.vendor == "postgresql":
@@ -49,7 +49,10 @@ class Session:
             self.lasts = lasts
 
     def longest_effect(self) -> Lasts:
-        """A function that may write may also change a setting, or create a temporary table."""
+        """Return how long the work's changes to the session last.
+
+        A function that may write could also change a setting or create a temporary table, so it counts too.
+        """
         if self.called and self.lasts < Lasts.SESSION:
             known = functions.known_to_write(self._connection, self.called)
             if known or (known is None and functions.look_up(self._connection, self.called)):
@@ -90,7 +93,7 @@ def reset_one(connection: Any) -> None:
         connection.connection.close()  # Or the pool would lend it again.
     with suppress(Error):
         connection.close()
-    session.lasts = Lasts.STATEMENT  # Django keeps a database in memory open.
+    session.lasts = Lasts.STATEMENT  # Django does not close an in-memory database, so its session lives on.
 
 
 @contextmanager
@@ -131,7 +134,8 @@ def _discard(connection: Any) -> bool:
     if (
         connection.vendor != "postgresql"
         or not connection.autocommit
-        or getattr(connection.connection, "prepare_threshold", None) is not None  # psycopg keeps a list.
+        # psycopg would still believe that its prepared statements exist.
+        or getattr(connection.connection, "prepare_threshold", None) is not None
     ):
         return False
     _execute(connection, "DISCARD ALL")
@@ -169,7 +173,8 @@ def _watching(cursor_class: Any) -> type:
 
         def executescript(self, script: str) -> Any:
             self.db.seawall_session.note(script)
-            # Django's class hands it to the driver's cursor, unless the server entry has given it a method.
+            # Django's cursor passes this call to the driver through `__getattr__`, unless `inbound` has added
+            # the method to its class.
             inherited = getattr(super(), "executescript", None)
             return (inherited or self.__getattr__("executescript"))(script)
 

@@ -47,7 +47,10 @@ class Lasts(IntEnum):
 
 
 def session_effect(sql: str) -> tuple[Lasts, frozenset[str]]:
-    """The longer effect when in doubt, and the names of the functions whose effect the text cannot tell."""
+    """Return how long the statement's effect on the session lasts, and the names of what it may call.
+
+    When in doubt, the longer effect is returned. The text cannot tell what the called functions do.
+    """
     return (_session_effect if len(sql) > _MAX_REMEMBERED_LENGTH else _remembered_effect)(sql)
 
 
@@ -77,7 +80,7 @@ def ends_work(sql: object) -> bool:
 
 
 def may_write(sql: object) -> bool:
-    """True when in doubt. The text cannot tell whether a function that it calls writes."""
+    """Return whether the statement may write, or True when in doubt. Called functions are not considered."""
     if not isinstance(sql, str):
         return True
     if ";" in sql and len(parts := _QUOTED.sub(" ", sql).split(";")) > 1:

@@ -28,7 +28,7 @@ def idle_limit(length: float) -> int:
 def bounded_transaction(*, index_scans: bool = False) -> Iterator[None]:
     """A transaction that PostgreSQL ends if its process stays silent for one lease.
 
-    Others skip locked rows, so a process that froze while holding one would keep that row for ever.
+    Other processes skip locked rows, so one that froze while it held a lock would keep that row for ever.
     With `index_scans`, its queries follow an index wherever one fits.
 
     It runs at READ COMMITTED whatever the project has chosen: after waiting for a lock, it must see what the
@@ -45,7 +45,7 @@ def bounded_transaction(*, index_scans: bool = False) -> Iterator[None]:
 
 
 def read_committed() -> AbstractContextManager[None]:
-    """For one statement outside a transaction, which would otherwise run at the server's default level."""
+    """Run one statement outside a transaction at READ COMMITTED, whatever the server's default level is."""
     database = connections[DEFAULT_DB_ALIAS]
     if database.vendor != "postgresql" or database.in_atomic_block:
         return nullcontext()

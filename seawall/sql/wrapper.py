@@ -77,7 +77,8 @@ class Guard:
             result = effort.timed_as_sql(execute, sql, params, many, context)
         else:
             result = self.run(connection, scope, execute, sql, params, many, context)
-            # These do their work as rows are fetched, and a fetch passes no wrapper.
+            # SQLite's cursors and PostgreSQL's server-side ones do their work as rows are fetched. A fetch
+            # passes no execute wrapper, so `_LazyCursor` makes it cancellable.
             lazy = connection.vendor == "sqlite" or getattr(cursor.cursor, "name", None)
             if lazy and not isinstance(cursor.cursor, _LazyCursor):
                 cursor.cursor = _LazyCursor(cursor.cursor, connection, self)

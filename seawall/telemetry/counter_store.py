@@ -11,7 +11,7 @@ from redis import Redis
 from seawall.redis import RedisClient
 from seawall.telemetry import series
 
-MAX_SERIES = 20_000  # In each hash. Counts beyond that go to `counters.dropped`.
+MAX_SERIES = 20_000  # The most series in one Redis hash. Further ones are counted in `counters.dropped`.
 
 
 @dataclass(frozen=True)

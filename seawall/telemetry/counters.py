@@ -79,7 +79,7 @@ class Counters:
         return self._store.totals()
 
     def history(self, span: Span) -> dict[int, series.Counts]:
-        """The same for each step of the span, by the Unix time at which it began."""
+        """Return all processes' counts for each step of the span, by the Unix time at which it began."""
         self.send()
         return self._store.history(span, time.time())
 
@@ -137,7 +137,7 @@ def count_event(event: Event, fields: Mapping[str, Any]) -> None:
 
 @atexit.register
 def flush(**_: Any) -> None:
-    """Also for processes that end without running `atexit`, as Celery's children and uvicorn do."""
+    """Send the unsent counts. Call it directly where `atexit` is skipped, as in uvicorn or a Celery child."""
     if counters.value is not None:
         with suppress(RedisDown):
             counters.value.send()

@@ -15,7 +15,7 @@ def _sdk() -> Any:
 
 @contextmanager
 def untraced() -> Iterator[None]:
-    """Errors in the block are still reported."""
+    """Keep the block out of Sentry's traces. Its errors are still reported."""
     if (sdk := _sdk()) is None:
         yield
         return
@@ -25,6 +25,6 @@ def untraced() -> Iterator[None]:
 
 
 def untraced_task(request: dict[str, Any]) -> None:
-    """Sentry continues the trace that a Celery request's headers name."""
+    """Mark a Celery task as unsampled, through the header from which Sentry continues a trace."""
     if _sdk():
         request["headers"] = {**(request.get("headers") or {}), **_UNSAMPLED}

@@ -21,7 +21,7 @@ def enabled() -> bool:
 
 
 def headers() -> dict[str, str]:
-    """What tells another service which request it is working for."""
+    """Return the headers that tell another service which request it is working for."""
     found = _trace_context() if enabled() else {}
     if request_id := request_ids.current.get():
         found[request_ids.HEADER] = request_id
@@ -29,7 +29,7 @@ def headers() -> dict[str, str]:
 
 
 def saved() -> str:
-    """The same as one line of text, to store beside work that is done later. Empty if there is nothing."""
+    """Return `headers()` as one line, to store beside work that is done later. It is empty without any."""
     if not (found := headers()):
         return ""
     return " ".join([_VERSION, *(found.get(name, "") for name in (request_ids.HEADER, *_FIELDS))]).rstrip()

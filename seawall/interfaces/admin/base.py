@@ -67,11 +67,11 @@ class ReadOnlyAdmin(ModelAdmin):
         return page
 
     def guards_against_repeats(self, request: HttpRequest) -> bool:
-        """False for a form that does no harm if it is sent twice."""
+        """Return whether to ignore a repeat of this form. Override it for a form that is safe to repeat."""
         return True
 
     def repeated(self, request: HttpRequest) -> HttpResponse | None:
-        """The page for a form that has acted and is sent again. None gives a message that says so."""
+        """Return the page to show for a repeated form, or None to show the usual "sent twice" message."""
         return None
 
     def operators_only(self, view: Callable[[HttpRequest], HttpResponse]) -> Callable[..., HttpResponse]:

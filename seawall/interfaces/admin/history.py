@@ -24,7 +24,7 @@ from seawall.interfaces.history.selection import BadFilter, Row, Selection
 from seawall.interfaces.history.timeline import Link
 
 _MAX_NAMED = 20
-_SHOWN = "shown"  # The field with the stamps of the rows that a page has shown.
+_SHOWN = "shown"  # This form field has a stamp for each row that the page showed. See `Selection.stamp`.
 
 
 def badge(state: str, note: str = "") -> str:

@@ -18,7 +18,7 @@ from seawall.models import Submission
 from seawall.sql.write_queue import is_busy, waiting_at_most
 
 KEEP = timedelta(hours=1)
-MAX_WAIT = 15.0  # For the first submission to end.
+MAX_WAIT = 15.0  # How long a repeat waits for the first submission to end.
 MAX_LOCK_WAIT = 5.0
 ACTED = "seawall_acted"  # Set this attribute on a response that follows an action but is no redirect.
 _SECRET = "_seawall_submission_secret"
@@ -36,7 +36,9 @@ def secret_of(request: HttpRequest) -> str:
 def once(
     request: HttpRequest, view: Callable[[], HttpResponse], repeated: Callable[[], HttpResponse | None]
 ) -> HttpResponse:
-    """Django masks the CSRF token afresh for each page, so two equal submissions come from one page.
+    """Call `view`, unless the same form has been submitted before.
+
+    Django masks the CSRF token afresh for each page, so two equal submissions come from one page.
 
     After a double click the browser shows only the second response, which `repeated` may supply.
     """

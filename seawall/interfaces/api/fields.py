@@ -10,7 +10,7 @@ from seawall.formatting import one_line
 
 
 def refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
-    """A misspelt filter would widen what gets cancelled, and a misspelt `timezone` would mean another."""
+    """Refuse unknown names. Ignoring a misspelt one could cancel more rows, or use the wrong time zone."""
     for name in given:
         if name not in known:
             message = f"No such field. There are: {', '.join(known) or 'none'}."

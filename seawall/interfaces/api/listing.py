@@ -20,7 +20,7 @@ _MAXIMUM = 10**18 - 1
 
 
 def _number(request: Request, name: str, default: int) -> int:
-    """DRF would take anything that it cannot read for the default."""
+    """Read a number from the query, and refuse a bad one. DRF would silently use the default."""
     text = request.query_params.get(name, "").strip() or str(default)
     if not re.fullmatch(r"[0-9]{1,18}", text) or int(text) < _MINIMUM[name]:
         raise ValidationError(

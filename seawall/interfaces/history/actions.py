@@ -20,7 +20,8 @@ MAX_WORK_DURATION = 10.0
 IDS_IN_A_RECORD = 1000
 
 Progress = Callable[[int], object]
-# Rows to change together, after the `after` with which an action that stops before them would go on.
+# A step is a cursor and the rows to change together. If the action stops before this step, passing that
+# cursor as `after` resumes it here.
 Step = tuple[UUID, Sequence[Row]]
 START = UUID(int=0)
 
@@ -30,9 +31,11 @@ class Applied:
     changed: int = 0
     skipped: int = 0  # Chosen by id but missing or in another state, or changed by someone else meanwhile.
     outdated: int = 0  # Those of `skipped` that have changed since a page showed them.
-    refused: Counter[str] = field(default_factory=Counter)  # Those of `skipped` that have a `refusal`, by it.
+    # How many of `skipped` were refused, for each reason that `Action.refusal` gave.
+    refused: Counter[str] = field(default_factory=Counter)
     stopping: int = 0  # Those of `changed` that were running, and so have only been asked to stop.
-    follow_ups: set[UUID] = field(default_factory=set)  # Other rows that go with those of `changed`.
+    # The rows that depend on the changed ones, and so are changed with them.
+    follow_ups: set[UUID] = field(default_factory=set)
     next: UUID | None = None  # If it stopped early, the `after` with which to go on.
 
     @property
@@ -78,11 +81,14 @@ class Action(ABC, Generic[Row]):
         return ""
 
     def is_stopping(self, row: Row) -> bool:
-        """Whether the change that was just made to `row` is only a request, which it may outrun."""
+        """Return whether `row` is running and was only asked to stop, so that it may still finish."""
         return False
 
     def follow_ups(self, rows: Sequence[Row], known: Collection[UUID]) -> set[UUID]:
-        """The other rows that would share the fate of `rows`. With those `known`, up to `MAX_AT_ONCE`."""
+        """Return the rows that would be changed along with `rows`.
+
+        Together with those already `known`, there are at most `MAX_AT_ONCE`.
+        """
         return set()
 
     def summary(self, applied: Applied) -> str:
@@ -151,7 +157,7 @@ class Action(ABC, Generic[Row]):
                 if bounded and seen and (seen + len(rows) > MAX_AT_ONCE or time.monotonic() > stop_at):
                     applied.next = resume_after
                     break
-                # Before the change, since a worker may act on them straight after it.
+                # Find the follow-ups first, since a worker may act on them straight after the change.
                 follow_ups = self.follow_ups(rows, applied.follow_ups)
                 if changed := self.change_all(rows, selection, actor):
                     applied.follow_ups |= follow_ups

@@ -47,7 +47,7 @@ class _PastField(forms.CharField):
             return None
         with suppress(ValueError):
             return parsing.moment(text)
-        if not text.isdigit():  # Which could be a year as well as seconds.
+        if not text.isdigit():  # A bare number is refused, because it could be a year or seconds.
             with suppress(ValueError):
                 return timezone.now() - timedelta(seconds=seconds(text.lower().removesuffix("ago")))
         raise forms.ValidationError("Write how long ago, such as 2h, or a time such as 2030-01-31T09:30Z.")

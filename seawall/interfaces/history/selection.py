@@ -33,7 +33,7 @@ class Selection(Generic[Row]):
     rows: QuerySet[Row]
     ids: Sequence[UUID] = ()
     filters: Mapping[str, str] = field(default_factory=dict)
-    # The stamps that rows had on the page from which the operator acts. One that has another is left alone.
+    # The `stamp` that each row had on the operator's page. A row whose stamp has changed since is skipped.
     shown: Mapping[UUID, str] = field(default_factory=dict)
 
     @classmethod
