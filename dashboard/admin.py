@@ -63,7 +63,8 @@ class TokenAdmin(ReadOnlyAdmin):
     def create_view(self, request: HttpRequest) -> HttpResponse:
         actor, for_anyone = request.user.get_username(), request.user.is_superuser
         form = TokenForm(request.POST or None, initial={} if for_anyone else {"user": actor})
-        # Whoever sees a token can act as its user, and an operator need not be any upstream's caller.
+        # Whoever sees a token can act as its user. An operator may have no access to an upstream, and must
+        # not gain it by creating a token for one of its callers.
         if not for_anyone:
             form.fields["user"].help_text = "Only a superuser can create a token for somebody else."
             if form.is_valid() and form.cleaned_data["user"] != actor:

@@ -47,7 +47,7 @@ class TokenCache:
 
     def get(self, digest: str) -> CachedToken | None:
         """Return the cached token if it can still be trusted. This never blocks."""
-        # Read this before the look-up, so that every invalidation that it covers has been applied.
+        # Read this before the look-up. Every invalidation up to that time has then been applied to the entry.
         until = self._pubsub.current_until
         cached = self._tokens.get(digest)
         if cached is None:

@@ -111,7 +111,10 @@ def _user(name: str) -> Any:
 
 
 def _sign_of_a_person(user: Any) -> str | None:
-    """An account that was made for tokens has none of these. Single sign-on needs no password."""
+    """Return why the account looks like a person's, or None if it looks like one made for tokens.
+
+    A password is not the only sign, because single sign-on needs none.
+    """
     if user.password and user.has_usable_password():
         return "has a password"
     if getattr(user, "last_login", None):

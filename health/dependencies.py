@@ -34,7 +34,7 @@ class WritableDatabase(Database):
     def run(self) -> None:  # type: ignore[override]
         super().run()  # type: ignore[no-untyped-call]
         if time.monotonic() >= _writable_until().get("at", 0):
-            # A write that only has to wait, or a table that is not migrated yet, is not this check's concern.
+            # The check passes if the write only waits for a lock, or if its table is not migrated yet.
             with suppress(Cancelled), cancellation.after(config().health.timeout / 4):
                 _try_write()
             _writable_until()["at"] = time.monotonic() + WRITE_EVERY

@@ -79,7 +79,10 @@ class CheckRunner:
             return self._in_flight[check.name]
 
     def _work(self, check: Check, result: Future[CheckResult], started: float) -> None:
-        """`started` is when it was asked for, since a busy process takes a while to start a thread."""
+        """Run the check on this thread.
+
+        Its timeout counts from `started`, the time of the request, because starting a thread can be slow.
+        """
         timeout = check.timeout or config().health.timeout
         too_slow = CheckFailed(f"No answer within {timeout:g} s.")
         first = threading.Lock()

@@ -2,6 +2,6 @@
 
 import gc
 
-# At the default, young objects are walked again and again: for a fifth of the time that it takes to start,
-# and for a sixth of a busy web process's time.
+# With the default threshold, the garbage collector scans young objects again and again. That takes a fifth of
+# the start-up time, and a sixth of a busy web process's time.
 gc.set_threshold(20_000)

@@ -12,7 +12,7 @@ VARIABLE = "SEAWALL_CONFIG_COPY"
 
 
 def take(data: DataFolder, file: Path) -> Path:
-    """Copy the file, and raise `ConfigError` if it has changed for the worse since it was checked."""
+    """Copy the file, and raise `ConfigError` if the copy is invalid, as it may be after a recent edit."""
     data.file(CONFIG_COPIES).mkdir(exist_ok=True)
     descriptor, name = tempfile.mkstemp(".toml", dir=data.file(CONFIG_COPIES))  # Only its owner can read it.
     with open(descriptor, "wb") as copy:

@@ -39,7 +39,7 @@ def enter() -> None:
             "no_proxy": "*",
         }
     )
-    # `up` writes the file anew, but only once the settings have loaded the apps that it lists.
+    # `up` rewrites this file later, but the settings need its list of apps before then.
     if not file.exists() or f'"{APP}"' not in file.read_text():
         configure()
 

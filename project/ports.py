@@ -24,7 +24,8 @@ def check_port(port: int, option: str) -> None:
 
 def listen(port: int) -> socket.socket:
     listener = socket.create_server((LOOPBACK, port), backlog=2048)
-    # uvicorn takes an inherited socket for a Unix socket, and so does not set this. Connections inherit it.
+    # uvicorn assumes that an inherited socket is a Unix socket, so it does not set TCP_NODELAY. Accepted
+    # connections inherit the option from the listener.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

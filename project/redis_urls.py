@@ -18,7 +18,7 @@ _FORMS = (
 
 
 class _Sentinels(NamedTuple):
-    login: str  # The primary's, with its @.
+    login: str  # The primary's user name and password, ending in "@".
     addresses: list[tuple[str, int]]
     name: str
     database: int
@@ -70,7 +70,7 @@ def broker_url(url: str) -> str:
         return f"redis+socket://{parts.netloc}{parts.path}{database_number}"
     if parts.scheme not in ("redis", "rediss"):
         return url
-    # kombu fails on redis-py's other options. And redis-py checks the certificate by default, unlike it.
+    # kombu accepts only the ssl_ options. Unlike redis-py, it checks no certificate unless it is told to.
     kept = {name: value for name, value in query.items() if name.startswith("ssl_")}
     kept = {"ssl_cert_reqs": "required"} | kept if parts.scheme == "rediss" else {}
     host = parts.netloc

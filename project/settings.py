@@ -1,6 +1,7 @@
 """Django's settings, from `seawall.toml` and the variables in docs/reference/running.md."""
 
-# The file is checked against the schemas that have been imported. The relay's brings the other two.
+# The file is checked against the schemas that have been imported. Importing the relay's schema also imports
+# those of `jobs` and `outbound`.
 import cache_app.config  # noqa: F401
 import relay.config  # noqa: F401
 from project import config_copies, environment, logs, openapi, redis_urls, site_apps

@@ -27,6 +27,7 @@ class Viewer(AcceptsTokens, SpectacularSwaggerView):
         return exception_handler
 
     def handle_exception(self, exc: Exception) -> Any:
-        if isinstance(exc, NotAuthenticated):  # This is a page, also for a client that accepts anything.
+        # The viewer is a web page, so it always redirects to the login.
+        if isinstance(exc, NotAuthenticated):
             return redirect_to_login(self.request.path, "admin:login")
         return super().handle_exception(exc)

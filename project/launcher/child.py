@@ -20,7 +20,11 @@ MAX_LINE_LENGTH = 64 * 1024
 
 @dataclass
 class Child:
-    """A child process, ready once `ready_text` is printed and `probe` passes, and never with neither."""
+    """A child process.
+
+    It is ready once it has printed `ready_text` and `probe` passes. Either may be left out, but a child with
+    neither is never ready.
+    """
 
     name: str
     command: Sequence[str]
@@ -30,7 +34,7 @@ class Child:
     hidden: Sequence[str] = ()  # Output lines that contain one of these strings are not shown.
     after: "Child | None" = None  # A child of the same stage that must be ready before this one starts.
     cwd: Path | None = None
-    descriptors: Sequence[int] = ()  # Those that it inherits.
+    descriptors: Sequence[int] = ()  # The file descriptors that the child inherits.
     say: Callable[[str, str], None] = console.say  # Called with each output line and the child's name.
 
     def __post_init__(self) -> None:
@@ -77,7 +81,7 @@ class Child:
         assert self.process is not None
         with suppress(ProcessLookupError, PermissionError):  # macOS raises the latter for a zombie.
             os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.kill()  # A standby that has only just been started has no group of its own yet.
+        self.process.kill()  # A pre-forked process that has only just started has no group of its own yet.
         status = self.process.wait()
         self.process = None
         self._reader.join(1)  # Print its remaining output before its exit is reported.

@@ -16,7 +16,8 @@ from project.launcher import console, reaper
 def lock_folder(data: DataFolder) -> Iterator[int]:
     """Lock the folder and yield a file descriptor. The next launcher waits until all its holders exit."""
     with data.file("up.lock").open("a+") as launcher, data.file("children.lock").open("w") as children:
-        os.register_at_fork(after_in_child=launcher.close)  # Or a forked process would pass for a launcher.
+        # A forked child must not keep the lock, or it would look like a running launcher.
+        os.register_at_fork(after_in_child=launcher.close)
         os.register_at_fork(after_in_child=children.close)
         if not _try_lock(launcher):
             launcher.seek(0)

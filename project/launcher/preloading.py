@@ -1,7 +1,8 @@
 """Loads the site once for all its Python processes, which then share that memory.
 
-`up` forks the first of them from itself. A reload needs the new configuration and code, so there this module
-runs as a program: it loads the site, forks the standbys and exits, and `up` becomes their parent.
+`up` forks them in advance as standbys, which wait for a command (see `seawall.processes.standby`). A reload
+needs the new configuration and code, so then this module runs as a program: it loads the site, forks the
+standbys and exits, and `up` becomes their parent.
 """
 
 import gc
@@ -45,7 +46,10 @@ def fork_from_here(count: int) -> None:
 def fork_from_new_process(
     count: int, env: Mapping[str, str] | None, reserved: Sequence[int], run: Callable[[Child], object]
 ) -> None:
-    """`run` runs a child to its end. The standbys keep the descriptor numbers in `reserved` free."""
+    """Fork `count` standbys from a new process that has loaded the current code.
+
+    `run` runs that process to its end. The standbys keep the descriptor numbers in `reserved` free.
+    """
     if not standby.adopt_orphans(True):
         return
     with ExitStack() as stack:
@@ -65,7 +69,7 @@ def fork_from_new_process(
 
 
 def _load(inherited: Collection[int] = ()) -> bool:
-    """Whether it is safe to fork."""
+    """Import the site and the shared modules, and return whether it is safe to fork."""
     try:
         import_module(settings.ROOT_URLCONF)
     except Exception:  # The web process reports it.
@@ -79,7 +83,8 @@ def _load(inherited: Collection[int] = ()) -> bool:
 
 
 def _before_command(command: list[str]) -> None:
-    # The command's variables choose the copy of the file, and may add to it.
+    # Read the settings again, because the command's environment names its copy of seawall.toml and may set
+    # more values.
     sys.modules.pop("project.settings", None)
     settings.SEAWALL = runpy.run_module(settings.SETTINGS_MODULE)["SEAWALL"]
     if "worker" in command:

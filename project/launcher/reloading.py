@@ -24,7 +24,7 @@ class Plan(NamedTuple):
 
 
 def ask(data: DataFolder, plan: Plan) -> None:
-    """Returns once the old processes have ended. Raises `LaunchError` if they go on."""
+    """Ask for a reload, and wait until the old processes have ended. Raise `LaunchError` if it fails."""
     with data.file(_REQUEST).open("a+") as request:
         fcntl.flock(request, fcntl.LOCK_EX)  # One reload at a time.
         request.truncate(0)

@@ -35,7 +35,7 @@ _WEB_NOISE = (_WEB_READY, "server process [", "Waiting for application", "Applic
 
 
 def plan(copy: Path) -> Plan:
-    """For the configuration that this process has loaded, which `copy` holds too."""
+    """Return the plan for the configuration that this process has loaded. `copy` is a copy of its file."""
     apart = any(service.channel is None for service in declarations.services.values())
     return Plan(
         str(copy), apart and not config().services.in_web, config().server.shutdown_timeout + EXIT_MARGIN

@@ -25,7 +25,8 @@ class Supervisor:
     ) -> None:
         """Each stage has `grace` seconds to stop. `keep_open` stays open as long as any child lives."""
         self._stages = [list(stage) for stage in stages]
-        self._unwatched: list[Child] = []  # Those of a reload, which are not started again if they die.
+        # The children that a reload is starting or stopping. They are not restarted if they die.
+        self._unwatched: list[Child] = []
         self._reload_asked = False
         self._grace = grace
         self._keep_open = keep_open
@@ -57,7 +58,7 @@ class Supervisor:
             self._reaper.close()
 
     def replace(self, old: Sequence[Child], new: Sequence[Child], grace: float) -> str:
-        """Start `new` in the last stage, and stop `old` once they are ready. Returns why not, if not."""
+        """Start `new` in the last stage, and stop `old` once they are ready. Return any failure as text."""
         self._unwatched = list(new)
         for child in new:
             self._start(child)

@@ -46,7 +46,8 @@ class Command(Reporting):
             for result in results:
                 line = f"  {result.name:{width}}  {result.status:9}  {one_line(result.detail)}"
                 self.stdout.write(line.rstrip())
-        # A normal exit would wait for a hung async check's threads. A caller of call_command must survive.
+        # A normal exit would wait for a hung async check's threads. Under `call_command` the process belongs
+        # to the caller, so it must not be ended.
         if runner.busy and self._called_from_command_line:  # type: ignore[attr-defined]
             exits.at_once(int(status is Status.UNHEALTHY))
         if status is Status.UNHEALTHY:
