@@ -4,6 +4,7 @@ An app adds its own tables in its `config` module, with a subclass of `Config` t
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, TypeVar, cast
 
 from django.conf import settings
@@ -22,9 +23,13 @@ _APP_TABLES = frozenset({"cache", "jobs", "outbound", "upstreams"})
 _extensions: list[type[Config]] = [Config]
 
 
-@per_process
 def schema() -> type[Config]:
-    leaves = (each for each in _extensions if not set(each.__subclasses__()) & set(_extensions))
+    return _combined(tuple(_extensions))
+
+
+@cache
+def _combined(extensions: tuple[type[Config], ...]) -> type[Config]:
+    leaves = (each for each in extensions if not set(each.__subclasses__()) & set(extensions))
     return type("Config", tuple(leaves), {"__module__": __name__})
 
 
@@ -43,6 +48,5 @@ def config() -> Config:
 def extend(extension: type[Extension]) -> per_process[Extension]:
     """Add the subclass's tables to the configuration. Returns `config`, typed to have them."""
     _extensions.append(extension)
-    schema.reset()
     config.reset()
     return cast(per_process[Extension], config)
