@@ -1,5 +1,6 @@
 from django.apps import AppConfig
-from django.core.exceptions import ImproperlyConfigured
+
+from seawall import packages
 
 
 class DashboardApp(AppConfig):
@@ -10,7 +11,8 @@ class DashboardApp(AppConfig):
 
     def import_models(self) -> None:
         if not self.apps or not self.apps.is_installed("knox"):
-            raise ImproperlyConfigured('`dashboard` keeps its tokens in knox. Add "knox" to INSTALLED_APPS.')
+            reason = '`dashboard` keeps its tokens in knox. Add "knox" to INSTALLED_APPS.'
+            raise packages.cannot_start(self.name, reason)
         super().import_models()
 
     def ready(self) -> None:

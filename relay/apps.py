@@ -20,6 +20,10 @@ class RelayApp(AppConfig):
                     f"`relay` needs Seawall's package `{name}`, which {theirs} hides. "
                     "Rename yours, or move it into a package."
                 )
+        for name in ("jobs", "outbound"):
+            if not packages.is_installed(name):
+                reason = f'`relay` uses the models of `{name}`. Add "{name}" to INSTALLED_APPS.'
+                raise packages.cannot_start(self.name, reason)
         super().import_models()
 
     def ready(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from django.apps import apps
 from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
 
 NAMES = ("cache_app", "dashboard", "health", "inbound", "jobs", "outbound", "project", "relay", "seawall")
 FOLDER = Path(__file__).resolve().parents[1]  # It holds them all.
@@ -28,6 +29,21 @@ def hidden_by(name: str) -> Path | None:
     return next(_foreign(find_spec(name)), None)
 
 
+def _hides(name: str) -> Path | None:
+    """A module of the site's own with that name, wherever it is on the path."""
+    return next((place for spec in _candidates(name) for place in _foreign(spec)), None)
+
+
+def cannot_start(name: str, reason: str) -> ImproperlyConfigured:
+    """The error for an app that fails before checks can run. The site may have meant an app of its own."""
+    if theirs := _hides(name):
+        reason += (
+            f" If you meant {theirs}, Seawall's package `{name}` hides it. "
+            "Rename yours, or move it into a package."
+        )
+    return ImproperlyConfigured(reason)
+
+
 def names_do_not_clash(**_: Any) -> list[checks.CheckMessage]:
     found: list[checks.CheckMessage] = []
     for name in NAMES:
@@ -37,7 +53,7 @@ def names_do_not_clash(**_: Any) -> list[checks.CheckMessage]:
                 "Rename yours, or move it into a package. If you do not need Seawall's, silence this check."
             )
             found.append(checks.Warning(message, hint=hint, id="seawall.W003"))
-        elif theirs := next((place for spec in _candidates(name) for place in _foreign(spec)), None):
+        elif theirs := _hides(name):
             message = f"Seawall's package `{name}` hides {theirs}, so `import {name}` does not find yours."
             hint = "Rename yours, or move it into a package."
             found.append(checks.Warning(message, hint=hint, id="seawall.W004"))
