@@ -2,9 +2,11 @@
 
 It runs in a process of its own. It answers 503 for the path /down, and 200 for any other.
 The path /now is answered at once, /second after a second and /five after five. /gigabyte is that large.
+The path /busy has four workers that take 0.2 s each, in order, and do not notice that a caller has left.
 """
 
 import asyncio
+import heapq
 import sys
 import time
 from pathlib import Path
@@ -15,6 +17,8 @@ import uvloop
 from seawall.processes.descriptors import raise_descriptor_limit
 
 LATENCY = 0.1
+BUSY_WORKERS, BUSY_TAKES = 4, 0.2
+BUSY_CAPACITY = BUSY_WORKERS / BUSY_TAKES
 _LATENCIES = {b"/now": 0, b"/second": 1, b"/five": 5}
 _ANSWER = b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}"
 
@@ -32,6 +36,8 @@ class SlowUpstream:
 
 
 class _Connection(asyncio.Protocol):
+    free_at = [0.0] * BUSY_WORKERS  # A heap, which all connections share.
+
     def __init__(self, log):
         self._log, self._path = log, b""
         self._parser = httptools.HttpRequestParser(self)
@@ -54,6 +60,10 @@ class _Connection(asyncio.Protocol):
             return
         status = b"503 Service Unavailable" if path == b"/down" else b"200 OK"
         latency = _LATENCIES.get(path.partition(b"?")[0], LATENCY)
+        if path.startswith(b"/busy"):
+            done_at = max(self.free_at[0], time.monotonic()) + BUSY_TAKES
+            heapq.heapreplace(self.free_at, done_at)
+            latency = done_at - time.monotonic()
         asyncio.get_running_loop().call_later(latency, self._answer, status)
 
     def _answer(self, status):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from logging import DEBUG, INFO, WARNING
 
 from seawall.telemetry.events import Event
@@ -38,3 +39,5 @@ token_unshared = Event(
     WARNING,
     labels=("upstream",),
 )
+# In a surge most calls are refused, which must not become a flood of log lines.
+shed = replace(refused, level=DEBUG)

@@ -7,19 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import requests
 
-from benchmarks import servers
+from benchmarks import reports, servers
 from benchmarks.measuring import Target, figure
 from tests.support.servers import PostgresServer
 
 USERS = 12
 STORM_LASTS = 20
-REPORT_TAKES = 0.5
 BYSTANDER_WAITS = 2
-TARGETED = "Seawall, 4 permits and 8 places"
-REPORT = (
-    "SELECT client, sum(length(md5(repeat(note, {work})))) FROM contract GROUP BY 1 ORDER BY 2 DESC LIMIT 10"
-)
-REPORTS = "pg_stat_activity WHERE state = 'active' AND query LIKE 'SELECT client,%'"
+TARGETED = "Seawall, no decorator"
 URLS = """
 import os
 from django.db import connection
@@ -44,26 +39,8 @@ urlpatterns = [
 """
 
 
-def seed(database):
-    """Returns the amount of work that makes the report take its time on this machine."""
-    database.execute("ALTER SYSTEM SET max_parallel_workers_per_gather = 0")
-    database.execute("SELECT pg_reload_conf()")
-    database.execute(
-        "CREATE TABLE contract AS "
-        "SELECT n % 500 AS client, md5(n::text) AS note FROM generate_series(1, 200000) n"
-    )
-    database.execute("VACUUM ANALYZE contract")
-    work = 10
-    for _ in range(6):
-        started = time.perf_counter()
-        database.execute(REPORT.format(work=work))
-        took = time.perf_counter() - started
-        work, measured = max(1, round(work * REPORT_TAKES / took)), (work, took)
-    return measured
-
-
 def running_reports(database):
-    return database.execute(f"SELECT count(*) FROM {REPORTS}").fetchone()[0]
+    return database.execute(f"SELECT count(*) FROM {reports.RUNNING}").fetchone()[0]
 
 
 def storm(base, view, work, database):
@@ -104,12 +81,12 @@ def run():
         PostgresServer() as server,
         psycopg.connect(url := server.create_database(), autocommit=True) as database,
     ):
-        work, took = seed(database)
-        with servers.site_with({"urls.py": URLS % REPORT}, url) as site:
+        work, took = reports.seed(database)
+        with servers.site_with({"urls.py": URLS % reports.SQL}, url) as site:
             starts = {
-                TARGETED: lambda: (servers.uvicorn(site), "protected"),
+                "Seawall, 4 permits and 8 places": lambda: (servers.uvicorn(site), "protected"),
                 "Seawall, a permit and a place for each core": lambda: (servers.uvicorn(site), "fitted"),
-                "Seawall, no decorator": lambda: (servers.uvicorn(site), "plain"),
+                TARGETED: lambda: (servers.uvicorn(site), "plain"),
                 "stock, gunicorn with 32 threads": lambda: (
                     servers.gunicorn(site, "stock_wsgi", "--threads", 32),
                     "plain",
@@ -119,7 +96,7 @@ def run():
             for name, start in starts.items():
                 seen[name] = storm(*start(), work, database)
                 site.processes[-1].kill()
-                database.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM {REPORTS}")
+                database.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM {reports.RUNNING}")
     yield figure("the report alone", f"{took:.2f} s")
     for name, (served, orphans, failed, asked) in seen.items():
         yield figure(

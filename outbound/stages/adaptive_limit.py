@@ -18,7 +18,7 @@ async def adaptive_limit(call: Call, send: AsyncSend) -> Response:
     if not (turn := permits.enter_freely()):
         call.progress.phase = Phase.QUEUE
         if not (turn := await permits.enter(call.io)):
-            events.refused(upstream=call.client.name, why="overloaded")
+            events.shed(upstream=call.client.name, why="overloaded")
             raise Overloaded(f"{call.target} is past its capacity, and the call would have come too late.")
     try:
         response = await send(call)

@@ -36,7 +36,9 @@ class AttemptResult:
     retry_after: float | None = None
     unreachable: bool = False  # No connection could be made, which is never the fault of one write.
     withdrawn: bool = False  # The call was refused inside this process, so it does not count as an attempt.
-    steps_aside: bool = False  # Only this delivery was refused, so the ones behind it must not wait for it.
+    is_refused_alone: bool = (
+        False  # Only this delivery was refused, so the ones behind it must not wait for it.
+    )
     token_refused: bool = False  # The answer is about Seawall's OAuth token, and not about the write.
 
     def __str__(self) -> str:
@@ -102,7 +104,7 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
                 Outcome.NOT_PROCESSED,
                 retry_after=error.retry_after,
                 withdrawn=True,
-                steps_aside=pinned and isinstance(error, outbound.CircuitOpen),
+                is_refused_alone=pinned and isinstance(error, outbound.CircuitOpen),
             )
         if not isinstance(error, RequestException):  # For example, a bug in a custom pipeline stage.
             events.sender_failed(error, error=type(error).__name__)

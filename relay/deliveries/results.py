@@ -112,7 +112,7 @@ def _withdraw(delivery: Delivery, result: AttemptResult, now: datetime) -> None:
     Attempt.objects.filter(delivery=delivery.id, number=delivery.attempt_count).delete()
     delivery.state, delivery.lease_until = State.PENDING, None
     delivery.attempt_count -= 1
-    if result.steps_aside:
+    if result.is_refused_alone:
         delivery.run_at = max(now, delivery.run_at or now) + timedelta(
             seconds=max(1, result.retry_after or 0)
         )

@@ -62,7 +62,7 @@ class Sender:
         if result.withdrawn:
             destination = self.destinations[claim.route.name]
             destination.refunds.append(claim.counted_at)
-            if not result.steps_aside:  # Without a wait, this would be a busy loop.
+            if not result.is_refused_alone:  # Without a wait, this would be a busy loop.
                 destination.wait(result.retry_after or config().jobs.poll_every)
 
     def step(self, queues: Collection[str], ahead: timedelta | None = None, look: bool = True) -> list[Claim]:

@@ -37,18 +37,25 @@ class Buffering:
     """
 
     def __init__(self, route: Route) -> None:
-        self._route, self._asked = route, False
+        self._route, self._overflowed = route, False
         self._held: Semaphore | None = None
         self._blocks = 0
 
     async def __call__(self, received: int) -> None:
         """The `Options.on_body` of one call. It waits for a permit once the body proves large."""
-        if received > SMALL_BODY_SIZE and not self._asked:
-            self._asked, relay = True, self._route.relay
-            count = max(1, relay.max_buffered // relay.max_response_size)
-            permits = _permits().setdefault(self._route.name, Semaphore(count, config().server.max_waiting))
-            if await permits.acquire_in(ASYNC):
+        if received <= SMALL_BODY_SIZE or self._held or self._overflowed:
+            return
+        relay = self._route.relay
+        count = max(1, relay.max_buffered // relay.max_response_size)
+        permits = _permits().setdefault(self._route.name, Semaphore(count, config().server.max_waiting))
+        if not await permits.acquire_in(ASYNC):
+            self._overflowed = True
+            return
+        with _counting:
+            if self._blocks and not self._held:
                 self._held = permits
+                return
+        permits.release()  # A hedged attempt has outlived its call, or another attempt has a permit.
 
     def __enter__(self) -> Self:
         with _counting:
