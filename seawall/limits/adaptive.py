@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from seawall.limits.effort import Activity
-from seawall.limits.overload import MIN_WASTED, OverloadDetector
+from seawall.limits.overload import MIN_WASTED, OverloadDetector, is_like
 from seawall.limits.patience import MIN_SAMPLES, Patience
 
 FIRST_PERMITS = 2
@@ -32,9 +32,13 @@ class Surge:
     since: float
     activity: Activity
     patience: float  # How long a run may take before its caller leaves.
+    usual: float  # How long a run took before.
     pressed_at: float  # When the limit last held somebody back.
     finished_at: float
     fastest: float = math.inf
+    usual_at: float = -math.inf  # When a run last finished in the usual time.
+    # The runs that were wasted though others were as fast as ever, less those that finished.
+    doubt: int = 0
     wasted: int = 0
     wasted_seconds: float = 0
 
@@ -65,6 +69,7 @@ class AdaptiveLimit:
         """End the run with one call of `finished`, `abandoned` or `dropped`."""
         with self._lock:
             self.running += 1
+            self._detector.started += 1
             return Run(now, self.running)
 
     def finished(self, run: Run, now: float) -> None:
@@ -72,6 +77,9 @@ class AdaptiveLimit:
         with self._lock:
             if surge := self.surge:
                 surge.fastest, surge.finished_at = min(surge.fastest, ran), now
+                surge.doubt -= 1
+                if is_like(ran, surge.usual):
+                    surge.usual_at = now
                 if run.started >= self._round.since:
                     self._round.finished += 1
                     self._round.seconds += ran
@@ -92,6 +100,9 @@ class AdaptiveLimit:
                 surge.wasted_seconds += now - run.started
                 surge.patience += (lasted - surge.patience) / 10
                 self._round.wasted += run.started >= self._round.since
+                surge.doubt += surge.usual_at > now - 2 * lasted
+                if surge.doubt >= MIN_WASTED:
+                    self.surge = self.permits = None
             self._end(run, now)
         if begins:
             self._on_surge()
@@ -120,7 +131,7 @@ class AdaptiveLimit:
 
     def _begin(self, now: float, lasted: float, activity: Activity) -> None:
         # Halving the load step by step would take a caller's patience for each step. Growth is quicker.
-        self.surge, self.permits = Surge(now, activity, lasted, now, now), FIRST_PERMITS
+        self.surge, self.permits = Surge(now, activity, lasted, self._detector.usual, now, now), FIRST_PERMITS
         self._round = _Round(now)
         self._detector.forget()
         for _ in range(MIN_SAMPLES):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from itertools import pairwise
-from statistics import median
+from statistics import median_high
 from typing import NamedTuple
 
 from seawall.limits.effort import Activity
@@ -17,7 +17,17 @@ class Finish(NamedTuple):
     at: float
     ran: float
     running: int  # How many were running with it, itself included.
-    wasted: int  # How many had been wasted before it.
+    started: int  # How many had started by then, and how many had been wasted.
+    wasted: int
+
+
+def is_like(ran: float, usual: float) -> bool:
+    """A much faster run has skipped the usual work, and so says nothing about it."""
+    return usual / 2 <= ran <= 1.25 * usual
+
+
+def _starts_per_finish(finishes: list[Finish]) -> float:
+    return (finishes[-1].started - finishes[0].started) / max(1, len(finishes) - 1)
 
 
 class OverloadDetector:
@@ -28,18 +38,18 @@ class OverloadDetector:
 
     def __init__(self) -> None:
         self._history: deque[Finish] = deque(maxlen=100)
-        self._wasted = 0
-        self._usual = 0.0
+        self.started = self._wasted = 0
+        self.usual = 0.0  # How long a run takes. It is brought up to date only when one is abandoned.
         self._first_waste_at: float | None = None
 
     def finished(self, now: float, ran: float, running: int) -> None:
-        self._history.append(Finish(now, ran, running, self._wasted))
+        self._history.append(Finish(now, ran, running, self.started, self._wasted))
 
     def counts_as_waste(self, now: float, ran: float) -> bool:
         """Count a run whose caller gave up after `ran`, unless it would usually not have finished by then."""
         if self._history:
-            self._usual = median(finish.ran for finish in self._history)
-        if ran <= (self._usual or MIN_FIRST_WASTE):
+            self.usual = median_high(finish.ran for finish in self._history)
+        if ran <= (self.usual or MIN_FIRST_WASTE):
             return False
         self._wasted += 1
         if self._first_waste_at is None:
@@ -57,13 +67,18 @@ class OverloadDetector:
             fastest = sorted(history, key=lambda finish: finish.ran)[: 1 + len(history) // 10]
             if running <= 1.5 * max(finish.running for finish in fastest):
                 return False  # It has been fast with about as many running.
-        usual = [finish for finish in history if finish.ran <= 1.25 * self._usual]
-        slower = sum(finish.at > usual[-1].at for finish in history)
+        usual = [finish for finish in history if is_like(finish.ran, self.usual)]
+        slower = sum(finish.at > usual[-1].at and finish.ran > self.usual for finish in history)
         # Where many runs are wasted at any load, chance alone puts several in a row.
         longest_gap = max((later.wasted - earlier.wasted for earlier, later in pairwise(usual)), default=0)
         if self._wasted - usual[-1].wasted < max(MIN_WASTED, 3 * longest_gap, slower):
             return False
-        return slower >= MIN_HISTORY or now - usual[-1].at >= max(MIN_SILENCE, ran)
+        if slower >= MIN_HISTORY:
+            return True
+        # When runs begin to hang, the waste shows late. But it shows at once in how few of them finish.
+        expected = max(1, _starts_per_finish(usual), _starts_per_finish(usual[-6:]))
+        is_chance = self.started - usual[-1].started < 8 * expected
+        return not is_chance and now - usual[-1].at >= max(MIN_SILENCE, ran)
 
     def forget(self) -> None:
         """Drop the runs so far, which overload may have slowed. Until others finish, their speed stands."""

@@ -6,6 +6,7 @@ from statistics import median
 
 MEMORY = 30.0  # Seconds for which an observation counts.
 MIN_SAMPLES = 3
+MIN_PROOF = 5.0  # Seconds in which patient callers can show themselves, before anybody is sent away.
 
 
 class Patience:
@@ -58,7 +59,7 @@ class Patience:
 
     def is_universal(self, now: float) -> bool:
         """Whether no caller has been more patient, though there was time enough for one to show it."""
-        return now > self._patient_until and now > self._known_from + self._longest
+        return now > self._patient_until and now > self._known_from + max(MIN_PROOF, 3 * self._longest)
 
     def _slack(self, patience: float) -> float:
         return max(patience / 10, patience - 1.25 * self._takes)
