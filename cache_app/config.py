@@ -19,6 +19,8 @@ from seawall.http import callers
 
 class OutputPolicy(Section):
     ttl: Timeout = 60
+    stale_if_error: Duration = 0
+    stale_while_revalidate: Duration = 0
     vary_by_query: tuple[str, ...] | None = None  # None for the whole query.
     vary_by_header: tuple[HeaderName, ...] = ()
     tags: tuple[Annotated[str, StringConstraints(min_length=1, max_length=200)], ...] = ()
@@ -27,6 +29,11 @@ class OutputPolicy(Section):
     public: bool = False
     cache_control: Annotated[str, StringConstraints(pattern=r"^[ -~]{1,200}$")] | None = None
     max_size: Size = 1024 * 1024
+
+    @property
+    def stale_for(self) -> float:
+        """How long a page is kept after it has expired."""
+        return max(self.stale_if_error, self.stale_while_revalidate)
 
 
 class OutputConfig(callers.NamesConfig):

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import get_resolver
 
-from cache_app.output import public
+from cache_app.output import atomic_requests, public
 from cache_app.output.decorator import OutputCache
 from seawall.http.watcher import Watcher
 
@@ -45,6 +45,9 @@ class OutputCacheMiddleware:
         public.keep(request, response, watcher)
         watcher.write_back()
         return response
+
+    def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponseBase | None:
+        return atomic_requests.cached_page(request, exception)
 
     def _has_cached_views(self) -> bool:
         """Watching a request costs a tenth of a trivial view's time, so a site without them is spared it."""

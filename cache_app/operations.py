@@ -21,7 +21,7 @@ from cache_app.data.keys import (
 )
 from cache_app.data.levels import levels
 from cache_app.data.naming import copies_of
-from cache_app.output.history import HIT, REASONS, STORED
+from cache_app.output.history import HIT, REASONS, STALE, STORED
 from seawall import operators
 from seawall.errors import SeawallError, Unavailable
 from seawall.redis import RedisDown
@@ -79,7 +79,7 @@ def uncached_views() -> list[dict[str, Any]]:
     for view, requests in counts.by(events.page_answered.name, "view").most_common():
         outcomes = counts.by(events.page_answered.name, "outcome", view=view)
         why = outcomes.most_common(1)[0][0]
-        if not outcomes[HIT] and not 0 < outcomes[STORED] < MIN_STORED:
+        if not (outcomes[HIT] or outcomes[STALE]) and not 0 < outcomes[STORED] < MIN_STORED:
             found.append({"view": view, "requests": requests, "reason": REASONS.get(why, _NEVER_HIT)})
     return found
 

@@ -46,6 +46,10 @@ async def load_shared(request: LoadRequest, previous: Found | None, mode: IOMode
     arrived, version = time.monotonic(), memory.version
     while True:
         flight, leads = flights.join(request.key, request.tags, previous is None, mode.affinity())
+        if request.stand_in and not leads:
+            flight.background = True  # The value is wanted, even if the leader's caller leaves.
+            flights.leave(flight)
+            return request.levels.served(request.stand_in)
         if mode.would_deadlock(flight.affinity):
             flights.leave(flight)
             break

@@ -130,6 +130,14 @@ async def _lock_or_wait(request: LoadRequest, lock: ClusterLock, mode: IOMode) -
             return Snapshot(version, seen.stamp)  # Nothing was stored, so queueing again would gain nothing.
         if lock.held:
             return Snapshot(version, seen.stamp)
+        if (
+            seen.holder
+            and found
+            and request.stand_in
+            and found.entry.payload == request.stand_in.entry.payload
+        ):
+            flight.own = Loaded(levels.served(found), version, asked_at)
+            return None
         if holder := seen.holder:
             # A holder in this process is a superseded load, so its outcome must not be shared.
             awaited = None if holder.startswith(levels.locks.token_prefix) else holder
@@ -144,6 +152,8 @@ async def _load(
 ) -> Outcome:
     levels, rules = request.levels, request.rules
     load = request.new_load(previous)
+    if request.stand_in:  # Only now is it known that the caller does not take it.
+        levels.count("cache.misses")
     try:
         try:
             found = await run_loader(request, load, mode)

@@ -34,6 +34,7 @@ class LoadRequest(NamedTuple):
     rules: Rules
     shared: bool
     policy: ReusePolicy | None = None
+    stand_in: Found | None = None  # The caller takes this stale value rather than wait for another's load.
 
     @property
     def is_thread_bound(self) -> bool:

@@ -33,6 +33,9 @@ class Reuse(NamedTuple):
     stale_while_revalidate: float = 0
     alone: bool = False  # The call runs its own loader, even if the entry is fresh or is being loaded.
     replaces: bool = False  # With `alone`: no process keeps an older value, or stores one later.
+    # The loader must not outlive the call. So one caller revalidates while the others get the stale value,
+    # and a caller whose deadline passes gets it too.
+    in_foreground: bool = False
 
 
 class Lifetime(NamedTuple):

@@ -1,11 +1,14 @@
 """Answers one request to a cached view."""
 
 import hashlib
+import math
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from django.http import HttpResponse, HttpResponseBase
 from django.http.request import HttpHeaders
@@ -17,11 +20,13 @@ from cache_app.data.cache import data_cache
 from cache_app.data.entry import Result
 from cache_app.data.keys import filled, fitted_tags
 from cache_app.data.levels import levels
-from cache_app.data.load_context import current_load
-from cache_app.output import pages, public, variants
+from cache_app.data.load_context import Load, current_load
+from cache_app.data.transactions import overlays
+from cache_app.output import pages, public, stale, variants, view_errors
 from cache_app.output.audience import Audience, Scope, audience_of
-from cache_app.output.history import HIT, STORED, ViewHistory
-from cache_app.output.pages import Page
+from cache_app.output.history import HIT, STALE, STORED, ViewHistory
+from cache_app.output.pages import Page, Variant
+from cache_app.output.view_errors import Attempt, ViewFailed
 from seawall.http.layers import Proceed, ViewCall
 from seawall.http.watcher import COOKIE, EVERY_HEADER, QUERY, SESSION, Inputs, Watcher
 from seawall.internals.django import resource_closers
@@ -30,7 +35,20 @@ from seawall.internals.django import resource_closers
 # adds inputs, so few steps are needed.
 MAX_STEPS = 6
 
+OUTAGE = "_seawall_outage"  # An attribute of the request.
+
 Tagger = Callable[..., Iterable[str]]
+
+
+@dataclass
+class Outage:
+    """The request has no transaction, so its view must not run."""
+
+    error: Exception
+    has_page: bool = False
+
+    def fail(self) -> NoReturn:
+        raise self.error
 
 
 class CachedView(NamedTuple):
@@ -48,7 +66,10 @@ class CachedRequest:
         self.call = call
         self.request = call.http_request
         self.watcher = Watcher.of(self.request)
-        self.proceed = proceed
+        self.outage: Outage | None = vars(self.request).get(OUTAGE)
+        self.proceed: Proceed = proceed if self.outage is None else self.outage.fail
+        self.attempt = Attempt(call, self.proceed)
+        self.stale_rules: stale.StaleRules | None = None
         self.view = view
         self.policy = view.policy
         self.computed: HttpResponseBase | None = None
@@ -78,12 +99,14 @@ class CachedRequest:
             pages.page_key, self.call, self.policy, audience.key, audience.context, depth
         )
         result = self._find_or_compute(key, tags)
+        if result is None and self.attempt.failure is not None:
+            return self._unstored(self.attempt.outcome(), "status", "fwd=miss; detail=status")
         if result is None:
             return self._unstored(self._uncached(), "vary-miss", "fwd=vary-miss")
         if (page := result.value) is None:
             assert self.computed is not None
             return self._unstored(self.computed, str(self.refusal), f"fwd=miss; detail={self.refusal}")
-        if self.policy.public and not audience.key:
+        if self.policy.public and not audience.key and not result.stale:
             public.propose(self.request, page, result, version, self.policy)
         return self._served(page, result)
 
@@ -92,17 +115,41 @@ class CachedRequest:
 
     def _find_or_compute(self, key: str, tags: set[str]) -> Result[Page | None] | None:
         for _ in range(MAX_STEPS):
-            result = data_cache.fetch(
-                key, self._compute, ttl=self.policy.ttl, tags=tags, jitter=0, shared=True
-            )
-            if result.value is None or self.computed is not None:
+            try:
+                result = self._fetch(key, tags)
+            except stale.OtherVariant as found:
+                result = found.result
+            except ViewFailed:  # There is no stale page to serve after all.
+                if self.attempt.failure is None:
+                    continue
+                return None
+            if result.value is None or self.computed is not None or self.attempt.failure is not None:
                 return result
-            varies_by = self.view.history.varies_by
-            other = variants.mismatch(result.value, self.watcher, self.audience.context, varies_by)
-            if other is None:
+            if (other := self._mismatch(result.value)) is None:
                 return result
-            key = pages.PREFIX + pages.digest(key, other)
+            key = pages.PREFIX + pages.digest(key, other, result.value.lineage)
         return None
+
+    def _fetch(self, key: str, tags: set[str]) -> Result[Page | None]:
+        policy = self.policy
+        if policy.stale_for:
+            # With `reuse`, the data cache would go to Redis even for a fresh page.
+            if not overlays() and (fresh := data_cache.peek(key, shared=True)):
+                return fresh
+            self.stale_rules = stale.StaleRules(policy, lambda page: self._mismatch(page) is None)
+        return data_cache.fetch(
+            key,
+            self._compute,
+            ttl=policy.ttl,
+            stale_if_error=policy.stale_for,
+            reuse=self.stale_rules,
+            tags=tags,
+            jitter=0,
+            shared=True,
+        )
+
+    def _mismatch(self, page: Page) -> Any:
+        return variants.mismatch(page, self.watcher, self.audience.context, self.view.history.varies_by)
 
     def _uncached(self) -> HttpResponseBase:
         response = self.proceed()
@@ -122,15 +169,25 @@ class CachedRequest:
         before = {name: self.watcher.value_of(name) for name in context.incidental}
         try:
             with self.watcher.recording() as self.read, self._noting_changes():
-                self.computed = response = self.call.render(self.proceed())
-        except BaseException:
+                self.computed = response = self._run_view(load)
+        except ViewFailed:
+            assert self.stale_rules is not None
+            if self.refusal == "session":  # Django saves a half-changed session unless it sees the error.
+                self.stale_rules.refuse_all()
+            if not self.stale_rules.allows(load.stale):
+                load.keep_private()
+            raise
+        except BaseException as error:
             load.keep_private()  # An error can be as personal as a page.
+            if isinstance(error, view_errors.ANSWERS):
+                stale.drop(load)
             raise
         varied = pages.vary_inputs(getattr(response, "headers", {}))  # Django explains a missing response.
         inputs = variants.inputs_of(self.read, before, whole_query=self.policy.vary_by_query is None)
         inputs = {name: self.watcher.value_of(name) for name in varied} | inputs
         self.refusal = (
-            pages.why_unstorable(response, self.policy, self.audience.is_one_caller)
+            ("status" if self.attempt.has_raised else None)
+            or pages.why_unstorable(response, self.policy, self.audience.is_one_caller)
             or pages.why_personal(self.request, response)
             or self.refusal
             or (None if load._stores else "view")
@@ -140,14 +197,34 @@ class CachedRequest:
         )
         if self.refusal:
             load.keep_private()
+            if not view_errors.is_error(response):
+                stale.drop(load)
             return None
+        load.drop_stale()  # The data cache may yet refuse the page.
+        if view_errors.is_error(response):
+            load.skip_stale()
         assert isinstance(response, HttpResponse)
         self._label(response, variants.with_sources(context.inputs | inputs, before))
         if self.request.method == "HEAD":
             inputs["REQUEST_METHOD"] = "HEAD"  # The view may have left the body out.
         headers, marks = tuple(response.items()), pages.marks_on(response)
         variant = variants.variant_of(inputs, before)
-        return Page(response.status_code, headers, response.content, variant, marks)
+        return Page(
+            response.status_code, headers, response.content, variant, marks, self._lineage(load, variant)
+        )
+
+    def _run_view(self, load: Load) -> HttpResponseBase:
+        if self.stale_rules is not None and load.stale is not None:
+            return self.attempt.run()
+        return self.call.render(self.proceed())
+
+    def _lineage(self, load: Load, variant: Variant) -> str:
+        if not self.policy.stale_for:
+            return ""
+        old: Page | None = None if load.stale is None else load.stale.value
+        if old is not None and (old.variant.inputs, old.variant.values) == (variant.inputs, variant.values):
+            return old.lineage
+        return secrets.token_hex(8)
 
     @contextmanager
     def _noting_changes(self) -> Iterator[None]:
@@ -204,12 +281,26 @@ class CachedRequest:
             conditional = get_conditional_response(self.request, response["ETag"], modified, response)  # type: ignore[arg-type]
             response = response if conditional is None else conditional
         history = self.view.history
-        history.note(self.call.name, HIT if self.computed is None else STORED)
+        history.note(self.call.name, STALE if result.stale else HIT if self.computed is None else STORED)
+        if self.outage is not None:
+            self.outage.has_page = True
+        if (failure := self.attempt.failure) is not None:
+            view_errors.report(self.request, failure)
+            if isinstance(failure, HttpResponseBase):  # A stream may hold a file or a permit.
+                resource_closers(response).extend(resource_closers(failure))
         resource_closers(response).append(partial(history.note_final, response.headers))
         if result.hit:
             response["Age"] = str(int(result.age))
-            return _report(response, f"hit; ttl={max(0, int(result.ttl))}")
+            return _report(response, self._status_of_hit(result))
         return _report(response, "fwd=miss; stored" if result.source == "load" else "fwd=miss; collapsed")
+
+    def _status_of_hit(self, result: Result[Any]) -> str:
+        if not result.stale:
+            return f"hit; ttl={max(0, int(result.ttl))}"
+        ttl = min(-1, math.floor(result.ttl))
+        if self.attempt.failure is None and -result.ttl < self.policy.stale_while_revalidate:
+            return f"hit; detail=stale-while-revalidate; ttl={ttl}"
+        return f"fwd=stale; detail=stale-if-error; ttl={ttl}"
 
     def _unstored(self, response: HttpResponseBase, why: str, status: str) -> HttpResponseBase:
         self.view.history.note(self.call.name, why)

@@ -18,6 +18,8 @@ from seawall.http.layers import Depth, Layer, Proceed, ViewCall, ViewT
 
 class PolicyOptions(TypedDict, total=False):
     ttl: DurationLike
+    stale_if_error: DurationLike
+    stale_while_revalidate: DurationLike
     vary_by_query: Iterable[str] | None
     vary_by_header: Iterable[str]
     tags: Iterable[str] | Tagger

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from cache_app import events
 from cache_app.output.pages import vary_inputs
 
-HIT, STORED = "hit", "stored"
+HIT, STALE, STORED = "hit", "stale", "stored"
 REASONS = {
     "body": "Its requests have a body.",
     "cache-control": "Its Cache-Control header forbids it.",
@@ -47,5 +47,5 @@ class ViewHistory:
         seen = self._outcomes
         seen[view, outcome] += 1
         is_due = seen[view, outcome] == (_PATIENCE if outcome in _OCCASIONAL else 1)
-        if is_due and outcome in REASONS and not (seen[view, HIT] or seen[view, STORED]):
+        if is_due and outcome in REASONS and not any(seen[view, it] for it in (HIT, STALE, STORED)):
             events.page_never_stored(view=view, why=outcome, reason=REASONS[outcome])

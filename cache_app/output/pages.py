@@ -18,7 +18,7 @@ from seawall.http.layers import ViewCall
 from seawall.internals.django import used_csp_nonce, used_messages
 
 # The number is the version of `Page`.
-PREFIX = "page:2:"
+PREFIX = "page:3:"
 
 _encode = json.JSONEncoder(default=str, sort_keys=True).encode
 _NEVER = frozenset({"no-store", "no-cache", "max-age=0", "s-maxage=0"})
@@ -38,6 +38,9 @@ class Page(NamedTuple):
     body: bytes
     variant: Variant
     marks: dict[str, Any]  # What decorators such as `xframe_options_exempt` left for middleware.
+    # The keys of the other variants are derived from this. They become unreachable for good when this page
+    # goes, since a stale one that no request can find would not be dropped when its view answers 404.
+    lineage: str
 
     def response(self) -> HttpResponse:
         response = HttpResponse(self.body, status=self.status, headers=dict(self.headers))
