@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from seawall.cancellation import timers
 from seawall.cancellation.scopes import Scope, Watch
 from seawall.errors import Cancelled, Reason
 from seawall.processes.state import start_thread
@@ -43,6 +44,24 @@ class Interruption:
             if watch.fired:
                 with self._lock:
                     self._running = False
+
+    def run_health_check(self, check: Callable[[], bool]) -> bool:
+        """A live server answers it at once, so it needs no cancel. A frozen one loses its connection."""
+        pending: list[timers.Timer] = []
+
+        def drop() -> None:
+            with self._lock:
+                if self._running:
+                    self._drop()
+
+        try:
+            with Watch(lambda: pending.append(timers.call_at(time.monotonic() + CANCEL_TIMEOUT, drop))):
+                return check()
+        finally:
+            with self._lock:
+                self._running = False
+            for timer in pending:
+                timer.cancel()
 
     def _begin(self) -> None:
         start_thread("sql-cancel", self._send_cancels)  # PostgreSQL's cancel blocks while it connects.

@@ -30,6 +30,9 @@ def _guard(connection: Any, **_: Any) -> None:
     if guard is None:
         # At the front, because `connection.execute_wrapper()` removes whichever is last.
         connection.execute_wrappers.insert(0, guard := Guard())
+        if connection.vendor == "postgresql":  # The query of CONN_HEALTH_CHECKS passes no execute wrapper.
+            check = connection.is_usable
+            connection.is_usable = lambda: Interruption(connection).run_health_check(check)
     guard.session = sessions.watch(connection)
     if connection.vendor == "sqlite" and connection.connection is not None:
         guard.write_queue = WriteQueue(connection.connection)
