@@ -214,6 +214,8 @@ class CachedRequest:
         )
 
     def _run_view(self, load: Load) -> HttpResponseBase:
+        if self.stale_rules is not None and self.call.is_drf and self.call.view is not None:
+            stale.skip_after_object_permissions(self.call.view, load)
         if self.stale_rules is not None and load.stale is not None:
             return self.attempt.run()
         return self.call.render(self.proceed())

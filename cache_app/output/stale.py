@@ -50,6 +50,23 @@ class StaleRules:
         return is_confirmed and -found.ttl < self._reuse.stale_if_error
 
 
+def skip_after_object_permissions(view: Any, load: Load) -> None:
+    """DRF checks them inside the handler, so they could not be checked for a caller of the stale page."""
+    from rest_framework.permissions import BasePermission  # It needs the apps to be loaded.
+
+    check, allows_all = view.check_object_permissions, BasePermission.has_object_permission
+
+    def noted(*args: Any, **kwargs: Any) -> None:
+        if any(
+            getattr(type(it), "has_object_permission", None) is not allows_all
+            for it in view.get_permissions()
+        ):
+            load.skip_stale()
+        check(*args, **kwargs)
+
+    view.check_object_permissions = noted
+
+
 def drop(load: Load) -> None:
     """Delete the stale page now. `drop_stale()` waits for a commit, which an `Http404` would prevent."""
     if load.stale is not None:

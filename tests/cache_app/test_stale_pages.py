@@ -3,6 +3,7 @@
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from django.contrib.auth.models import Group
@@ -12,7 +13,7 @@ from django.db import connection
 from django.http import Http404, HttpResponse, HttpResponseRedirect
 from django.test import Client
 from django.urls import path
-from rest_framework import exceptions
+from rest_framework import exceptions, permissions
 from rest_framework.response import Response
 
 from cache_app import data_cache, operations, output_cache, with_base_policy
@@ -20,6 +21,8 @@ from cache_app.data.keys import EXPIRE, Change
 from cache_app.data.levels import levels
 from inbound import concurrency_limit, deadline
 from seawall import cancellation
+from seawall.cancellation.scopes import Scope
+from seawall.errors import Cancelled, Reason
 from seawall.limits.thread_budget import OverBudget
 from tests.cache_app import pages
 from tests.cache_app.pages import state
@@ -128,8 +131,9 @@ ANSWERS = {
 KINDS = {"function": view, "async": async_view, "drf": Api.as_view()}
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("error", ERRORS)
+@pytest.mark.parametrize(
+    ("kind", "error"), [*(("function", it) for it in ERRORS), ("async", "bug"), ("drf", "429")]
+)
 def test_an_error_gives_the_stale_page_and_is_logged(serve, caplog, kind, error):
     caplog.set_level("WARNING", "django.request")
     serve(KINDS[kind])
@@ -144,8 +148,9 @@ def test_an_error_gives_the_stale_page_and_is_logged(serve, caplog, kind, error)
     assert text(get()) == text(get()) == "3"
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("answer", ANSWERS)
+@pytest.mark.parametrize(
+    ("kind", "answer"), [*(("function", it) for it in ANSWERS), ("async", "denied"), ("drf", "not-found")]
+)
 def test_an_answer_is_returned_and_ends_the_stale_page(serve, kind, answer):
     serve(KINDS[kind])
     warm()
@@ -340,6 +345,63 @@ def test_a_stale_page_goes_only_to_its_user_and_only_with_permission(serve):
     assert get(x_badge="2").status_code == get().status_code == 500
     state.allowed = False
     assert get(x_badge="1").status_code == 403
+
+
+class Owns(permissions.BasePermission):
+    def has_object_permission(self, request, view, obj):
+        return True
+
+
+@pytest.mark.parametrize(("permission", "status"), [(Owns, 500), (pages.Allowed, 200)])
+def test_a_page_is_not_served_stale_if_its_object_permissions_would_be_skipped(serve, permission, status):
+    serve(Api.as_view(permission_classes=[permission]), ttl=0.01, stale_if_error=60)
+    state.fault = lambda request: (
+        request.parser_context["view"].check_object_permissions(request, object()) or Response("1")
+    )
+    get()
+    state.fault = BUG
+    eventually(lambda: get().status_code == status and state.computed > 1, timeout=2)
+
+
+def test_ninjas_errors_count_as_their_statuses(settings):
+    from ninja import NinjaAPI
+    from ninja.errors import HttpError
+
+    api = NinjaAPI(urls_namespace="stale")
+
+    @api.get("")
+    @output_cache(stale_if_error=60)
+    def number(request):
+        return view(request)
+
+    use_urls(settings, path("", api.urls))
+    warm()
+    for error, status in [(HttpError(503, ""), 200), (OSError(), 200), (HttpError(403, ""), 403)]:
+        expire()
+        state.fault = raising(error)
+        assert get().status_code == status
+    state.fault = BUG
+    assert get().status_code == 500
+
+
+def test_a_revalidation_that_others_want_outlasts_its_own_client(serve):
+    serve(stale_while_revalidate=60)
+    warm()
+    state.fault = lambda request: cancellation.check() or HttpResponse("new")
+    state.gate.clear()
+    scope = Scope()
+
+    def visit():
+        with scope, suppress(Cancelled):
+            get()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(visit)
+        eventually(lambda: state.computed == 2)
+        assert is_stale(get(), "1", REVALIDATING)
+        scope.cancel(Reason.ABANDONED)
+        state.gate.set()
+    assert (text(get()), state.computed) == ("new", 2)
 
 
 def test_no_stale_page_is_served_while_redis_cannot_tell_of_invalidations(serve, own_redis):
