@@ -46,6 +46,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The server has no room for some requests"}
 
+      - alert: SeawallOverloaded
+        expr: max_over_time(seawall_overload_permits[1m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.kind }} {{ $labels.name }} is past its capacity"}
+
       # A share of the time, so that a circuit that keeps closing and opening again fires too.
       - alert: SeawallCircuitOpen
         expr: avg_over_time(seawall_circuit_open[5m]) > 0.5

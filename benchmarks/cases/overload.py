@@ -13,10 +13,10 @@ from dataclasses import dataclass
 import psycopg
 import requests
 
-from benchmarks import open_loop, reports, servers
+from benchmarks import reports, servers
 from benchmarks.measuring import Target, figure
-from benchmarks.open_loop import between, served
 from benchmarks.upstream import BUSY_CAPACITY, SlowUpstream
+from tests.support.open_loop import Stream, between, offer, served
 from tests.support.servers import CHECKOUT, PostgresServer
 
 LOADS = (0.5, 1.5, 3, 10)  # As multiples of capacity.
@@ -97,9 +97,9 @@ class Bench:
         lasts, calm = MEASURED + (workload.settles_in if load > 1 else 0), CALM * workload.capacity
         phases = [(BEFORE, calm), (lasts, load * workload.capacity)]
         phases += [(RECOVERY + AFTER, calm)] * (is_ours and load > 1)
-        visits, others = open_loop.offer(
-            (f"{base}/{(is_ours and workload.relay_path) or workload.path}", phases),
-            (f"{base}/bench/cheap", [(BEFORE + lasts, BYSTANDERS)]),
+        visits, others = offer(
+            Stream(f"{base}/{(is_ours and workload.relay_path) or workload.path}", phases),
+            Stream(f"{base}/bench/cheap", [(BEFORE + lasts, BYSTANDERS)]),
             headers=self._headers,
         )
         self.visits, self.others = visits, others

@@ -6,6 +6,7 @@ from seawall import packages, panels
 
 # Each panel's position on the page, its module and the app it needs. The relay registers its own at 40.
 _PANELS = [
+    (5, "overload", "dashboard"),
     (10, "requests", "inbound"),
     (20, "upstreams", "outbound"),
     (30, "cache", "cache_app"),

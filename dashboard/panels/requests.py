@@ -21,7 +21,7 @@ def panel(recent: Counts | None) -> Panel:
         advice = f"{failed:,} were answered with a 5xx status. The web processes' log has the causes."
         found.troubles.append(Trouble(level, "failing", text, advice))
     if shed:
-        advice = "A view's concurrency limit, or the server's threads and queue, had no room for them."
+        advice = "A concurrency limit, or the server's threads and queue, had no room for them in time."
         text = f"Shed {plural(shed, 'request')} {RECENT_TEXT}"
         found.troubles.append(Trouble(Level.WARNING, "shed", text, advice))
     slow = duration(recent.quantile(ANSWERED, 0.95)).text

@@ -78,7 +78,7 @@ class AdaptiveLimit:
             if surge := self.surge:
                 surge.fastest, surge.finished_at = min(surge.fastest, ran), now
                 surge.doubt -= 1
-                if is_like(ran, surge.usual):
+                if run.started >= surge.since and is_like(ran, surge.usual):
                     surge.usual_at = now
                 if run.started >= self._round.since:
                     self._round.finished += 1
@@ -100,7 +100,7 @@ class AdaptiveLimit:
                 surge.wasted_seconds += now - run.started
                 surge.patience += (lasted - surge.patience) / 10
                 self._round.wasted += run.started >= self._round.since
-                surge.doubt += surge.usual_at > now - 2 * lasted
+                surge.doubt += run.started >= surge.since and surge.usual_at > now - 2 * lasted
                 if surge.doubt >= MIN_WASTED:
                     self.surge = self.permits = None
             self._end(run, now)

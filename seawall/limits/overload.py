@@ -9,8 +9,9 @@ from seawall.limits.effort import Activity
 
 MIN_RUNNING = MIN_WASTED = 3
 MIN_HISTORY = 5
-MIN_SILENCE = 1.0  # Seconds without a run of the usual speed.
-MIN_FIRST_WASTE = 0.5  # Seconds that a run must last to count as wasted, while none has ever finished.
+MIN_SILENCE = 2.0  # Seconds without a run of the usual speed.
+# While no run has ever finished: the seconds that one must last to be waste, and that waste must go on for.
+MIN_FIRST_WASTE, MIN_FIRST_SPELL = 0.5, 1.0
 
 
 class Finish(NamedTuple):
@@ -62,7 +63,7 @@ class OverloadDetector:
         if running < MIN_RUNNING or (activity is not Activity.WORK and len(history) < MIN_HISTORY):
             return False
         if not history:
-            return self._wasted >= MIN_WASTED and now - (self._first_waste_at or 0) >= MIN_SILENCE
+            return self._wasted >= MIN_WASTED and now - (self._first_waste_at or 0) >= MIN_FIRST_SPELL
         if activity is Activity.UNKNOWN:
             fastest = sorted(history, key=lambda finish: finish.ran)[: 1 + len(history) // 10]
             if running <= 1.5 * max(finish.running for finish in fastest):
@@ -73,7 +74,7 @@ class OverloadDetector:
         longest_gap = max((later.wasted - earlier.wasted for earlier, later in pairwise(usual)), default=0)
         if self._wasted - usual[-1].wasted < max(MIN_WASTED, 3 * longest_gap, slower):
             return False
-        if slower >= MIN_HISTORY:
+        if slower >= MIN_HISTORY and activity is not Activity.UNKNOWN:  # New long polls look like this too.
             return True
         # When runs begin to hang, the waste shows late. But it shows at once in how few of them finish.
         expected = max(1, _starts_per_finish(usual), _starts_per_finish(usual[-6:]))

@@ -89,8 +89,9 @@ class Web:
 
     @contextmanager
     def busy(self, gate, threads):
+        """Each thread is held by another view, because no view may have them all."""
         with ThreadPoolExecutor(threads) as clients:
-            held = [clients.submit(self.get, f"hold?gate={gate}") for _ in range(threads)]
+            held = [clients.submit(self.get, f"hold{n}?gate={gate}") for n in range(threads)]
             try:
                 self.wait_for(gate, threads)
                 yield

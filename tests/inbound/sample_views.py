@@ -8,6 +8,7 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import Future
 from contextvars import ContextVar
+from functools import partial
 
 from django.contrib.auth.models import User
 from django.core import signals
@@ -123,6 +124,9 @@ def hold(request):
     counts[request.GET["gate"]] += 1
     gates[request.GET["gate"]].result(60)
     return HttpResponse("done")
+
+
+urlpatterns += [path(f"hold{number}", partial(hold)) for number in range(4)]
 
 
 @route

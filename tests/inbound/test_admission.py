@@ -15,6 +15,17 @@ def test_beyond_the_threads_and_the_queue_requests_are_refused_at_once_and_probe
     assert web.process.log.count("server.queue is full") <= 3
 
 
+def test_one_view_can_neither_take_every_thread_nor_keep_others_out_of_the_queue(web, clients):
+    flood = [clients.submit(web.get, "hold?gate=hog") for _ in range(20)]
+    try:
+        eventually(lambda: sum(future.done() for future in flood) == 12, 20)
+        assert web.counts["hog"] == 3
+        assert web.get("context").ok
+    finally:
+        web.open("hog")
+    assert sorted(future.result().status_code for future in flood) == [200] * 7 + [503] * 13
+
+
 def test_a_request_that_gets_no_thread_by_its_deadline_is_refused_and_never_runs(hasty_web):
     with hasty_web.busy("stuck", threads=2):
         assert hasty_web.post("hold?gate=never").status_code == 503

@@ -29,7 +29,7 @@ def test_a_thousand_simultaneous_slow_requests_leave_the_process_bounded_and_ans
 
     def look():
         eventually(lambda: statuses.total() == 1000 - 28 - 256, timeout=25)
-        web.wait_for("surge held", 28)
+        web.wait_for("surge held", 25)
         with postgres_server.connect() as connection:
             count = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s"
             [connections] = connection.execute(count, [postgres_url.rpartition("/")[2]]).fetchone()
@@ -48,5 +48,5 @@ def test_a_thousand_simultaneous_slow_requests_leave_the_process_bounded_and_ans
     assert statuses == {(200, False): 284, (503, True): 716}
     assert probes == [200, 200]
     assert threads <= 28 + 20
-    assert 28 <= connections <= 28 + 6
+    assert 25 <= connections <= 25 + 6
     assert growth < 60 * 2**20

@@ -1,11 +1,13 @@
 """A large body is handled in slices, with the same result and without copies."""
 
+import asyncio
 import hashlib
 import random
 import tracemalloc
 
 from relay.deliveries import fingerprints
 from relay.messages import rewriting
+from relay.proxy import calls
 from relay.routes import find_route
 
 MOUNT = "https://relay.test/relay/shop"
@@ -52,3 +54,26 @@ def test_a_large_body_is_not_copied_to_be_searched_or_digested(configure):
         assert tracemalloc.get_traced_memory()[1] < len(body) / 2
     finally:
         tracemalloc.stop()
+
+
+def test_a_large_response_keeps_its_permit_until_its_last_block_ends_and_never_loses_it(configure):
+    configure(relay={"max_buffered": "3MB"})
+    route, large = find_route("shop"), calls.SMALL_BODY_SIZE + 1
+
+    async def main():
+        first, second, late = (calls.Buffering(route) for _ in range(3))
+        with first:
+            with first:
+                await first(large)
+            permits = calls._permits()["shop"]
+            with second, late:
+                cancelled, outlived = (asyncio.create_task(each(large)) for each in (second, late))
+                await asyncio.sleep(0)
+                cancelled.cancel()
+                retried = asyncio.create_task(second(large))
+                await asyncio.wait([cancelled])
+                assert (permits.running, permits.waiting) == (1, 2)
+        await asyncio.gather(outlived, retried)
+        return permits.running
+
+    assert asyncio.run(main()) == 0

@@ -1,5 +1,6 @@
 from django.urls import include, path
 
+from project.drill.common import views as common
 from project.drill.protected import views
 
 urlpatterns = [
@@ -10,7 +11,7 @@ urlpatterns = [
     path("pay", views.pay),
     path("weather", views.weather),
     path("feed", views.feed),
-    path("report/<int:rows>", views.report),
+    path("report/<int:rows>", common.report),
     path("write/<upstream>/<name>", views.write),
     path("enqueue", views.enqueue),
 ]

@@ -4,7 +4,7 @@ from django.http import HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 
 from cache_app import data_cache, output_cache
-from inbound import concurrency_limit, deadline, idempotent
+from inbound import idempotent
 from outbound import session
 from project.drill.common import views
 from project.drill.common.models import Effect
@@ -45,12 +45,6 @@ def weather(request: HttpRequest) -> JsonResponse:
 
 def feed(request: HttpRequest) -> JsonResponse:
     return JsonResponse({"feed": session("services", retry=False).get("/feed", timeout=1).text})
-
-
-@deadline(15)
-@concurrency_limit(permits=2, queue=2)
-def report(request: HttpRequest, rows: int) -> JsonResponse:
-    return views.report(request, rows)
 
 
 @csrf_exempt

@@ -1,4 +1,4 @@
-"""Clients that arrive at random at a given rate, whatever the server does, and leave after two seconds."""
+"""Clients that arrive at random, whatever the server does, and leave when their patience ends."""
 
 import asyncio
 import random
@@ -11,7 +11,12 @@ import uvloop
 
 from seawall.processes.descriptors import raise_descriptor_limit
 
-PATIENCE = 2
+
+@dataclass
+class Stream:
+    url: str  # In it, {} stands for a number that differs for each request.
+    phases: list[tuple[float, float]]  # Seconds, and requests a second.
+    patience: float = 2
 
 
 @dataclass
@@ -19,13 +24,11 @@ class Visit:
     began: float  # Seconds since the load's start.
     took: float
     status: int | None  # None if the client gave up.
+    headers: dict
 
 
 def offer(*streams, headers=None):
-    """Each stream is a URL, in which {} stands for a serial number, and a list of (seconds, rate) phases.
-
-    Returns each stream's visits.
-    """
+    """Returns each stream's visits."""
     raise_descriptor_limit(8192)
     return uvloop.run(_offer(streams, headers))
 
@@ -35,24 +38,26 @@ async def _offer(streams, headers):
     async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
         start = time.monotonic()
 
-        async def visit(url):
-            began, status = time.monotonic(), None
+        async def visit(url, patience):
+            began, status, headers = time.monotonic(), None, {}
             with suppress(TimeoutError, aiohttp.ClientError):
-                async with asyncio.timeout(PATIENCE), session.get(url) as response:
+                async with asyncio.timeout(patience), session.get(url) as response:
                     await response.read()
-                    status = response.status
-            return Visit(began - start, time.monotonic() - began, status)
+                    status, headers = response.status, response.headers
+            return Visit(began - start, time.monotonic() - began, status, headers)
 
-        async def stream(url, phases):
-            chance, visits, phase_ends = random.Random(len(url)), [], start
-            for seconds, rate in phases:
+        async def run(stream):
+            chance, visits, phase_ends = random.Random(len(stream.url)), [], start
+            for seconds, rate in stream.phases:
                 at, phase_ends = phase_ends, phase_ends + seconds
                 while (at := at + chance.expovariate(rate)) < phase_ends:
                     await asyncio.sleep(at - time.monotonic())
-                    visits.append(asyncio.create_task(visit(url.format(time.time_ns()))))
+                    visits.append(
+                        asyncio.create_task(visit(stream.url.format(time.time_ns()), stream.patience))
+                    )
             return await asyncio.gather(*visits)
 
-        return await asyncio.gather(*(stream(*each) for each in streams))
+        return await asyncio.gather(*map(run, streams))
 
 
 def between(visits, start, end):
