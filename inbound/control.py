@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
-from typing import Any
 
 from seawall import cancellation
 from seawall.cancellation import interrupts
@@ -17,10 +16,6 @@ SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 
 
 class Control:
-    # The server entry's `Ticket` for the request's thread, and its `ViewRun` once the view is known.
-    ticket: Any = None
-    view_run: Any = None
-
     def __init__(self, method: str, deadline: float | None, parent: Scope | None = None) -> None:
         self.scope = Scope(deadline, parent)
         self.request_id = request_ids.current.get()

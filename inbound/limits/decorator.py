@@ -12,6 +12,7 @@ from inbound import control, events
 from inbound.limits.cluster import ClusterSlot
 from inbound.limits.local import partitions
 from inbound.limits.streams import release_after
+from inbound.server import lanes
 from seawall import problems
 from seawall.cancellation import waiting
 from seawall.config.validation import validate
@@ -64,9 +65,9 @@ class ConcurrencyLimit(Layer):
         if key in (inside := call.inside):  # The request has the permit, and would wait for itself.
             return proceed()
         inside.add(key)
-        active = control.current.get()
-        if active and active.view_run and not self.options.observe_only:
-            active.view_run.lane.has_explicit_limit = True
+        active, ticket = control.current.get(), lanes.current.get()
+        if ticket and ticket.view_run and not self.options.observe_only:
+            ticket.view_run.lane.has_explicit_limit = True
         held: Held = []
         arrived, started = time.monotonic(), None
         try:

@@ -7,7 +7,7 @@ from contextvars import Context
 from django.core.cache import caches
 
 from inbound import control
-from inbound.server import idle_connections
+from inbound.server import idle_connections, lanes
 from seawall.cancellation import scopes
 from seawall.limits import effort, thread_budget
 from seawall.telemetry import request_ids
@@ -16,7 +16,7 @@ _OF_ONE_THREAD = ("asgiref.local", "thread_sensitive_context")
 _thread = threading.local()
 
 
-def fresh_context(active: control.Control, budget: thread_budget.ThreadBudget, outer: Context) -> Context:
+def fresh_context(ticket: lanes.Ticket, budget: thread_budget.ThreadBudget, outer: Context) -> Context:
     """A context for this thread that holds nothing of any earlier request.
 
     It has what wrappers of the application, such as error trackers, have set in `outer`.
@@ -33,9 +33,15 @@ def fresh_context(active: control.Control, budget: thread_budget.ThreadBudget, o
     for variable, value in outer.items():
         if variable.name not in _OF_ONE_THREAD:
             context.run(variable.set, value)
-    context.run(scopes.current.set, active.scope)
-    context.run(control.current.set, active)
-    context.run(request_ids.current.set, active.request_id)
-    context.run(thread_budget.current.set, thread_budget.RequestThread(budget))
-    context.run(effort.current.set, effort.Effort())
+    context.run(_set_own, ticket, budget)
     return context
+
+
+def _set_own(ticket: lanes.Ticket, budget: thread_budget.ThreadBudget) -> None:
+    active = ticket.control
+    scopes.current.set(active.scope)
+    control.current.set(active)
+    request_ids.current.set(active.request_id)
+    lanes.current.set(ticket)
+    thread_budget.current.set(thread_budget.RequestThread(budget))
+    effort.current.set(effort.Effort())

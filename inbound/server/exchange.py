@@ -80,7 +80,7 @@ class Exchange:
     async def _run(self) -> Outcome:
         self._runs += 1
         self._outcome: asyncio.Future[Outcome] = self._loop.create_future()
-        self._control.ticket = ticket = Ticket(self._head, self._control)
+        self._ticket = ticket = Ticket(self._capacity.lanes, self._head, self._control)
         if self._capacity.lanes.try_start(ticket):
             self._take_turn(True)
             return await self._outcome
@@ -105,7 +105,7 @@ class Exchange:
 
     def _take_turn(self, starts: bool) -> None:
         if starts:
-            end = partial(self._capacity.lanes.end, self._control.ticket)
+            end = partial(self._capacity.lanes.end, self._ticket)
             try:
                 self._capacity.pool.submit(self._work, end)
                 return
@@ -114,7 +114,7 @@ class Exchange:
         self._never_run(None)
 
     def _withdraw(self) -> None:
-        if self._capacity.lanes.withdraw(self._control.ticket):
+        if self._capacity.lanes.withdraw(self._ticket):
             self._never_run(self.scope.reason)
 
     def _never_run(self, reason: Reason | None) -> None:
@@ -132,7 +132,7 @@ class Exchange:
     def _work(self) -> None:
         set_calling_loop(self._loop)  # Async views run on the server's loop, as under Django's own handler.
         try:
-            outcome = fresh_context(self._control, self._capacity.budget, self._outer).run(self._serve)
+            outcome = fresh_context(self._ticket, self._capacity.budget, self._outer).run(self._serve)
         except refusals.Rejection as refusal:
             outcome = answer_of(refusal.report())
         except BaseException as error:  # Even SystemExit: the thread has other requests to serve.

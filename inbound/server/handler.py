@@ -13,7 +13,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import ResolverMatch
 
 from inbound import control, refusals
-from inbound.server import idle_connections, libraries
+from inbound.server import idle_connections, lanes, libraries
 from inbound.server.lazy_bodies import LAZY_BODY
 from inbound.server.view_runs import ViewRun
 from inbound.view_cancellation import run_view, stopped_by
@@ -51,8 +51,8 @@ class Handler(HookedHandler):
             scopes.current.set(None)
             raise
         finally:
-            if view_run := active.view_run:
-                active.view_run = None
+            if (ticket := lanes.current.get()) and (view_run := ticket.view_run):
+                ticket.view_run = None
                 view_run.end(outcome)
         if isinstance(outcome, Reason):
             return _stopped(request, outcome)
@@ -66,8 +66,8 @@ class Handler(HookedHandler):
 
     def resolve_request(self, request: HttpRequest) -> ResolverMatch:
         match = super().resolve_request(request)
-        if (active := control.current.get()) and active.ticket:
-            active.view_run = ViewRun(request, match, active)
+        if ticket := lanes.current.get():
+            ticket.view_run = ViewRun(request, match, ticket)
         return match
 
     def make_view_atomic(self, view: Any) -> Any:

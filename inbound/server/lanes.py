@@ -3,6 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
 
 from inbound.control import SAFE_METHODS, Control
 from inbound.server.view_lookup import ViewLookup
@@ -34,19 +36,23 @@ class Lane:
 class Ticket:
     """One request's wait for a thread, and its use of it."""
 
-    __slots__ = ("control", "head", "lane", "on_turn", "since", "waited")
+    __slots__ = ("control", "head", "lane", "lanes", "on_turn", "since", "view_run", "waited")
 
-    on_turn: Callable[[bool], object]  # It is told whether the request starts, or is sent away.
-
-    def __init__(self, head: Head, control: Control) -> None:
-        self.head, self.control = head, control
+    def __init__(self, lanes: "Lanes", head: Head, control: Control) -> None:
+        self.lanes, self.head, self.control = lanes, head, control
         self.since, self.waited = time.monotonic(), 0.0
         self.lane: Lane | None = None  # It is looked up only when threads are scarce.
+        self.on_turn: Callable[[bool], object] = (
+            bool  # It is told whether the request starts, or is sent away.
+        )
+        self.view_run: Any = None  # A `ViewRun`, while the view runs.
 
     @property
     def has_left(self) -> bool:
         return self.control.left_at is not None
 
+
+current: ContextVar[Ticket | None] = ContextVar("seawall_ticket", default=None)
 
 _Turns = list[tuple[Ticket, bool]]
 
@@ -54,6 +60,7 @@ _Turns = list[tuple[Ticket, bool]]
 class Lanes:
     def __init__(self, settings: ServerConfig) -> None:
         self.lookup = ViewLookup()
+        self.adapts = settings.adaptive_limits
         self._threads = settings.threads
         self._free = settings.threads
         self._slots = settings.threads + settings.queue
@@ -88,7 +95,7 @@ class Lanes:
             displaced = lane.line.pop_for_room(now)
             if not lane.line:
                 del self._waiting[lane]
-        displaced.on_turn(False)
+        _announce([(displaced, False)])
         return True
 
     def give_back_slot(self) -> None:
@@ -182,4 +189,5 @@ def _rank(lane: Lane) -> tuple[int, float]:
 
 def _announce(turns: _Turns) -> None:
     for ticket, starts in turns:
-        ticket.on_turn(starts)
+        on_turn, ticket.on_turn = ticket.on_turn, bool  # Or the request would wait for the cycle collector.
+        on_turn(starts)

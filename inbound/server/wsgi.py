@@ -18,7 +18,7 @@ from inbound.server.capacity import Capacity, capacity
 from inbound.server.context import fresh_context
 from inbound.server.disconnects import socket_watch
 from inbound.server.handler import Handler
-from inbound.server.lanes import Lanes, Ticket
+from inbound.server.lanes import Ticket
 from inbound.server.messages import (
     Environ,
     answer_of,
@@ -105,15 +105,15 @@ class WsgiApplication:
 
     def _serve(self, head: Head, limits: Capacity, environ: Environ, start_response: StartResponse) -> Any:
         active = Control(head.method, limits.settings.deadline)
-        context = fresh_context(active, limits.budget, copy_context())
+        ticket = Ticket(limits.lanes, head, active)
+        context = fresh_context(ticket, limits.budget, copy_context())
         in_progress[active] = Request(head.method, head.path, active.scope)
         stop_watching = partial(_stop_watching, active)
         if (client := environ.get("gunicorn.socket")) is not None:
             socket_watch().add(active.client_left, client)
         response = None
         try:
-            active.ticket = ticket = Ticket(head, active)
-            if not (limits.lanes.try_start(ticket) or context.run(_wait_for_turn, limits.lanes, ticket)):
+            if not (limits.lanes.try_start(ticket) or context.run(_wait_for_turn, ticket)):
                 return answer_of(limits.never_ran(head, None))
             try:
                 response = context.run(self._handler, environ, start_response)
@@ -130,8 +130,9 @@ class WsgiApplication:
         return response  # The server must recognise its own file wrapper to use sendfile.
 
 
-def _wait_for_turn(lanes: Lanes, ticket: Ticket) -> bool:
+def _wait_for_turn(ticket: Ticket) -> bool:
     """The server brings its own threads, and the lanes say which of them may be inside Django."""
+    lanes = ticket.lanes
     turn: futures.Future[bool] = futures.Future()
     lanes.join(ticket, turn.set_result)
     try:

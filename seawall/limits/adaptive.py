@@ -7,7 +7,6 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from seawall.limits.effort import Activity
 from seawall.limits.overload import MIN_WASTED, OverloadDetector, is_like
@@ -20,7 +19,8 @@ LIFT_AFTER = 5.0  # Seconds in which the limit has held nobody back.
 GIVE_UP_AFTER = {Activity.WORK: math.inf, Activity.CALL: 60.0, Activity.UNKNOWN: 20.0}
 
 
-class Run(NamedTuple):
+@dataclass(slots=True)
+class Run:
     started: float
     running: int
 
@@ -75,23 +75,27 @@ class AdaptiveLimit:
     def finished(self, run: Run, now: float) -> None:
         ran = now - run.started
         with self._lock:
-            if surge := self.surge:
-                surge.fastest, surge.finished_at = min(surge.fastest, ran), now
-                surge.doubt -= 1
-                if run.started >= surge.since and is_like(ran, surge.usual):
-                    surge.usual_at = now
-                if run.started >= self._round.since:
-                    self._round.finished += 1
-                    self._round.seconds += ran
-            if not surge or (run.started >= surge.since and ran <= 1.5 * surge.fastest):
+            if not (surge := self.surge):
                 self._detector.finished(now, ran, max(run.running, self.running))
+                self.running -= 1
+                return
+            surge.fastest, surge.finished_at = min(surge.fastest, ran), now
+            surge.doubt -= 1
+            if run.started >= surge.since:
+                if is_like(ran, surge.usual):
+                    surge.usual_at = now
+                if ran <= 1.5 * surge.fastest:
+                    self._detector.finished(now, ran, max(run.running, self.running))
+            if run.started >= self._round.since:
+                self._round.finished += 1
+                self._round.seconds += ran
             self._end(run, now)
 
     def abandoned(self, run: Run, now: float, left_at: float, activity: Activity) -> bool:
         """Its caller left or its time ran out at `left_at`. Returns whether that counts as wasted work."""
         lasted = left_at - run.started
         with self._lock:
-            is_waste = activity is not Activity.SLEEP and self._detector.counts_as_waste(now, lasted)
+            is_waste = activity is not Activity.SLEEP and self._detector.counts_as_waste(left_at, lasted)
             begins = is_waste and not self.surge
             if begins := begins and self._detector.is_overloaded(now, lasted, self.running, activity):
                 self._begin(now, lasted, activity)

@@ -51,18 +51,11 @@ def timed_as_sql(statement: Callable[..., T], *arguments: Any) -> T:
             effort.in_sql += time.monotonic() - started
 
 
-class Meter:
-    """Measures one stretch of a request, on one thread."""
-
-    __slots__ = ("_asleep", "_cpu", "_effort", "_in_sql")
-
-    def __init__(self) -> None:
-        self._effort = effort = current.get() or Effort()
-        self._in_sql, self._asleep, self._cpu = effort.in_sql, effort.asleep, time.thread_time()
-
-    def activity(self, ran: float, running: int) -> Activity:
-        # Threads take turns on one core, so each of `running` busy ones gets only its share of it.
-        core_is_full = (time.thread_time() - self._cpu) * running > 0.7 * ran
-        if core_is_full or self._effort.in_sql - self._in_sql > ran / 2:
-            return Activity.WORK
-        return Activity.SLEEP if self._effort.asleep - self._asleep > ran / 2 else Activity.UNKNOWN
+def activity(ran: float, cpu_before: float | None, running: int) -> Activity:
+    """Of the run that ends now. `cpu_before` is this thread's CPU time at its start, if that was read."""
+    effort = current.get() or Effort()
+    # Threads take turns on one core, so each of `running` busy ones gets only its share of it.
+    core_is_full = cpu_before is not None and (time.thread_time() - cpu_before) * running > 0.7 * ran
+    if core_is_full or effort.in_sql > ran / 2:
+        return Activity.WORK
+    return Activity.SLEEP if effort.asleep > ran / 2 else Activity.UNKNOWN

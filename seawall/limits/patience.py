@@ -16,12 +16,13 @@ class Patience:
         self._takes = 0.0  # A moving average of how long the work itself takes.
         self._ages: deque[float] = deque(maxlen=16)
         self._usual = self._longest = self._longest_at = 0.0
-        self._known_from = math.inf
         self._known_until = self._patient_until = -math.inf
+        # Callers have been giving up, with no long pause, from the first to the second.
+        self._spell_from = self._spell_to = -math.inf
 
     def is_known(self, now: float) -> bool:
         """Until callers are seen to give up, all are taken to be patient."""
-        return self._known_from <= now <= self._known_until
+        return now <= self._known_until and len(self._ages) >= MIN_SAMPLES
 
     def finished(self, now: float, waited: float, ran: float) -> None:
         self._takes += (ran - self._takes) / 5 if self._takes else ran
@@ -33,14 +34,14 @@ class Patience:
             return  # No order of service could have helped this caller.
         if now > self._known_until:
             self._ages.clear()
-            self._known_from = math.inf
         if not self._ages or age >= self._longest or now > self._longest_at + MEMORY:
             self._longest, self._longest_at = age, now
         self._ages.append(age)
         self._usual = median(self._ages.copy() or [age])
         self._known_until = now + max(MEMORY, 2 * age)
-        if len(self._ages) >= MIN_SAMPLES:
-            self._known_from = min(self._known_from, now)
+        if not self._is_in_spell(now):
+            self._spell_from = now
+        self._spell_to = now
 
     def note_still_here(self, now: float, age: float) -> bool:
         """Whether a caller of this age has outlasted all who gave up, which shows that some are patient."""
@@ -58,8 +59,15 @@ class Patience:
         return waited > self._slack(self._longest)
 
     def is_universal(self, now: float) -> bool:
-        """Whether no caller has been more patient, though there was time enough for one to show it."""
-        return now > self._patient_until and now > self._known_from + max(MIN_PROOF, 3 * self._longest)
+        """Whether callers keep giving up, and none has been more patient though there was time to show it.
+
+        Many that leave at one moment, as when a proxy restarts, say nothing about those who come later.
+        """
+        is_proved = self._spell_to - self._spell_from > max(MIN_PROOF, 3 * self._longest)
+        return is_proved and self._is_in_spell(now) and now > self._patient_until
+
+    def _is_in_spell(self, now: float) -> bool:
+        return now < self._spell_to + 1 + 4 * self._longest
 
     def _slack(self, patience: float) -> float:
         return max(patience / 10, patience - 1.25 * self._takes)

@@ -81,7 +81,7 @@ def test_threads_and_slots_are_shared_fairly_and_none_is_lost(steps):
 
     for step in steps:
         if isinstance(step, str):
-            ticket, waiting = Ticket(head(f"/{step}"), Control("GET", None)), count("waits")
+            ticket, waiting = Ticket(lanes, head(f"/{step}"), Control("GET", None)), count("waits")
             if not lanes.admit(ticket.head):
                 assert len(states) == 9
                 assert waiting[ticket.head.path] >= max(1, max(waiting.values()) - 1)

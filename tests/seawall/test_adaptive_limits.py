@@ -120,6 +120,17 @@ def test_a_burst_of_patient_clients_is_served_though_a_few_leave():
         assert {what for _, what, kind in view.outcomes if kind == "patient"} == {"served"}
 
 
+def test_clients_that_are_all_cut_off_at_once_teach_nothing_about_those_who_come_later():
+    for chance in seeds(8):
+        view = View(cores=4)
+        for _ in range(4):
+            cut_at = view.now + 4
+            view.offer(4, 50, lambda chance, at=cut_at, view=view: Request(0.1, at - view.now), chance)
+            view.offer(3, 1, about(0.1, patience=30), chance)
+        assert view.limited_for == 0
+        assert {what for _, what, _ in view.outcomes} == {"served", "left"}
+
+
 def test_a_limit_that_does_not_help_is_lifted_and_stays_away():
     [chance], view = seeds(1), View(Activity.UNKNOWN)
     view.offer(10, 6, about(0.05), chance)
