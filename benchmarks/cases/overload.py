@@ -102,7 +102,6 @@ class Bench:
             Stream(f"{base}/bench/cheap", [(BEFORE + lasts, BYSTANDERS)]),
             headers=self._headers,
         )
-        self.visits, self.others = visits, others
         for process in site.processes[running:]:
             process.kill()
         self._database.execute(
