@@ -17,7 +17,7 @@ from jobs.errors import JobError
 from jobs.execution import cancel_files, hooks
 from jobs.models import Dependency, Job, PausedQueue, State
 from jobs.states import BY_CODE, PENDING
-from jobs.storage import dependencies, enqueueing, limits, wakeups
+from jobs.storage import debouncing, dependencies, enqueueing, limits, lines, wakeups
 from seawall import cancellation
 from seawall.formatting import one_line, shorten
 from seawall.sql.transactions import bounded_transaction, read_committed
@@ -54,7 +54,8 @@ def retry(job_id: UUID) -> bool:
     """Run a failed, cancelled or scheduled job now, with all its retries ahead of it again.
 
     A job that was cancelled while it waited for others waits for them again. While one that it needs is
-    cancelled it cannot be retried, because it would be cancelled again at once.
+    cancelled it cannot be retried, because it would be cancelled again at once. Nor can a debounced job that
+    has ended, while a newer one has its key.
     """
     return retry_if(job_id, None)
 
@@ -66,7 +67,7 @@ def retry_if(job_id: UUID, condition: Condition | None) -> bool:
         parents = Job.objects.filter(id__in=Dependency.objects.filter(job=job_id).values("parent"))
         list(parents.select_for_update(no_key=True).order_by("id").values_list("id"))
         job = _locked(job_id, RETRYABLE, condition)
-        if job is None or dependencies.cancelled_parents(job).exists():
+        if job is None or dependencies.cancelled_parents(job).exists() or debouncing.is_outdated(job):
             return False
         hooks.call_off(job)
         waits = parents.update(awaited=True)
@@ -79,6 +80,8 @@ def retry_if(job_id: UUID, condition: Condition | None) -> bool:
             failures=0,
             crashes=0,
             cancelled_by="",
+            # The line has gone on without a cancelled job, so it joins again at the end.
+            place=None if job.state == State.CANCELLED else job.place,
         )
         transaction.on_commit(lambda: events.retried(job=job.name, id=job.id))
         if not waits:
@@ -179,7 +182,15 @@ def _cancel(job_id: UUID, condition: Condition | None, by: str) -> bool:
         row.filter(cancel_requested=False).update(cancel_requested=True, cancelled_by=by)
         return True
     awaited = job.dependents.exists()
-    row.update(state=State.CANCELLED, cancelled_by=by, finished_at=Now(), promoted=False, awaited=awaited)
+    row.update(
+        state=State.CANCELLED,
+        cancelled_by=by,
+        finished_at=Now(),
+        expires_at=None,
+        promoted=False,
+        awaited=awaited,
+    )
+    lines.release(job)
     if job.state != State.FAILED:  # A failed job's hooks were called when it failed.
         hooks.call(job)
     transaction.on_commit(lambda: events.cancelled(job=job.name, id=job.id))

@@ -5,6 +5,7 @@ from seawall.telemetry.events import Event
 _BY_JOB = ("job",)
 
 enqueued = Event("jobs.enqueued", "{job} {id} is enqueued", DEBUG, _BY_JOB)
+debounced = Event("jobs.debounced", "{job} {id} takes the arguments of a later enqueue", DEBUG, _BY_JOB)
 refused = Event("jobs.refused", "The queue {queue} is full, so {count} jobs are refused", WARNING, ("queue",))
 ran = Event("jobs.ran", "{job} {id} ran for {seconds:.3f} s", DEBUG, _BY_JOB, timed_by=_BY_JOB)
 succeeded = Event("jobs.succeeded", "{job} {id} succeeded in attempt {attempt}", DEBUG, _BY_JOB)

@@ -2,7 +2,7 @@ from django.db.models import IntegerChoices, TextChoices
 
 
 class State(TextChoices):
-    WAITING = "waiting"  # For other jobs to end.
+    WAITING = "waiting"  # For other jobs to end: those that it names, or those ahead in its line.
     SCHEDULED = "scheduled"  # Waits for `run_at`: delayed, snoozed or between attempts.
     QUEUED = "queued"  # Due, and waits for a worker.
     PAUSED = "paused"  # Due, but its queue is paused.
@@ -40,4 +40,6 @@ class Outcome(TextChoices):
 # What `Job.cancelled_by` holds. The first two are followed by a name and an id.
 BY_OPERATOR, BY_JOB = "operator ", "job "
 BY_CELERY = "a revoke in Celery or Flower"
+BY_EXPIRY = "its expiry, because it had not started in time"
+BY_SUCCESSOR = "a newer job with its debounce key, which runs in place of its retry"
 BY_CODE = "a call of jobs.control.cancel"

@@ -19,6 +19,7 @@ from jobs.execution.fetcher import Fetcher
 from jobs.execution.worker_state import Slot, flags
 from jobs.models import Job, State
 from jobs.storage import wakeups
+from jobs.storage.fairness import rotation
 
 # After this many seconds no more jobs are claimed, so that plain tasks and other queues get their turn.
 SLICE = 0.2
@@ -35,6 +36,7 @@ def drain(task: Any, queue: str, priority: int) -> int:
                 wakeups.send_again(queue, priority)
             _run_as_task(task, fetcher, job)
             attempts += 1
+    rotation(queue).share()
     # A worker that is stopping passes the message on to one that can use it.
     if fetcher.saw_more or flags.stopping:
         wakeups.send_again(queue, priority)

@@ -29,7 +29,7 @@ from jobs.config import config
 from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import registry
 from jobs.execution.worker_state import ActiveSlot, active_slots, flags
-from jobs.maintenance import failure_hooks, queueing, releasing, rescue
+from jobs.maintenance import expiry, failure_hooks, queueing, releasing, rescue
 from jobs.maintenance.periodic import PeriodicTask, run_all, stop_at_exit
 from jobs.maintenance.rescue import ExitReason
 from jobs.maintenance.turns import Turns
@@ -91,7 +91,7 @@ class Maintenance:
             PeriodicTask("queue due jobs", self._poll, settings.poll_every),
             PeriodicTask("sweep", self._sweep, settings.sweep_every),
             PeriodicTask("check the broker", self._check_broker, settings.sweep_every),
-            PeriodicTask("call failure hooks again", failure_hooks.retry_due, settings.sweep_every),
+            PeriodicTask("expire jobs and call failure hooks", _run_hooks, settings.sweep_every),
         ]
         # They stop only at exit, because jobs need heartbeats while a warm shutdown waits for them.
         stop_at_exit("worker", tasks)
@@ -181,6 +181,11 @@ class Maintenance:
         monitor.add("failed", job.task_id, **known, exception=repr(error), traceback="")
         call = {"args": (), "kwargs": {"job": str(job.id)}, "traceback": None, "einfo": None}
         signals.task_failure.send(task, task_id=job.task_id, exception=error, **call)
+
+
+def _run_hooks() -> None:
+    """Both may run the site's failure hooks, which must not delay a sweep."""
+    run_all(failure_hooks.retry_due, expiry.cancel_expired)
 
 
 def _cancel(job_id: UUID, task_id: str, terminate: bool) -> None:

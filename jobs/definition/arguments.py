@@ -31,6 +31,7 @@ class Arguments:
         self._job_name = job_name
         self._function = function
         self._signature = signatures.signature(function)
+        self.parameters = self._signature.parameters
 
     @property
     def required(self) -> list[str]:
@@ -83,6 +84,17 @@ class Arguments:
         )
         call.apply_defaults()
         return call
+
+    def canonical(self, text: str) -> str:
+        """The same text for calls that differ only in their order, or in naming an argument's default."""
+        document, values = json.loads(text), self.decode(text).arguments
+
+        def is_default(name: str) -> bool:
+            default = self.parameters[name].default
+            return type(default) is type(values[name]) and bool(default == values[name])
+
+        given = {name: it for name, it in document["arguments"].items() if not is_default(name)}
+        return json.dumps([given, lost] if (lost := document.get("details")) else given, sort_keys=True)
 
     def _store(self, name: str, value: Any, checker: TypeAdapter[tuple[Any]]) -> tuple[Any, Any]:
         """The value as JSON holds it, and the details that JSON loses."""

@@ -6,9 +6,17 @@ from datetime import date
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from jobs.celery import task
-from jobs.definition import celery_forms
+from jobs.definition import celery_forms, key_templates
 from jobs.definition.enqueuer import Enqueuer
-from jobs.definition.options import DEFAULT_QUEUE, Choices, Options, duration, exception_types, identifier
+from jobs.definition.options import (
+    DEFAULT_QUEUE,
+    TEMPLATES,
+    Choices,
+    Options,
+    duration,
+    exception_types,
+    identifier,
+)
 from jobs.definition.registry import JobDefinition, find, registry
 from jobs.errors import JobError
 from jobs.schedules.timing import Timing
@@ -51,12 +59,15 @@ class JobFunction(JobDefinition, Generic[P, R]):
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
         return await self._enqueuer.aenqueue(*args, **kwargs)
 
-    def enqueue_many(self, calls: Iterable[Any]) -> list["Job"]:
-        """Store all the jobs or none. A call is a tuple of arguments, a dict of keywords, or one argument."""
-        return self._enqueuer.enqueue_many(calls)
+    def enqueue_many(self, calls: Iterable[Any], *, keys: Iterable[str] | None = None) -> list["Job"]:
+        """Store all the jobs or none. A call is a tuple of arguments, a dict of keywords, or one argument.
 
-    async def aenqueue_many(self, calls: Iterable[Any]) -> list["Job"]:
-        return await self._enqueuer.aenqueue_many(calls)
+        `keys` has an idempotency key for each call.
+        """
+        return self._enqueuer.enqueue_many(calls, keys=keys)
+
+    async def aenqueue_many(self, calls: Iterable[Any], *, keys: Iterable[str] | None = None) -> list["Job"]:
+        return await self._enqueuer.aenqueue_many(calls, keys=keys)
 
     def using(self, **choices: Unpack[Choices]) -> Enqueuer[P]:
         """Choose options for one enqueue. A second enqueue with the same `key` returns the first job."""
@@ -86,6 +97,12 @@ def job(
     concurrency: int | None = None,
     rate: str | None = None,
     limit_key: str | None = None,
+    order_key: str | None = None,
+    fair_key: str | None = None,
+    debounce: DurationLike | None = None,
+    max_debounce: DurationLike | None = None,
+    debounce_key: str | None = None,
+    expires: DurationLike | None = None,
     cron: str | None = None,
     every: DurationLike | None = None,
     timezone: str | None = None,
@@ -109,8 +126,14 @@ def job(
             retry_delay=retry_delay,
             concurrency=concurrency,
             rate=rate,
+            limit_key=limit_key,
+            order_key=order_key,
+            fair_key=fair_key,
+            debounce=debounce,
+            max_debounce=max_debounce,
+            debounce_key=debounce_key,
+            expires=None if expires is None else duration("expires", expires),
         )
-        options.changed(limit_key=limit_key)  # Only to check it: a template is filled at each enqueue.
         retried = exception_types("retry_on", retry_on)
         limit = None if timeout is None else duration("timeout", timeout, minimum=0.001)
         timing = Timing.declared(
@@ -122,9 +145,12 @@ def job(
     def declare(function: Callable[P, R]) -> JobFunction[P, R]:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise JobError(f"{name}: a job cannot be a generator, because nothing would iterate it.")
-        definition = JobFunction[P, R](
-            function, name, options, atomic, limit, timing, other_names, limit_key, retried
-        )
+        definition = JobFunction[P, R](function, name, options, atomic, limit, timing, other_names, retried)
+        try:
+            for option in TEMPLATES:
+                key_templates.check(option, getattr(options, option), definition.arguments.parameters)
+        except JobError as error:
+            raise JobError(f"{name}: {error}") from None
         if timing and (required := definition.arguments.required):
             raise JobError(f"{name}: a schedule passes no arguments, so give `{required[0]}` a default.")
         for each in definition.names:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
 from asgiref.sync import sync_to_async
 
-from jobs.definition.options import MAX_IN_BULK, Options
+from jobs.definition.options import MAX_IN_BULK, Options, key_text
 from jobs.definition.registry import JobDefinition
 from jobs.errors import BadArguments, JobError
 
@@ -31,21 +31,33 @@ class Enqueuer(Generic[P]):
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
         return await sync_to_async(lambda: self.enqueue(*args, **kwargs))()
 
-    def enqueue_many(self, calls: Iterable[Any]) -> list["Job"]:
+    def enqueue_many(self, calls: Iterable[Any], *, keys: Iterable[str] | None = None) -> list["Job"]:
         from jobs.storage.enqueueing import store_many
 
         name = self._definition.name
         if self._options.key:
-            raise JobError(f"{name}: one `key` gives one job, so `enqueue_many` takes none.")
+            raise JobError(f"{name}: one `key` gives one job, so give `enqueue_many` its `keys`.")
         if isinstance(calls, str | bytes | Mapping):
             raise JobError(f"{name}: `enqueue_many` takes a list of calls; for one call use `enqueue`.")
         calls = list(islice(calls, MAX_IN_BULK + 1))
         if len(calls) > MAX_IN_BULK:
             raise JobError(f"{name}: `enqueue_many` takes at most {MAX_IN_BULK} calls at a time.")
-        return store_many(self._definition, [self._encode(*each) for each in enumerate(calls)], self._options)
+        encoded = [self._encode(*each) for each in enumerate(calls)]
+        return store_many(self._definition, encoded, self._options, self._checked(keys, len(calls)))
 
-    async def aenqueue_many(self, calls: Iterable[Any]) -> list["Job"]:
-        return await sync_to_async(self.enqueue_many)(calls)
+    async def aenqueue_many(self, calls: Iterable[Any], *, keys: Iterable[str] | None = None) -> list["Job"]:
+        return await sync_to_async(self.enqueue_many)(calls, keys=keys)
+
+    def _checked(self, keys: Iterable[str] | None, count: int) -> list[str]:
+        if keys is None:
+            return []
+        checked = [] if isinstance(keys, str) else [key_text("keys", key) for key in islice(keys, count + 1)]
+        if len(checked) != count:
+            raise JobError(
+                f"{self._definition.name}: `keys` must have one key for each of the {count} calls."
+            )
+        self._options.changed(key=next(iter(checked), None))  # It raises if the options allow no key.
+        return checked
 
     def _encode(self, index: int, call: Any) -> str:
         arguments = self._definition.arguments

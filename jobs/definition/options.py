@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Protocol, Self, TypeAlias, TypedDict, Unpack
 from uuid import UUID
@@ -21,6 +21,15 @@ DEFAULT_QUEUE = "default"
 MAX_COUNT = 1_000_000
 MAX_KEY_LENGTH = 255
 MAX_IN_BULK = 100_000
+TEMPLATES = ("limit_key", "order_key", "fair_key", "debounce_key")
+
+# Why `debounce` cannot go with each of these.
+_NOT_WITH_DEBOUNCE = {
+    "key": "a key drops later enqueues, and a debounce keeps the last",
+    "order_key": "replacing a waiting job's arguments would change the order",
+    **dict.fromkeys(("delay", "run_at"), "each enqueue sets the time anew"),
+    **dict.fromkeys(("after", "after_ended"), "a later enqueue would not wait for those jobs"),
+}
 
 
 class HasId(Protocol):
@@ -45,6 +54,12 @@ class Choices(TypedDict, total=False):
     concurrency: int | None
     rate: str | None
     limit_key: str | None
+    order_key: str | None
+    fair_key: str | None
+    debounce: DurationLike | None
+    max_debounce: DurationLike | None
+    debounce_key: str | None
+    expires: DurationLike | datetime | None
     after: Parents | None
     after_ended: Parents | None
 
@@ -60,7 +75,13 @@ class Options:
     run_at: datetime | None = None
     concurrency: int | None = None
     rate: Rate | None = None
-    limit_key: str = ""
+    limit_key: str = ""  # These four are templates.
+    order_key: str = ""
+    fair_key: str = ""
+    debounce_key: str = ""
+    debounce: float | None = None
+    max_debounce: float | None = None
+    expires: float | datetime | None = None
     after: frozenset[UUID] = frozenset()
     after_ended: frozenset[UUID] = frozenset()
 
@@ -76,9 +97,29 @@ class Options:
         if {"delay", "run_at"} <= given.keys():
             raise JobError("Give `delay` or `run_at`, not both.")
         options = replace(self, **{name: _PARSERS[name](name, value) for name, value in given.items()})
-        if options.limit_key and not options.limited:
-            raise JobError("`limit_key` is for `concurrency` or `rate`; it changes nothing without one.")
+        options._check()
         return options
+
+    def expiry(self, due: Any) -> Any:
+        """When a job expires that is due at `due`, which is a time or an expression for one."""
+        return (
+            due + timedelta(seconds=self.expires) if isinstance(self.expires, float | int) else self.expires
+        )
+
+    def _check(self) -> None:
+        if self.limit_key and not self.limited:
+            raise JobError("`limit_key` is for `concurrency` or `rate`; it changes nothing without one.")
+        if isinstance(self.expires, datetime) and self.run_at and self.expires <= self.run_at:
+            raise JobError("`expires` is not after `run_at`, so the job would never run.")
+        if self.debounce is None:
+            if self.debounce_key or self.max_debounce is not None:
+                raise JobError("`debounce_key` and `max_debounce` change nothing without `debounce`.")
+            return
+        if self.max_debounce is not None and self.max_debounce < self.debounce:
+            raise JobError("`max_debounce` must be at least as long as `debounce`.")
+        for option, why in _NOT_WITH_DEBOUNCE.items():
+            if getattr(self, option):
+                raise JobError(f"`debounce` cannot go with `{option}`: {why}.")
 
 
 def duration(option: str, value: DurationLike, *, minimum: float = 0) -> float:
@@ -117,7 +158,7 @@ def _delay(option: str, value: object) -> float:
         raise JobError(f"`{option}`: {error}.") from None
 
 
-def _key(option: str, key: object) -> str:
+def key_text(option: str, key: object) -> str:
     if not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
         raise JobError(f"`{option}` must be text of 1 to {MAX_KEY_LENGTH} printable characters.")
     return key
@@ -131,10 +172,16 @@ def _count(option: str, count: object, minimum: int) -> int:
 
 def _moment(option: str, run_at: object) -> datetime:
     if not isinstance(run_at, datetime) or timezone.is_naive(run_at):
-        raise JobError("`run_at` must be a datetime with a time zone, such as django.utils.timezone.now().")
+        raise JobError(
+            f"`{option}` must be a datetime with a time zone, such as django.utils.timezone.now()."
+        )
     if abs((run_at - timezone.now()).total_seconds()) > MAX_DURATION:
-        raise JobError("`run_at` must be within ten years of now.")
+        raise JobError(f"`{option}` must be within ten years of now.")
     return run_at
+
+
+def _expires(option: str, value: Any) -> float | datetime:
+    return _moment(option, value) if isinstance(value, datetime) else duration(option, value, minimum=0.001)
 
 
 def _priority(option: str, value: object) -> Priority:
@@ -169,7 +216,7 @@ def _parents(option: str, value: Any) -> frozenset[UUID]:
 
 
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
-    "key": _key,
+    "key": key_text,
     "delay": _delay,
     "run_at": _moment,
     "queue": lambda _, value: queue_name(value),
@@ -178,7 +225,10 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "retry_delay": duration,
     "concurrency": partial(_count, minimum=1),
     "rate": _rate,
-    "limit_key": _key,
+    **dict.fromkeys(TEMPLATES, key_text),
+    "debounce": duration,
+    "max_debounce": duration,
+    "expires": _expires,
     "after": _parents,
     "after_ended": _parents,
 }

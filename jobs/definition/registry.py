@@ -6,7 +6,6 @@ from typing import Any
 
 from jobs.config import config
 from jobs.definition.arguments import Arguments
-from jobs.definition.limit_keys import LimitKey
 from jobs.definition.options import Options
 from jobs.schedules.timing import Timing
 
@@ -21,7 +20,6 @@ class JobDefinition:
         timeout: float | None,
         timing: Timing | None,
         aliases: tuple[str, ...] = (),
-        limit_key: str | None = None,
         retry_on: tuple[type[Exception], ...] = (Exception,),
     ) -> None:
         functools.update_wrapper(self, function)  # type: ignore[arg-type]  # `JobFunction` is callable.
@@ -33,7 +31,6 @@ class JobDefinition:
         self.atomic = atomic
         self.timing = timing
         self.arguments = Arguments(name, function)
-        self.limit_key = LimitKey(name, limit_key, function)
         self.failure_hooks: list[Callable[..., object]] = []
         self._timeout = timeout
 

@@ -17,7 +17,7 @@ from jobs.execution import cancel_files, hooks, policy
 from jobs.execution.policy import Decision
 from jobs.models import Attempt, Job, Outcome, State
 from jobs.states import BY_CELERY
-from jobs.storage import claims, limits
+from jobs.storage import claims, debouncing, limits, lines
 from seawall.sql.transactions import bounded_transaction
 
 
@@ -66,6 +66,8 @@ def record(job: Job, decision: Decision, error: Exception | None = None) -> Deci
         changes["crashes"] = job.crashes + (decision.outcome == Outcome.CRASHED)
     if decision == policy.SUCCESS:
         changes |= {"stored_result": job.stored_result, "stored_checkpoint": ""}
+    if decision.state == State.FAILED and job.debounce_key:
+        changes["place"] = None  # Unlike an ordered job, it does not hold back its successor.
     row.update(state=decision.state, claim=None, lease_until=None, cancel_requested=False, **changes)
 
     # A job may snooze without end, so snoozes leave no rows.
@@ -77,6 +79,10 @@ def record(job: Job, decision: Decision, error: Exception | None = None) -> Deci
         hooks.call(job)
     transaction.on_commit(lambda: _announce(job, decision, error))
     limits.release(job, refund=isinstance(error, Snooze) and error.refund)
+    if decision.state != State.SCHEDULED:
+        lines.release(job)
+    elif job.debounce_key:
+        debouncing.supersede(job.line)
     return decision
 
 
@@ -95,7 +101,7 @@ def succeed(job: Job) -> bool:
             return record(job, policy.SUCCESS) is not None
     with bounded_transaction(index_scans=True) if job.limit_key else nullcontext():
         if recorded := claims.release_as_succeeded(job):
-            announce_success(job)
+            after_success(job)
             limits.release(job)
     return recorded
 
@@ -108,8 +114,9 @@ def add_succeeded_attempt(job: Job) -> None:
     _add_attempt(job, Outcome.SUCCEEDED, None, job.stored_result)
 
 
-def announce_success(job: Job) -> None:
+def after_success(job: Job) -> None:
     transaction.on_commit(lambda: _announce(job, policy.SUCCESS, None))
+    lines.release(job)
 
 
 def _take_committed_result(job: Job) -> str | None:

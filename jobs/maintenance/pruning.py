@@ -8,7 +8,8 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from jobs import events
 from jobs.config import config
-from jobs.models import HookCall, Job, Limiter
+from jobs.models import HookCall, Job, Limiter, Line
+from jobs.models.job import IN_A_LINE
 from jobs.states import FINISHED
 from seawall import cancellation
 from seawall.sql import clock
@@ -31,6 +32,7 @@ def prune(keep: float | None = None, progress: Callable[[int], object] | None = 
             if progress and count:
                 progress(total)
     sum(_delete(Limiter.objects.filter(idle_at__lt=now - timedelta(minutes=1), look_at=None)))
+    sum(_delete(Line.objects.filter(~Exists(Job.objects.filter(IN_A_LINE, line=OuterRef("name"))))))
     if total:
         events.pruned(count=total)
     return total
@@ -41,7 +43,8 @@ def _delete(rows: QuerySet[Any]) -> Iterator[int]:
         with bounded_transaction():
             # Locked, or a cancelled job that a person retries at this moment would be deleted.
             keys = list(rows.select_for_update(skip_locked=True).values_list("pk", flat=True)[:BATCH])
-            rows.model.objects.filter(pk__in=keys).only("pk").delete()
+            # The condition is checked again, because a job may have joined a line just before its lock.
+            rows.filter(pk__in=keys).only("pk").delete()
         yield len(keys)
         if len(keys) < BATCH:
             return

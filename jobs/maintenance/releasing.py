@@ -9,7 +9,7 @@ from jobs.maintenance import queueing
 from jobs.maintenance.periodic import run_all
 from jobs.models import Dependency, Job, Limiter, PausedQueue, State
 from jobs.states import BY_JOB, ENDED
-from jobs.storage import limits
+from jobs.storage import limits, lines
 
 BATCH = 500
 MAX_BATCHES = 10  # In one call, so that other maintenance gets its turn.
@@ -18,7 +18,13 @@ MAX_BATCHES = 10  # In one call, so that other maintenance gets its turn.
 def release_ready() -> int:
     """Returns how many jobs moved on."""
     return sum(
-        run_all(_after_their_parents, _within_their_limits, _in_resumed_queues, queueing.mark_paused_jobs)
+        run_all(
+            _after_their_parents,
+            lines.pass_on_overdue,
+            _within_their_limits,
+            _in_resumed_queues,
+            queueing.mark_paused_jobs,
+        )
     )
 
 

@@ -1,4 +1,4 @@
-from jobs.models.coordination import Dependency, Limiter, PausedQueue
+from jobs.models.coordination import Dependency, Limiter, Line, PausedQueue
 from jobs.models.hooks import HookCall
 from jobs.models.job import Attempt, Job
 from jobs.models.queue import Queue
@@ -12,6 +12,7 @@ __all__ = [
     "HookCall",
     "Job",
     "Limiter",
+    "Line",
     "Outcome",
     "PausedQueue",
     "Priority",

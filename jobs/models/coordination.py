@@ -1,4 +1,4 @@
-"""What jobs wait for: other jobs, a limit, or a queue being resumed."""
+"""What jobs wait for: other jobs, a limit, their turn, or a queue being resumed."""
 
 from django.db import models
 from django.db.models.functions import Now
@@ -33,6 +33,19 @@ class Limiter(models.Model):
 
     def __str__(self) -> str:
         return self.key
+
+
+class Line(models.Model):
+    """One order key or debounce key. Locking this row makes the order of places the order of commits."""
+
+    name = models.CharField(max_length=500, primary_key=True)
+    length = models.BigIntegerField()  # How many places have been given out.
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class PausedQueue(models.Model):

@@ -2,7 +2,7 @@ import json
 from typing import Any
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 from django.db.models.functions import Now
 
 from jobs.states import ENDED, FINISHED, Outcome, Priority, State
@@ -16,6 +16,20 @@ def _in_any(*states: State) -> Q:
 
 
 _NOT_SUCCEEDED = _in_any(*(state for state in State if state != State.SUCCEEDED))
+# The conditions of two indexes, which a query must repeat if SQLite is to use them.
+IN_A_LINE = ~Q(line="") & ~Q(state="succeeded") & ~Q(state="cancelled")
+HAS_LEFT_ITS_LINE = Q(state="succeeded") | Q(state="cancelled") | Q(place=None)
+
+_ORDER, _DEBOUNCE = "order ", "debounce "
+
+
+def order_line(key: str) -> str:
+    return _ORDER + key
+
+
+def debounce_line(name: str, key: str) -> str:
+    """One job's arguments cannot replace another's, so each name has debounce keys of its own."""
+    return f"{_DEBOUNCE}{name} {key}"
 
 
 class Job(models.Model):
@@ -33,6 +47,10 @@ class Job(models.Model):
     concurrency = models.PositiveIntegerField(null=True)
     rate_count = models.PositiveIntegerField(null=True)
     rate_period = models.FloatField(null=True)
+    fair_key = models.CharField(max_length=255, blank=True, default="", db_default="")
+    # Its order key or debounce key, and its place among the jobs that share it. See `storage.lines`.
+    line = models.CharField(max_length=500, blank=True, default="", db_default="")
+    place = models.BigIntegerField(null=True)
     trace = models.TextField(blank=True, db_default="")  # The request id and trace of whatever enqueued it.
 
     state = models.CharField(max_length=20, choices=State)
@@ -49,10 +67,12 @@ class Job(models.Model):
     cancelled_by = models.CharField(max_length=255, blank=True, default="", db_default="")
     promoted = models.BooleanField(default=False)  # It was blocked, and now has a permit reserved.
     awaited = models.BooleanField(default=False)  # Its dependents have yet to be released.
+    holds_others = models.BooleanField(default=False, db_default=False)  # Jobs of its line may wait for it.
 
     created_at = models.DateTimeField(db_default=Now())
     run_at = models.DateTimeField(db_default=Now())
     queued_at = models.DateTimeField(db_default=Now())  # When it last entered its queue.
+    expires_at = models.DateTimeField(null=True)  # Only until it starts or is cancelled.
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
@@ -61,6 +81,7 @@ class Job(models.Model):
     worker = models.CharField(max_length=255, blank=True)
     task_id = models.CharField("Celery task id", max_length=64, blank=True)
 
+    is_new = False  # Not stored. Whether the enqueue that returned this made it, and did not find it.
     counted_at: float | None = None  # Not stored. When this process counted its start against its rate.
     # Not stored. Whether it runs in a transaction at REPEATABLE READ or above, which cannot update this row
     # once a heartbeat has.
@@ -75,7 +96,20 @@ class Job(models.Model):
         # has one of the condition's alternatives, so those are not written with IN. `lease_until` is in no
         # index, so that a heartbeat rewrites none.
         indexes = [
-            # Claiming, pausing and counting a queue's jobs.
+            # Claiming.
+            models.Index(
+                fields=["queue", "-priority", "fair_key", "run_at", "id"],
+                condition=Q(state="queued"),
+                name="seawall_job_fair",
+            ),
+            models.Index(fields=["line", "place"], condition=IN_A_LINE, name="seawall_job_place"),
+            models.Index(
+                fields=["id"], condition=Q(holds_others=True) & HAS_LEFT_ITS_LINE, name="seawall_job_holding"
+            ),
+            models.Index(
+                fields=["expires_at"], condition=Q(expires_at__isnull=False), name="seawall_job_expiry"
+            ),
+            # Pausing and counting a queue's jobs.
             models.Index(
                 fields=["state", "queue", "-priority", "run_at", "id"],
                 condition=_in_any(State.WAITING, State.QUEUED, State.PAUSED, State.BLOCKED),
@@ -104,6 +138,12 @@ class Job(models.Model):
                 fields=["queue", "id"], condition=~Q(queue="default"), name="seawall_job_list_queue"
             ),
             models.Index(fields=["name", "id"], condition=~Q(name=""), name="seawall_job_list_name"),
+            models.Index(fields=["line", "id"], condition=~Q(line=""), name="seawall_job_list_line"),
+            models.Index(
+                fields=["fair_key", "id"],
+                condition=~Q(fair_key="") & ~Q(fair_key=F("name")),
+                name="seawall_job_list_fair",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -112,6 +152,14 @@ class Job(models.Model):
     @property
     def has_ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def order_key(self) -> str:
+        return self.line.removeprefix(_ORDER) if self.line.startswith(_ORDER) else ""
+
+    @property
+    def debounce_key(self) -> str:
+        return self.line.split(" ", 2)[2] if self.line.startswith(_DEBOUNCE) else ""
 
     @property
     def rate(self) -> Rate | None:

@@ -8,13 +8,13 @@ from typing import Any
 from uuid import UUID
 
 from jobs import control, overview
-from jobs.definition.registry import find, known_names
+from jobs.definition.registry import known_names
 from jobs.execution import cancel_files, hooks
 from jobs.maintenance import pruning
 from jobs.models import Job, State
 from jobs.operating.selection import JobSelection
 from jobs.states import BY_OPERATOR, PENDING
-from jobs.storage import dependencies
+from jobs.storage import debouncing, dependencies
 from seawall import cancellation, operators
 from seawall.formatting import plural
 from seawall.interfaces import parsing
@@ -36,6 +36,7 @@ class JobAction(Action[Job]):
 NEEDS_A_CANCELLED_JOB = (
     "It needs a job that is cancelled, and would be cancelled again. Retry that job first."
 )
+OUTDATED = "A newer job with its debounce key waits or runs, and does its work."
 HOOK_HAS_RUN = (
     "Its failure hook has run, and a retry does not undo that. "
     "Confirm it in the admin, with `--despite-hooks`, or with `despite_hooks` in the API."
@@ -63,6 +64,8 @@ class _Retry(JobAction):
     def refusal(self, row: Job) -> str:
         if dependencies.cancelled_parents(row).exists():
             return NEEDS_A_CANCELLED_JOB
+        if debouncing.is_outdated(row):
+            return OUTDATED
         return HOOK_HAS_RUN if self._needs_consent(row) else ""
 
     def _needs_consent(self, job: Job) -> bool:
@@ -124,18 +127,10 @@ def enqueue(name: str, arguments: Mapping[str, Any], actor: str, **options: Any)
     if options.get("queue"):
         options["queue"] = parsing.spelled_as(options["queue"], overview.declared_queues())
     with bounded_transaction():
-        earlier = _owner_of_key(name, options.get("key"))
         job = control.enqueue(name, arguments, **options)
-        if job.id != earlier:
+        if job.is_new or job.debounce_key:
             operators.record(actor, "jobs.enqueue", str(job))
-        return Job.objects.get(id=job.id), job.id != earlier
-
-
-def _owner_of_key(name: str, key: str | None) -> UUID | None:
-    if not (key and key.isprintable() and (definition := find(name))):
-        return None
-    keyed = Job.objects.exclude(key="").filter(name__in=definition.names, key=key)
-    return next(iter(keyed.values_list("id", flat=True)), None)
+        return Job.objects.get(id=job.id), job.is_new
 
 
 def set_paused(queue: str, paused: bool, actor: str) -> tuple[Backlog, bool]:

@@ -28,7 +28,7 @@ class Mapper(Generic[M]):
         self._given = [field for field in self._fields if field not in self._stamped]
         self._insert = (
             f"INSERT INTO {self.table} ({_listed(self._given)}) VALUES ({rows.marks(self._given)}) "
-            f"RETURNING {_listed(self._stamped)}"
+            f"ON CONFLICT DO NOTHING RETURNING {_listed(self._stamped)}"
         )
 
     def instance(self, row: Sequence[Any]) -> M:
@@ -39,19 +39,22 @@ class Mapper(Generic[M]):
         """Run a statement that returns `columns`."""
         return [self.instance(row) for row in rows.fetch(sql, parameters)]
 
-    def insert(self, new: M) -> None:
-        """Store one row, and read back its times. `batches.insert` is for many."""
-        if not all(isinstance(getattr(new, field.attname), DatabaseDefault) for field in self._stamped):
-            new.save(force_insert=True)
-            return
+    def can_insert(self, new: M) -> bool:
+        """Whether it leaves its times to the database, as `insert` needs."""
+        return all(isinstance(getattr(new, field.attname), DatabaseDefault) for field in self._stamped)
+
+    def insert(self, new: M) -> bool:
+        """Store one row, and read back its times. False if a unique constraint has kept it out."""
         connection = connections[DEFAULT_DB_ALIAS]
         values = [field.get_db_prep_save(getattr(new, field.attname), connection) for field in self._given]
         with transaction.mark_for_rollback_on_error(), connection.cursor() as cursor:
             cursor.execute(self._insert, values)
-            [stamps] = cursor.fetchall()
-        for field, stamp in zip(self._stamped, _converted(self._stamped, stamps), strict=True):
-            setattr(new, field.attname, stamp)
-        new._state.adding, new._state.db = False, DEFAULT_DB_ALIAS
+            stored = cursor.fetchall()
+        for stamps in stored:
+            for field, stamp in zip(self._stamped, _converted(self._stamped, stamps), strict=True):
+                setattr(new, field.attname, stamp)
+            new._state.adding, new._state.db = False, DEFAULT_DB_ALIAS
+        return bool(stored)
 
 
 def _listed(fields: Iterable[Any]) -> str:

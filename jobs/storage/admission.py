@@ -1,13 +1,13 @@
-"""Starts a queued job, or blocks it if its limit is reached.
+"""Starts a queued job, or makes it wait for its turn or its limit.
 
-A blocked job leaves its queue and occupies no worker, so it delays no other job.
+Such a job leaves its queue and occupies no worker, so it delays no other job.
 """
 
 from collections.abc import MutableSequence
 from uuid import UUID
 
 from jobs.models import Job, State
-from jobs.storage import claims, limits
+from jobs.storage import claims, debouncing, limits, lines
 from seawall.sql.transactions import bounded_transaction
 
 
@@ -17,9 +17,16 @@ def start(
     """A limit's key is added to `saturated` if that limit has more queued jobs than one call can block."""
     if started := claims.claim(job_id, worker, claim):
         return started
-    job = Job.objects.filter(id=job_id, state=State.QUEUED).only(*limits.FIELDS).first()
-    if job is None or not job.limit_key:
+    job = Job.objects.filter(id=job_id, state=State.QUEUED).only(*limits.FIELDS, "line", "place").first()
+    if job is None:
         return None
+    if job.debounce_key:  # The job ahead may have failed before this one was committed.
+        with bounded_transaction(index_scans=True):
+            debouncing.supersede(job.line)
+    if job.line and not lines.admits(job):
+        return None
+    if not job.limit_key:
+        return claims.claim(job_id, worker, claim) if job.line else None
     with bounded_transaction(index_scans=True):
         limit = limits.Limit(job.limit_key)
         if not Job.objects.filter(id=job_id, state=State.QUEUED, limit_key=job.limit_key).exists():

@@ -2,6 +2,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import chain
 from typing import Any, ParamSpec
 from unittest import mock
 from uuid import UUID
@@ -16,11 +17,11 @@ from jobs.definition.registry import known_names
 from jobs.errors import Retry
 from jobs.execution import attempt_runner
 from jobs.execution.fetcher import Fetcher
-from jobs.maintenance import failure_hooks
+from jobs.maintenance import expiry, failure_hooks
 from jobs.maintenance.queueing import queue_due_jobs
 from jobs.maintenance.releasing import release_ready
 from jobs.models import HookCall, Job, Limiter, Outcome, PausedQueue, State
-from jobs.storage import enqueueing
+from jobs.storage import enqueueing, lines
 from seawall.config.values import DurationLike, seconds
 from seawall.sql import clock
 
@@ -37,14 +38,15 @@ def drain(ahead: DurationLike = 0, *, limit: int = 1000, raise_errors: bool = Fa
     `raise_errors` it is raised here too. The relay's deliveries are sent as well.
     """
     snoozed: set[UUID] = set()
+    served: dict[str, None] = {}  # The fair keys, with the latest last.
     hooks_called: set[int] = set()
     attempts, within = 0, timedelta(seconds=seconds(ahead))
     while True:
-        while job_id := _next(within, snoozed):
+        while job_id := _next(within, snoozed, served):
             if attempts >= limit:
                 raise AssertionError(f"Jobs are still due after {limit} attempts. Does one enqueue itself?")
             Job.objects.filter(id=job_id, state=State.SCHEDULED).update(state=State.QUEUED)
-            if result := _run(job_id):  # Otherwise its limit has blocked it.
+            if result := _run(job_id):  # Otherwise it has expired, or waits for its limit or its turn.
                 attempts += 1
                 if result.decision.outcome == Outcome.SNOOZED:
                     snoozed.add(job_id)
@@ -107,15 +109,25 @@ def _run(job_id: UUID, kind: type[Fetcher] = Fetcher) -> attempt_runner.AttemptR
     return attempt_runner.run(job, fetcher) if job else None
 
 
-def _next(ahead: timedelta, snoozed: set[UUID]) -> UUID | None:
+def _next(ahead: timedelta, snoozed: set[UUID], served: dict[str, None]) -> UUID | None:
     while True:
+        lines.pass_on_overdue()  # Inside a test's transaction, nothing has run at a commit.
         due = Q(state=State.QUEUED) | Q(state=State.SCHEDULED, run_at__lte=clock.now() + ahead)
         jobs = Job.objects.filter(due, name__in=known_names()).exclude(id__in=snoozed)
         jobs = jobs.exclude(queue__in=PausedQueue.objects.values("name"))
-        if job_id := jobs.order_by("-priority", "run_at", "id").values_list("id", flat=True).first():
-            return job_id
+        jobs = jobs.order_by("-priority", "run_at", "id").only("priority", "fair_key")
+        if first := jobs.first():
+            # Keys that have had no turn go in the order of their jobs, which a test can rely on.
+            equals = jobs.filter(priority=first.priority)
+            turns = chain(
+                [equals.exclude(fair_key__in=served)], (equals.filter(fair_key=key) for key in served)
+            )
+            job = next(job for turn in turns for job in turn[:1])
+            served.pop(job.fair_key, None)
+            served[job.fair_key] = None
+            return job.id
         Limiter.objects.exclude(look_at=None).update(look_at=Now())  # Workers would look again shortly.
-        if not release_ready() + queue_due_jobs():
+        if not release_ready() + queue_due_jobs() + expiry.cancel_expired():
             return None
 
 
@@ -127,6 +139,7 @@ def run_twice(job: JobFunction[P, Any], /, *args: P.args, **kwargs: P.kwargs) ->
     """
     row = Job.objects.filter(id=job.enqueue(*args, **kwargs).id)
     row.update(limit_key="")  # Its rate limit would hold the second attempt back.
+    row.filter(state=State.SCHEDULED).update(state=State.QUEUED)  # It is debounced.
     if job.atomic:
         with transaction.atomic():
             _succeed(row.get(), "first")

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from django.db import DEFAULT_DB_ALIAS, connection, connections, transaction
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, OperationalError, connection, connections, transaction
 
 _MAX_IDLE_MILLISECONDS = 2**31 - 1
 # A queue's table fills and empties faster than its statistics follow, so the planner may take it for empty
@@ -19,29 +19,43 @@ _default_levels: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # By the dri
 lease: Callable[[], float] = partial(float, 30)
 
 
+class LockTimeout(DatabaseError):
+    """Another transaction has kept a row locked for longer than this one would wait."""
+
+
 def idle_limit(length: float) -> int:
     """Seconds as a value for PostgreSQL's `idle_in_transaction_session_timeout`."""
     return min(int(length * 1000), _MAX_IDLE_MILLISECONDS)
 
 
 @contextmanager
-def bounded_transaction(*, index_scans: bool = False) -> Iterator[None]:
+def bounded_transaction(*, index_scans: bool = False, lock_timeout: float | None = None) -> Iterator[None]:
     """A transaction that PostgreSQL ends if its process stays silent for one lease.
 
     Other processes skip locked rows, so one that froze while it held a lock would keep that row for ever.
-    With `index_scans`, its queries follow an index wherever one fits.
+    With `index_scans`, its queries follow an index wherever one fits. After waiting `lock_timeout` for a row,
+    it raises `LockTimeout`.
 
     It runs at READ COMMITTED whatever the project has chosen: after waiting for a lock, it must see what the
     lock's holder wrote.
     """
     outermost = not connection.in_atomic_block
     level = [_READ_COMMITTED] if outermost and connection.get_autocommit() else []
-    with transaction.atomic():
-        if outermost and connection.vendor == "postgresql":
-            idle = f"SET LOCAL idle_in_transaction_session_timeout = {idle_limit(lease())}"
-            with connection.cursor() as cursor:
-                cursor.execute("; ".join([*level, idle, *(_INDEX_SCANS if index_scans else ())]))
-        yield
+    try:
+        with transaction.atomic():
+            if outermost and connection.vendor == "postgresql":
+                limits = [f"SET LOCAL idle_in_transaction_session_timeout = {idle_limit(lease())}"]
+                limits += [f"SET LOCAL lock_timeout = {idle_limit(lock_timeout)}"] if lock_timeout else []
+                with connection.cursor() as cursor:
+                    cursor.execute("; ".join([*level, *limits, *(_INDEX_SCANS if index_scans else ())]))
+            yield
+    except OperationalError as error:
+        if (
+            lock_timeout
+            and getattr(cause := error.__cause__, "sqlstate", getattr(cause, "pgcode", None)) == "55P03"
+        ):
+            raise LockTimeout(*error.args) from error
+        raise
 
 
 def read_committed() -> AbstractContextManager[None]:

@@ -134,7 +134,7 @@ def test_each_key_has_its_own_limit_and_jobs_that_share_a_key_share_it():
         ({"limit_key": "a"}, "changes nothing without one"),
         ({"concurrency": 1, "limit_key": "{nobody}"}, r"only the name of an argument \(tenant\)"),
         ({"concurrency": 1, "limit_key": "{tenant.__class__}"}, "only the name of an argument"),
-        ({"concurrency": 1, "limit_key": "{tenant"}, "not a template"),
+        ({"concurrency": 1, "limit_key": "{tenant"}, "only the name of an argument"),
         ({"priority": "soon"}, '"low", "normal", "high" or "urgent"'),
     ],
 )
