@@ -49,7 +49,8 @@ def copy(sample, count, **changes):
     quoted, table = [f'"{column}"' for column in columns], sample._meta.db_table
     with connection.cursor() as cursor:
         cursor.execute(
-            f"INSERT INTO {table} ({', '.join(quoted)}) SELECT {', '.join(map(changes.get, columns, quoted))} "
+            f"INSERT INTO {table} ({', '.join(quoted)}) "
+            f"SELECT {', '.join(map(changes.get, columns, quoted))} "
             f"FROM {table}, generate_series(1, {count}) AS n WHERE id = '{sample.id}'"
         )
         cursor.execute(f"VACUUM ANALYZE {table}")
@@ -135,7 +136,7 @@ class Worker:
     def stop_when_idle(self):
         from django.db import connection
 
-        busy = "SELECT count(*) FROM pg_stat_activity WHERE xact_start IS NOT NULL AND datname = current_database()"
+        busy = "SELECT count(*) FROM pg_stat_activity WHERE xact_start IS NOT NULL AND usename <> ''"
         for _ in range(100):
             time.sleep(0.2)
             self._process.freeze()

@@ -214,8 +214,9 @@ def _within_its_limit() -> str:
 
 def _running(task_id: str) -> str:
     return f"""
-        state = 'running', attempt = attempt + 1, promoted = FALSE, expires_at = NULL, claim = %s, worker = %s,
-        task_id = {task_id}, started_at = {clock.sql()}, lease_until = {clock.sql(config().jobs.lease)}
+        state = 'running', attempt = attempt + 1, promoted = FALSE, expires_at = NULL,
+        claim = %s, worker = %s, task_id = {task_id},
+        started_at = {clock.sql()}, lease_until = {clock.sql(config().jobs.lease)}
     """
 
 
