@@ -1,8 +1,10 @@
 """The status of each queue. The cost grows with the number of queues, and is capped for deep ones."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import count, islice
 
 from django.db.models import QuerySet
 
@@ -54,33 +56,37 @@ def queues(most: int = MAX_COUNTED, including: str | None = None) -> list[Backlo
 
 
 @dataclass(frozen=True)
-class _Tally:
+class Tally:
     counts: Counter[str]
-    cut: bool  # Whether any queue may have jobs that were not seen.
+    cut: bool  # Whether there may be jobs that were not seen, other than those over a count's cap.
 
 
-def _sample(jobs: QuerySet[Job], order: str, most: int) -> Counter[str]:
+def _count_together(state: State, most: int) -> Tally:
     # In an index's order: with a limit alone, PostgreSQL reads the table from its oldest row.
-    return Counter(jobs.order_by(order).values_list("queue", flat=True)[: most + 1])
+    newest = Job.objects.filter(state=state).order_by("-id")
+    counts = Counter(newest.values_list("queue", flat=True)[: most + 1])
+    return Tally(counts, cut=counts.total() > most)
 
 
-def _count_together(state: State, most: int) -> _Tally:
-    counts = _sample(Job.objects.filter(state=state), "-id", most)
-    return _Tally(counts, cut=counts.total() > most)
+def _count_each_queue(state: State, most: int) -> Tally:
+    return count_each(Job.objects.filter(state=state), ["queue"], most)
 
 
-def _count_each_queue(state: State, most: int) -> _Tally:
-    """Skips the rest of a long queue, so that it hides no other."""
+def count_each(
+    jobs: QuerySet[Job], index: Sequence[str], most: int, *, after: str = "", samples: int | None = None
+) -> Tally:
+    """Count by the first column of `index`. It skips the rest of a large group, so that it hides no other."""
     counts: Counter[str] = Counter()
-    after = ""
-    while True:
-        sample = _sample(Job.objects.filter(state=state, queue__gt=after), "queue", most)
+    for _ in islice(count(), samples):
+        rest = jobs.filter(**{f"{index[0]}__gt": after}).order_by(*index)
+        sample = Counter(rest.values_list(index[0], flat=True)[: most + 1])
         if sample.total() <= most:
-            return _Tally(counts + sample, cut=False)
+            return Tally(counts + sample, cut=False)
         if len(sample) > 1:
-            sample.popitem()  # The limit fell inside the last queue, so the next sample starts with it.
-        counts += sample
+            sample.popitem()  # The limit fell inside the last group, so the next sample starts with it.
+        counts.update(sample)
         after = list(sample)[-1]
+    return Tally(counts, cut=True)
 
 
 def _first_due_times(queue: str) -> list[datetime]:

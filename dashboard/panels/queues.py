@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from jobs import overview
 from jobs.models import PENDING, State
+from jobs.operating import holds
 from seawall.config import config
 from seawall.formatting import plural, span
 from seawall.interfaces.backlogs import Backlog
@@ -29,8 +30,10 @@ def panel(recent: Counts | None) -> Panel:
     queues = overview.queues()
     found = Panel(admin_url("seawall_jobs_queue_changelist"), flower="broker", charts=[CHART])
     workers = presence.present("worker")
+    holders = holds.failed_holders() if any(queue.failed for queue in queues) else {}
     for queue in queues:
-        found.troubles += _troubles(queue, why_unserved(queue.name, workers) if workers else "")
+        unserved = why_unserved(queue.name, workers) if workers else ""
+        found.troubles += _troubles(queue, unserved, holders.get(queue.name, 0))
         found.rows.append(
             {
                 "queue": word(queue.name, _jobs(queue=queue.name), note="paused" if queue.paused else ""),
@@ -57,7 +60,7 @@ def panel(recent: Counts | None) -> Panel:
     return found
 
 
-def _troubles(queue: Backlog, unserved: str) -> Iterator[Trouble]:
+def _troubles(queue: Backlog, unserved: str, held_keys: int) -> Iterator[Trouble]:
     name = queue.name
     if queue.paused:
         advice, url = "No job in it starts until it is resumed.", admin_url("seawall_jobs_queue_changelist")
@@ -72,6 +75,10 @@ def _troubles(queue: Backlog, unserved: str) -> Iterator[Trouble]:
     if queue.failed:
         text = f"{plural(queue.failed, 'job', State.FAILED in queue.capped)} failed in the queue {name}"
         advice = "A failed job stays until someone retries or cancels it."
+        if held_keys:
+            keys = plural(held_keys, "order key", State.FAILED in queue.capped)
+            text += f", holding back {keys}"
+            advice = "Later jobs with a failed job's order key wait until someone retries or cancels it."
         yield Trouble(Level.WARNING, f"failed {name}", text, advice, _jobs(queue=name, state=State.FAILED))
 
 

@@ -7,6 +7,7 @@ from django.utils.timezone import get_current_timezone_name
 
 from jobs.definition.options import MAX_KEY_LENGTH
 from jobs.definition.registry import registry
+from jobs.operating import operations
 from jobs.operating.selection import PRIORITIES
 from seawall.config.values import seconds
 from seawall.interfaces import parsing
@@ -50,6 +51,15 @@ class EnqueueForm(forms.Form):
     queue = _ParsedField(str, max_length=64, help_text="If not the job's own. A worker must serve it.")
     key = _ParsedField(
         str, label="Idempotency key", max_length=MAX_KEY_LENGTH, help_text="The same key again adds no job."
+    )
+    order_key = _ParsedField(
+        str, max_length=MAX_KEY_LENGTH, help_text="If not the job's own. Jobs with one key run one at a time."
+    )
+    fair_key = _ParsedField(
+        str, max_length=MAX_KEY_LENGTH, help_text="If not the job's own. Keys take turns in a queue."
+    )
+    expires = _ParsedField(
+        operations.expiry, help_text="Such as 1h after it is due, or a time. If not started, it is cancelled."
     )
 
 

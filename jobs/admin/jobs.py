@@ -13,12 +13,12 @@ from jobs.admin import filters
 from jobs.admin.forms import EnqueueForm, PruneForm
 from jobs.api.serializers import JobDetailSerializer
 from jobs.config import config
-from jobs.definition.registry import registry
+from jobs.definition.registry import find, registry
 from jobs.errors import JobError
 from jobs.execution import hooks
 from jobs.models import PENDING, Job, State
 from jobs.operating import operations, timeline
-from jobs.operating.selection import JobSelection
+from jobs.operating.selection import JobSelection, keys_of
 from jobs.storage import dependencies
 from seawall import signatures
 from seawall.formatting import as_json, plural, span, timestamp
@@ -33,7 +33,7 @@ class JobAdmin(HistoryAdmin[Job]):
     list_display = ["job", "status", "in_queue", "attempts", "created", "last_error"]
     list_filter = filters.FILTERS
     search_help_text = (
-        "An id or idempotency key, part of a name, or part of a failed or retrying job's error."
+        "An id, a key of any kind, part of a name, or part of a failed or retrying job's error."
     )
     actions = ["retry", "cancel"]
 
@@ -57,7 +57,12 @@ class JobAdmin(HistoryAdmin[Job]):
     def timeline_context(self, request: HttpRequest, row: Job) -> dict[str, Any]:
         entries = timeline.of(row, with_operators=self.has_operate_permission(request))
         is_open = row.state in self.open_states or timeline.may_change(row)
-        return {"entries": entries, "flower": config().jobs.flower_url, "is_open": is_open}
+        return {
+            "entries": entries,
+            "flower": config().jobs.flower_url,
+            "is_open": is_open,
+            "keys": keys_of(row),
+        }
 
     def needs_confirmation(self, action: Action[Job], selection: Selection[Job]) -> bool:
         return action.verb != "retry" or any(
@@ -138,8 +143,9 @@ class JobAdmin(HistoryAdmin[Job]):
             except JobError as error:
                 form.add_error(None, str(error))
             else:
-                said = "The job is enqueued." if is_new else "Nothing was added: this job has that key."
-                self.message_user(request, said, messages.SUCCESS if is_new else messages.WARNING)
+                said = "The job is enqueued." if is_new else operations.why_not_new(job)
+                took_effect = is_new or job.debounce_key
+                self.message_user(request, said, messages.SUCCESS if took_effect else messages.WARNING)
                 return self.redirect("change", job.id)
         calls = [f"{name}{_parameters(registry[name].function)}" for name in sorted(registry)]
         return self.render(request, "enqueue", "Enqueue a job", form=form, calls=calls)
@@ -161,7 +167,11 @@ class JobAdmin(HistoryAdmin[Job]):
             return {}
         stored = JobDetailSerializer(job).data
         arguments = as_json(stored["arguments"])
-        return {"name": job.name, "arguments": arguments, "queue": job.queue, "priority": stored["priority"]}
+        like = {"name": job.name, "arguments": arguments, "queue": job.queue, "priority": stored["priority"]}
+        # A declared key is left to its template, so that it follows any change to the arguments.
+        declared = definition.options if (definition := find(job.name)) else None
+        keys = {"order_key": job.order_key, "fair_key": "" if job.fair_key == job.name else job.fair_key}
+        return like | {option: key for option, key in keys.items() if not getattr(declared, option, "")}
 
 
 def _parameters(function: Callable[..., Any]) -> str:

@@ -8,11 +8,12 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from jobs import overview
 from jobs.api import serializers
 from jobs.api.base import JobsView
 from jobs.api.serializers import CancelledJobSerializer, JobDetailSerializer, JobSelectionSerializer
 from jobs.models import Job
-from jobs.operating import operations
+from jobs.operating import key_backlogs, operations
 from jobs.operating.selection import BULKY, PRIORITIES, JobFilter, JobSelection
 from seawall.interfaces.api import Conflict, Filters, NewestFirst, answers
 from seawall.interfaces.api.history import AppliedSerializer, apply_to_many
@@ -69,7 +70,11 @@ class Jobs(JobsView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.
         responses=answers({200: JobDetailSerializer, 201: JobDetailSerializer}, 422),
     )
     def create(self, request: Request) -> Response:
-        """Enqueue a job. If its key is taken by the same call, the answer is 200 with that job."""
+        """Enqueue a job.
+
+        The answer is 200 with an earlier job if the same call has its idempotency key, or if it was merged
+        into a debounced job, which has a `debounce_key`.
+        """
         job, is_new = operations.enqueue(actor=self.actor, **self.read(serializers.EnqueueSerializer))
         location = f"{request.path}{job.id}/"
         return Response(JobDetailSerializer(job).data, 201 if is_new else 200, headers={"Location": location})
@@ -97,7 +102,7 @@ class Jobs(JobsView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.
     @_on_many("cancel", JobSelectionSerializer)
     @action(detail=False, methods=["post"], url_path="cancel")
     def cancel_many(self, request: Request) -> Response:
-        """Cancel up to 1,000 jobs, oldest first. A filter without a state takes those yet to end."""
+        """Cancel up to 1,000 jobs. A filter without a state takes those yet to end."""
         return apply_to_many(operations.CANCEL, JobSelection, self.read(JobSelectionSerializer), self.actor)
 
     @extend_schema(
@@ -109,6 +114,12 @@ class Jobs(JobsView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.
         """Delete old succeeded and cancelled jobs, for up to ten seconds."""
         pruned = operations.prune(self.read(serializers.PruneSerializer).get("keep"), self.actor)
         return Response(serializers.PrunedSerializer(pruned).data)
+
+    @extend_schema(responses=serializers.KeyBacklogsSerializer)
+    @action(detail=False)
+    def keys(self, request: Request) -> Response:
+        """The fair keys and the order keys with the largest backlogs."""
+        return Response(serializers.KeyBacklogsSerializer(key_backlogs.largest(overview.queues(most=1))).data)
 
     def _apply_to_one(
         self, what: operations.JobAction, answer: type[JobDetailSerializer] = JobDetailSerializer

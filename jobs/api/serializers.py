@@ -11,6 +11,7 @@ from rest_framework import serializers
 from jobs import overview
 from jobs.definition.options import MAX_COUNT, MAX_KEY_LENGTH
 from jobs.models import Attempt, HookCall, Job, Priority, State
+from jobs.operating import holds, operations
 from jobs.operating.selection import PRIORITIES, JobFilter
 from seawall.config.values import seconds
 from seawall.interfaces import parsing
@@ -42,6 +43,11 @@ class _Moment(_Parsed):
     parse = staticmethod(lambda value: parsing.moment(value if isinstance(value, str) else ""))
 
 
+@extend_schema_field({"oneOf": [{"type": "number", "minimum": 0}, {"type": "string", "example": "1h"}]})
+class _Expiry(_Parsed):
+    parse = staticmethod(operations.expiry)
+
+
 class _Priority(Word):
     def __init__(self, **options: Any) -> None:
         super().__init__(list(PRIORITIES), **options)
@@ -71,6 +77,10 @@ class HookCallSerializer(serializers.ModelSerializer[HookCall]):
 class JobSerializer(serializers.ModelSerializer[Job]):
     priority = _Priority()
     idempotency_key = serializers.CharField(source="key")
+    order_key = serializers.CharField()
+    debounce_key = serializers.CharField()
+    fair_key = serializers.SerializerMethodField()
+    expires_at = Time(allow_null=True, help_text="Only until it starts or is cancelled.")
     attempt_count = serializers.IntegerField(source="attempt")
     created_at = Time()
     run_at = Time()
@@ -83,7 +93,11 @@ class JobSerializer(serializers.ModelSerializer[Job]):
             *("id", "name", "state", "queue", "priority", "idempotency_key", "attempt_count", "retries"),
             *("error", "progress", "progress_note", "cancel_requested", "worker"),
             *("created_at", "run_at", "started_at", "finished_at"),
+            *("order_key", "debounce_key", "fair_key", "limit_key", "expires_at"),
         ]
+
+    def get_fair_key(self, job: Job) -> str:
+        return job.fair_key or job.name
 
 
 class JobDetailSerializer(JobSerializer):
@@ -96,6 +110,9 @@ class JobDetailSerializer(JobSerializer):
     waits_for_count = serializers.IntegerField(
         source="dependencies.count", help_text="How many jobs must end first, listed or not."
     )
+    held_back_by = serializers.SerializerMethodField(
+        help_text="The job that holds its order key or debounce key, if it is behind one."
+    )
     attempts = JobAttemptSerializer(many=True)
     failure_hooks = HookCallSerializer(source="hook_calls", many=True)
     cancelled_by = serializers.SerializerMethodField(help_text="Who or what, if the job is cancelled.")
@@ -104,7 +121,7 @@ class JobDetailSerializer(JobSerializer):
         fields = [
             *JobSerializer.Meta.fields,
             *("arguments", "result", "request_id", "waits_for", "waits_for_count", "attempts"),
-            *("failure_hooks", "cancelled_by"),
+            *("failure_hooks", "cancelled_by", "held_back_by"),
         ]
 
     def get_arguments(self, job: Job) -> dict[str, Any]:
@@ -112,6 +129,9 @@ class JobDetailSerializer(JobSerializer):
 
     def get_cancelled_by(self, job: Job) -> str:
         return job.cancelled_by if job.state == State.CANCELLED else ""
+
+    def get_held_back_by(self, job: Job) -> str | None:
+        return str(holder.id) if (holder := holds.holder_of(job)) else None
 
     def get_waits_for(self, job: Job) -> list[str]:
         return [
@@ -140,6 +160,9 @@ class EnqueueSerializer(Input):
     queue = Text(required=False, max_length=64)
     priority = _Priority(required=False)
     retries = serializers.IntegerField(required=False, min_value=0, max_value=MAX_COUNT)
+    order_key = Text(required=False, max_length=MAX_KEY_LENGTH, trim_whitespace=False)
+    fair_key = Text(required=False, max_length=MAX_KEY_LENGTH, trim_whitespace=False)
+    expires = _Expiry(required=False, help_text="A duration after it is due, or a time.")
 
 
 class JobFilterSerializer(FilterSerializer):
@@ -179,6 +202,26 @@ class QueueSerializer(serializers.Serializer[Any]):
     depth = QueueDepthSerializer()
     capped = serializers.ListField(child=serializers.CharField(), help_text="States that may hold more.")
     oldest_due_age = serializers.FloatField(allow_null=True, help_text="In seconds.")
+
+
+class _KeyBacklogSerializer(serializers.Serializer[Any]):
+    key = serializers.CharField()
+    count = serializers.IntegerField()
+    capped = serializers.BooleanField(help_text="Counting stopped, so there are more.")
+
+
+class FairKeyBacklogSerializer(_KeyBacklogSerializer):
+    queue = serializers.CharField()
+
+
+class OrderKeyBacklogSerializer(_KeyBacklogSerializer):
+    holder = JobSerializer(allow_null=True, help_text="The job that holds the key.")
+
+
+class KeyBacklogsSerializer(serializers.Serializer[Any]):
+    fair_keys = FairKeyBacklogSerializer(many=True, help_text="By their queued jobs.")
+    order_keys = OrderKeyBacklogSerializer(many=True, help_text="By their unfinished jobs.")
+    incomplete = serializers.BooleanField(help_text="There were too many jobs to look at every key.")
 
 
 class QueueFilterSerializer(Input):

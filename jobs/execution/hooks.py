@@ -16,6 +16,7 @@ from jobs.definition.registry import JobDefinition, find
 from jobs.errors import Interrupted, JobError, summary, traceback_of
 from jobs.execution import context, function_calls, open_transactions, process_state
 from jobs.models import HookCall, Job, State
+from jobs.states import BY_SUCCESSOR
 from seawall import cancellation
 from seawall.cancellation.scopes import Scope
 from seawall.limits.backoff import backoff
@@ -80,7 +81,7 @@ def call_off(job: Job) -> None:
 
 def have_run(job: Job) -> bool:
     """Whether a hook was called when the job ended. Jobs that release 0.1.0 ended have no record of that."""
-    if job.state not in (State.FAILED, State.CANCELLED):
+    if job.state not in (State.FAILED, State.CANCELLED) or job.cancelled_by == BY_SUCCESSOR:
         return False
     if (definition := find(job.name)) and not all(map(_is_ours, definition.failure_hooks)):
         return True

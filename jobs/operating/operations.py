@@ -4,24 +4,34 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from itertools import islice
 from typing import Any
 from uuid import UUID
+
+from django.db.models import QuerySet
 
 from jobs import control, overview
 from jobs.definition.registry import known_names
 from jobs.execution import cancel_files, hooks
 from jobs.maintenance import pruning
 from jobs.models import Job, State
-from jobs.operating.selection import JobSelection
+from jobs.models.job import IN_A_LINE
+from jobs.operating.selection import BULKY, JobSelection
 from jobs.states import BY_OPERATOR, PENDING
 from jobs.storage import debouncing, dependencies
 from seawall import cancellation, operators
+from seawall.config.values import seconds
 from seawall.formatting import plural
+from seawall.ids import new_id
 from seawall.interfaces import parsing
 from seawall.interfaces.backlogs import Backlog
 from seawall.interfaces.history.actions import MAX_AT_ONCE, MAX_WORK_DURATION, START, Action, Progress, Step
 from seawall.interfaces.history.selection import Selection
 from seawall.sql.transactions import bounded_transaction
+
+_READ_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -73,19 +83,48 @@ class _Retry(JobAction):
 
 
 class _Cancel(JobAction):
+    """Cancels a line from its back, since cancelling its first job lets the next one start."""
+
+    takes_oldest_first = False
+
     def change(self, row: Job, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
         return self._begin(row, actor, recorded, stamp)()
 
     def change_all(self, rows: Sequence[Job], selection: Selection[Job], actor: str) -> list[Job]:
-        """All are asked to stop before any is waited for, since any of them may have SQLite's lock."""
-        begun = [self._begin(row, actor, bool(selection.ids), selection.shown.get(row.id)) for row in rows]
-        return [row for row, finish in zip(rows, begun, strict=True) if finish()]
+        """All running jobs are asked to stop before any is waited for, since any may have SQLite's lock.
+
+        The jobs behind such a one cannot be cancelled before it, so they are cancelled in its transaction.
+        """
+        changed: dict[Job, bool] = {}
+
+        def begin(row: Job, then: Callable[[], None] = lambda: None) -> Callable[[], bool]:
+            return self._begin(row, actor, bool(selection.ids), selection.shown.get(row.id), then)
+
+        def cancel_behind(first: Job) -> None:
+            changed.update({row: begin(row)() for row in rows if row.line == first.line and row not in begun})
+
+        begun = {row: begin(row, partial(cancel_behind, row)) for row in rows if row.state == State.RUNNING}
+        for row, finish in begun.items():
+            changed[row] = finish()
+        return [row for row in rows if (changed[row] if row in changed else begin(row)())]
 
     def steps(self, selection: Selection[Job], after: UUID | None) -> Iterator[Step[Job]]:
+        selected = selection.rows.filter(state__in=self.states_in(selection), id__gt=after or START)
+        if not selection.ids:  # Jobs that keep arriving must not keep this going.
+            selected = selected.filter(id__lt=new_id()).exclude(state=State.RUNNING, cancel_requested=True)
         first = [] if after else self.blocking(selection)
+        for line in {job.line for job in first} - {""}:
+            behind = _from_the_back(selected.exclude(state=State.RUNNING), line)
+            first += islice(behind, max(0, MAX_AT_ONCE - len(first)))
         if first:
             yield START, first
-        yield from (step for step in super().steps(selection, after) if step[1][0] not in first)
+        taken, lines_taken = set(first), set()
+        for resume_after, [oldest] in super().steps(selection, after):
+            if oldest.line not in lines_taken:
+                jobs = _from_the_back(selected, oldest.line) if oldest.line else [oldest]
+                yield from ((resume_after, [job]) for job in jobs if job not in taken)
+            if oldest.line:
+                lines_taken.add(oldest.line)
 
     def blocking(self, selection: Selection[Job]) -> list[Job]:
         """The selected jobs that may hold SQLite's lock. Nothing can be written until they have stopped."""
@@ -100,10 +139,13 @@ class _Cancel(JobAction):
     def is_stopping(self, row: Job) -> bool:
         return Job.objects.filter(id=row.id).exclude(state=State.CANCELLED).exists()
 
-    def _begin(self, row: Job, actor: str, recorded: bool, stamp: str | None) -> Callable[[], bool]:
+    def _begin(
+        self, row: Job, actor: str, recorded: bool, stamp: str | None, then: Callable[[], None] = lambda: None
+    ) -> Callable[[], bool]:
         def record() -> None:
             if recorded:
                 self.record(actor, str(row))
+            then()
 
         return control.begin_cancel(row.id, record, _has(stamp), BY_OPERATOR + actor)
 
@@ -111,6 +153,19 @@ class _Cancel(JobAction):
 RETRY = _Retry("retry", "retried", control.RETRYABLE, [State.FAILED])
 RETRY_DESPITE_HOOKS = replace(RETRY, despite_hooks=True)
 CANCEL = _Cancel("cancel", "cancelled", control.CANCELLABLE, [*PENDING, State.RUNNING])
+
+
+def _from_the_back(jobs: QuerySet[Job], line: str) -> Iterator[Job]:
+    """Those of `jobs` that are in this line. The ones without a place come first, as they would join last."""
+    jobs, seen = jobs.filter(IN_A_LINE, line=line).defer(*BULKY), set()
+    for column, part in (("id", jobs.filter(place=None)), ("place", jobs.filter(place__isnull=False))):
+        rest = part = part.order_by(f"-{column}")
+        while batch := list(rest[:_READ_AT_ONCE]):
+            yield from (job for job in batch if job.id not in seen)  # One may have got a place meanwhile.
+            seen.update(job.id for job in batch if job.place is None)
+            if len(batch) < _READ_AT_ONCE:
+                break
+            rest = part.filter(**{f"{column}__lt": getattr(batch[-1], column)})
 
 
 def _has(stamp: str | None) -> control.Condition | None:
@@ -122,7 +177,7 @@ def _is_stopping(job: Job) -> bool:
 
 
 def enqueue(name: str, arguments: Mapping[str, Any], actor: str, **options: Any) -> tuple[Job, bool]:
-    """The job, and whether it is new: its key may belong to an earlier one."""
+    """The job, and whether it is new: an earlier one may have its idempotency key or debounce key."""
     name = parsing.spelled_as(name, known_names())
     if options.get("queue"):
         options["queue"] = parsing.spelled_as(options["queue"], overview.declared_queues())
@@ -131,6 +186,22 @@ def enqueue(name: str, arguments: Mapping[str, Any], actor: str, **options: Any)
         if job.is_new or job.debounce_key:
             operators.record(actor, "jobs.enqueue", str(job))
         return Job.objects.get(id=job.id), job.is_new
+
+
+def why_not_new(job: Job) -> str:
+    """What to tell an operator whose enqueue found this job."""
+    if job.debounce_key:
+        return "Merged into the job that waits with this debounce key, which now has these arguments."
+    return f"Nothing was added: a job has this key already, and its state is {job.state}."
+
+
+def expiry(value: object) -> float | datetime:
+    """Read `expires`, which is a duration or a time."""
+    with suppress(ValueError):
+        return seconds(value)
+    with suppress(ValueError):
+        return parsing.moment(value if isinstance(value, str) else "")
+    raise ValueError("write a duration such as 1h, or a time such as 2030-01-31T09:30Z")
 
 
 def set_paused(queue: str, paused: bool, actor: str) -> tuple[Backlog, bool]:

@@ -2,15 +2,18 @@
 
 from contextlib import suppress
 from datetime import datetime
+from functools import reduce
+from operator import or_
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django_filters import FilterSet
 
 from jobs import overview
 from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import find, known_names
 from jobs.models import Job, Priority, State
+from jobs.models.job import debounce_line, order_line
 from jobs.states import FINISHED
 from seawall.ids import made
 from seawall.interfaces import parsing
@@ -20,6 +23,9 @@ from seawall.interfaces.history.selection import Selection
 PRIORITIES = {priority.name.lower(): priority for priority in Priority}
 BULKY = ("arguments", "stored_result", "stored_checkpoint")
 
+# The states are alternatives of an index's condition, which SQLite does not match to IN.
+_UNFINISHED = Q(*(("state", state) for state in State if state not in FINISHED), _connector=Q.OR)
+
 
 class JobFilter(FilterSet):
     state = AnyCaseFilter(State.values, help_text="only jobs in this state")
@@ -27,6 +33,12 @@ class JobFilter(FilterSet):
     queue = TextFilter(method="in_queue", help_text="only jobs of this queue")
     priority = AnyCaseFilter(PRIORITIES, method="of_priority", help_text="only jobs of this priority")
     idempotency_key = TextFilter(method="with_key", help_text="only jobs with this idempotency key")
+    order_key = TextFilter(method="ordered", strip=False, help_text="only jobs with this order key")
+    debounce_key = TextFilter(method="debounced", strip=False, help_text="only jobs with this debounce key")
+    fair_key = TextFilter(method="sharing", strip=False, help_text="only jobs with this fair key")
+    limit_key = TextFilter(
+        method="limited", strip=False, help_text="only unfinished jobs with this limit key"
+    )
     error = TextFilter(lookup_expr="icontains", help_text="only jobs whose latest error has this text")
     since = PastFilter(method="enqueued", help_text="enqueued since this time, or this long ago, such as 2h")
     until = PastFilter(method="enqueued", help_text="enqueued before this time, or this long ago")
@@ -53,6 +65,22 @@ class JobFilter(FilterSet):
         keyed = Job.objects.exclude(key="").filter(name__in=names, key=key)
         return jobs.filter(id__in=list(keyed.values_list("id", flat=True)))
 
+    def ordered(self, jobs: QuerySet[Job], _: str, key: str) -> QuerySet[Job]:
+        return jobs.filter(_in_lines([order_line(key)]))
+
+    def debounced(self, jobs: QuerySet[Job], _: str, key: str) -> QuerySet[Job]:
+        return jobs.filter(_in_lines(_lines_in_use(self._debounce_lines(key))))
+
+    def sharing(self, jobs: QuerySet[Job], _: str, key: str) -> QuerySet[Job]:
+        # Jobs that succeeded before there were fair keys have none stored.
+        by_default = ~Q(name="") & Q(name=key, fair_key__in=[key, ""])
+        kinds = [by_default] if _any_job(~Q(name="") & Q(name=key), "name") else []
+        kinds += [_own_fair_key(key)] if _any_job(_own_fair_key(key), "fair_key") else []
+        return jobs.filter(reduce(or_, kinds)) if kinds else jobs.none()
+
+    def limited(self, jobs: QuerySet[Job], _: str, key: str) -> QuerySet[Job]:
+        return _unfinished(jobs, Q(limit_key=key))
+
     def enqueued(self, jobs: QuerySet[Job], bound: str, moment: datetime) -> QuerySet[Job]:
         return made(jobs, bound, moment)
 
@@ -61,17 +89,63 @@ class JobFilter(FilterSet):
         exact = self.with_key(jobs, "key", text)
         with suppress(ValueError):
             exact |= jobs.filter(id=UUID(text))
-        if ids := list(exact.values_list("id", flat=True)):
-            return jobs.filter(id__in=ids)
+        kinds = [Q(id__in=ids)] if (ids := list(exact.values_list("id", flat=True))) else []
+        if used := _lines_in_use([order_line(text), *self._debounce_lines(text)]):
+            kinds.append(_in_lines(used))
+        if _any_job(_own_fair_key(text), "fair_key"):
+            kinds.append(_own_fair_key(text))
+        if kinds:
+            return jobs.filter(reduce(or_, kinds))
         if names := [name for name in known_names() if text.lower() in name.lower()]:
             return _named(jobs, names)
-        # The states are alternatives of an index's condition, which SQLite does not match to IN.
-        unfinished = Q(*(("state", state) for state in State if state not in FINISHED), _connector=Q.OR)
-        return jobs.filter(id__in=Job.objects.filter(unfinished, error__icontains=text).values("id"))
+        return _unfinished(jobs, Q(limit_key=text) | Q(error__icontains=text))
+
+    def _debounce_lines(self, key: str) -> list[str]:
+        return [debounce_line(name, key) for name in {*known_names(), self.form.cleaned_data.get("name", "")}]
+
+
+def _in_lines(names: list[str]) -> Q:
+    return ~Q(line="") & Q(line__in=names)  # The exclusion is the condition of the index.
+
+
+def _lines_in_use(names: list[str]) -> list[str]:
+    """Usually there is one, and the index then has its jobs in a list's order."""
+    lines = Job.objects.filter(_in_lines(names)).order_by("line").values_list("line", flat=True)
+    used: list[str] = []
+    while line := lines.first():
+        used.append(line)
+        lines = lines.filter(line__gt=line)
+    return used
+
+
+def _own_fair_key(key: str) -> Q:
+    """The index leaves out the jobs whose fair key is their name."""
+    return ~Q(fair_key="") & ~Q(fair_key=F("name")) & Q(fair_key=key)
+
+
+def _any_job(condition: Q, column: str) -> bool:
+    # In an index's order: with a limit alone, PostgreSQL may read the table from its oldest row.
+    return Job.objects.filter(condition).order_by(column, "id").values_list("id").first() is not None
+
+
+def _unfinished(jobs: QuerySet[Job], condition: Q) -> QuerySet[Job]:
+    return jobs.filter(id__in=Job.objects.filter(_UNFINISHED, condition).values("id"))
 
 
 def _named(jobs: QuerySet[Job], names: list[str]) -> QuerySet[Job]:
     return jobs.exclude(name="").filter(name__in=names)  # The exclusion is the condition of the index.
+
+
+def keys_of(job: Job) -> list[tuple[str, str, str]]:
+    """The filter, the label and the value of each key that the job has."""
+    keys = {
+        "idempotency_key": job.key,
+        "order_key": job.order_key,
+        "debounce_key": job.debounce_key,
+        "fair_key": job.fair_key or job.name,
+        "limit_key": job.limit_key,
+    }
+    return [(name, name.replace("_", " ").capitalize(), key) for name, key in keys.items() if key]
 
 
 class JobSelection(Selection[Job]):

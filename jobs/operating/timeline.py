@@ -4,16 +4,17 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import Q
 
 from jobs.definition.registry import find
 from jobs.models import Attempt, HookCall, Job, Outcome, PausedQueue, State
-from jobs.states import BY_JOB, BY_OPERATOR
+from jobs.operating import holds
+from jobs.states import BY_JOB, BY_OPERATOR, BY_SUCCESSOR
 from jobs.storage import dependencies
-from seawall.formatting import as_json, plural, span
+from seawall.formatting import as_json, plural, span, timestamp
 from seawall.interfaces.history.timeline import Link, TimelineEntry
 from seawall.models import AuditRecord
 from seawall.processes import workers
@@ -21,10 +22,19 @@ from seawall.sql import clock
 
 MAX_ACTIONS = 100
 MAX_LINKED = 20
+MAX_HELD_COUNTED = 1000
 MAX_TEXT_LENGTH = 20_000
 
 _ACTIONS = {"jobs.retry": "Retried by", "jobs.cancel": "Cancelled by"}
 _OUTCOMES = {Outcome.CANCELLED.value: "was cancelled", Outcome.SNOOZED.value: "was snoozed"}
+_WHY_NOT_ENDED = {
+    State.WAITING.value: "is about to be queued",
+    State.QUEUED.value: "waits for a worker",
+    State.PAUSED.value: "waits for its queue to be resumed",
+    State.BLOCKED.value: "waits for its limit",
+    State.RUNNING.value: "is running",
+    State.FAILED.value: "has failed, and keeps the key until someone retries or cancels it",
+}
 
 
 def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
@@ -62,7 +72,7 @@ def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
     enqueued = TimelineEntry(f"Enqueued{by}", "act", job.created_at, notes, text=_json(arguments or None))
     present = _cancelled(job, with_operators) if job.state == State.CANCELLED else _present(job)
     owed = [_hook_owed(call, call.retry_at) for call in calls if call.retry_at]
-    return [enqueued, *past, present, *latest, *owed, *_dependents(job)]
+    return [enqueued, *past, present, *latest, *owed, *_held_back(job), *_dependents(job)]
 
 
 def may_change(job: Job) -> bool:
@@ -97,6 +107,10 @@ def _cancelled(job: Job, with_operators: bool) -> TimelineEntry:
     if re.fullmatch(BY_JOB + "[0-9a-f-]{36}", by):
         title = "Cancelled with a job that it needed"
         notes += [] if links else [f"That was {by}."]
+    if by == BY_SUCCESSOR:
+        newer = Job.objects.exclude(line="").filter(line=job.line, id__gt=job.id).order_by("id")
+        links = [_link(each) for each in newer.only("name", "state")[:1]]
+        notes.append("No failure hook was called for this.")
     return replace(entry, title=title, notes=[*entry.notes, *notes], links=links)
 
 
@@ -139,18 +153,80 @@ def _present(job: Job) -> TimelineEntry:
             notes.append("It has been asked to stop, and may still finish.")
         title = f"Attempt {job.attempt} is running"
         return TimelineEntry(title, state, job.started_at, [*notes, *progress], progress=job.progress)
-    if state == State.WAITING:
+    entry = _pending(job, now, progress)
+    return replace(entry, notes=[*_deadlines(job, now), *entry.notes])
+
+
+def _pending(job: Job, now: datetime, progress: list[str]) -> TimelineEntry:
+    state = job.state
+    if state == State.WAITING and job.place is None:
         parents, more = _linked(Job.objects.filter(dependents__job=job))
         return TimelineEntry("Waits for other jobs", state, notes=more, links=parents)
+    holder = holds.holder_of(job)
+    held, links = ([_held(holder, now)], [_link(holder)]) if holder else ([], [])
+    if state == State.WAITING or (holder and state == State.QUEUED):
+        notes = held or ["The jobs ahead of it have ended, and a worker will queue it."]
+        return TimelineEntry("Waits for its turn", state, notes=[*progress, *notes], links=links)
     notes = [*progress, *_obstacles(job, now)]
     if state == State.SCHEDULED:
         left = (job.run_at - now).total_seconds()
         notes += [f"{job.failures} of its {job.retries + 1} tries are spent."] if job.failures else []
         title = f"Next run in {span(left)}" if left > 0 else f"Overdue by {span(-left)}"
-        return TimelineEntry(title, state, job.run_at, notes)
+        return TimelineEntry(title, state, job.run_at, [*notes, *held], links)
     waits_for = {State.PAUSED.value: "its queue to be resumed", State.BLOCKED.value: "its limit"}
     notes.insert(0, f"Due for {span((now - job.run_at).total_seconds())}.")
-    return TimelineEntry(f"Waits for {waits_for.get(state, 'a worker')}", state, notes=notes)
+    return TimelineEntry(f"Waits for {waits_for.get(state, 'a worker')}", state, None, [*notes, *held], links)
+
+
+def _key(job: Job) -> str:
+    return f"the order key {job.order_key}" if job.order_key else f"the debounce key {job.debounce_key}"
+
+
+def _held(holder: Job, now: datetime) -> str:
+    if holder.state == State.SCHEDULED:
+        left = (holder.run_at - now).total_seconds()
+        when = f"in {span(left)}" if left > 0 else "as soon as it can"
+        why = f"{'is retried' if holder.failures or holder.crashes else 'runs'} {when}"
+    elif holder.state == State.QUEUED and PausedQueue.objects.filter(name=holder.queue).exists():
+        why = _WHY_NOT_ENDED[State.PAUSED]
+    else:
+        why = _WHY_NOT_ENDED[holder.state]
+    unserved = workers.why_unserved(holder.queue) if holder.state == State.QUEUED else ""
+    return f"It is behind the job that holds {_key(holder)}. That job {why}. {unserved}".strip()
+
+
+def _held_back(job: Job) -> Iterator[TimelineEntry]:
+    behind = holds.held_by(job)
+    if count := len(behind.values_list("place")[: MAX_HELD_COUNTED + 1]):
+        how_many = plural(min(count, MAX_HELD_COUNTED), "job", count > MAX_HELD_COUNTED)
+        links = [_link(each) for each in behind.only("name", "state")[:1]]
+        title = f"Holds back {how_many} with {_key(job)}"
+        yield TimelineEntry(title, State.WAITING, notes=["The next in line is:"], links=links)
+
+
+def _deadlines(job: Job, now: datetime) -> Iterator[str]:
+    if job.debounce_key and job.started_at is None and job.place is not None:
+        yield f"Another enqueue with its debounce key replaces its arguments{_postponement(job, now)}."
+    if job.expires_at and job.expires_at > now:
+        left = span((job.expires_at - now).total_seconds())
+        yield f"It expires in {left}, at {timestamp(job.expires_at)}, unless it has started by then."
+    elif job.expires_at:
+        yield f"It expired at {timestamp(job.expires_at)}, so it will not start. A worker will cancel it."
+
+
+def _postponement(job: Job, now: datetime) -> str:
+    """The row does not hold the debounce's periods, so only those of the job's declaration are known."""
+    definition = find(job.name)
+    if definition is None or definition.options.debounce is None:
+        return ", and may postpone it"
+    if not definition.options.debounce:
+        return ""
+    if definition.options.max_debounce is None:
+        return ", and postpones it"
+    latest = job.created_at + timedelta(seconds=definition.options.max_debounce)
+    if job.run_at > latest:  # An enqueue has chosen other periods.
+        return ", and may postpone it"
+    return f", and postpones it until {timestamp(latest)} at the latest" if latest > now else ""
 
 
 def _progress(job: Job) -> Iterator[str]:
@@ -180,6 +256,10 @@ def _dependents(job: Job) -> Iterator[TimelineEntry]:
         dependents, more = _linked(Job.objects.filter(dependencies__parent=job, state=state))
         if dependents:
             yield TimelineEntry(title, state, notes=more, links=dependents)
+
+
+def _link(job: Job) -> Link:
+    return Link(job.id, job.name, job.state)
 
 
 def _linked(jobs: Any) -> tuple[list[Link], list[str]]:

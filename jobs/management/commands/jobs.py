@@ -6,20 +6,24 @@ from uuid import UUID
 from django.template.defaultfilters import truncatechars
 
 from jobs import overview
-from jobs.api.serializers import JobDetailSerializer, JobSerializer, QueueSerializer
+from jobs.api.serializers import JobDetailSerializer, JobSerializer, KeyBacklogsSerializer, QueueSerializer
 from jobs.models import Job
-from jobs.operating import operations, timeline
-from jobs.operating.selection import PRIORITIES, JobSelection
+from jobs.operating import key_backlogs, operations, timeline
+from jobs.operating.selection import PRIORITIES, JobSelection, keys_of
 from seawall.config.values import seconds
 from seawall.formatting import plural
 from seawall.interfaces import parsing
 from seawall.interfaces.backlogs import Backlog
 from seawall.interfaces.commands import typed
 from seawall.interfaces.commands.history import HistoryCommand
-from seawall.interfaces.history.timeline import as_text
+from seawall.interfaces.history.timeline import TimelineEntry, as_text
 from seawall.interfaces.json_input import json_object
 
 MAX_FILE_SIZE = 64 * 1024 * 1024
+_ENQUEUE_OPTIONS = (
+    *("key", "delay", "run_at", "queue", "priority", "retries"),
+    *("order_key", "fair_key", "expires"),
+)
 
 
 class Command(HistoryCommand[Job]):
@@ -48,12 +52,21 @@ class Command(HistoryCommand[Job]):
             "--priority", type=str.lower, choices=PRIORITIES, help="in place of the job's own"
         )
         enqueue.add_argument("--retries", type=int, help="in place of the job's own")
+        enqueue.add_argument("--order-key", help="jobs with one key run one at a time, in order")
+        enqueue.add_argument("--fair-key", help="keys take turns in a queue")
+        enqueue.add_argument(
+            "--expires",
+            type=typed(operations.expiry),
+            metavar="WHEN",
+            help="cancel it unless it has started by this time, or this long after it is due",
+        )
 
         self.add_action(self.retry).add_argument(
             "--despite-hooks", action="store_true", help="also those whose failure hook has run"
         )
         self.add_action(self.cancel)
         self.verb(self.queues)
+        self.verb(self.keys)
         for switch in (self.pause, self.resume):
             self.verb(switch).add_argument("queue", help="the queue's name")
         self.verb(self.prune).add_argument(
@@ -70,14 +83,15 @@ class Command(HistoryCommand[Job]):
         job = self.one(id)
         if json:
             return JobDetailSerializer(job).data
-        return as_text(f"{job}: {job.state}, in queue {job.queue}", timeline.of(job))
+        keys = TimelineEntry("Keys", "act", notes=[f"{label}: {key}" for _, label, key in keys_of(job)])
+        return as_text(f"{job}: {job.state}, in queue {job.queue}", [keys, *timeline.of(job)])
 
     def enqueue(self, name: str, arguments: dict[str, Any], json: bool, **options: Any) -> Any:
         """Enqueue a job, and print its id."""
-        chosen = {each: options[each] for each in ("key", "delay", "run_at", "queue", "priority", "retries")}
+        chosen = {each: options[each] for each in _ENQUEUE_OPTIONS}
         job, is_new = operations.enqueue(name, arguments, self.actor, **chosen)
         if not is_new:
-            self.note(f"Nothing was added: a job has this key already, and its state is {job.state}.")
+            self.note(operations.why_not_new(job))
         return JobDetailSerializer(job).data if json else str(job.id)
 
     def retry(self, despite_hooks: bool, **options: Any) -> Any:
@@ -92,6 +106,16 @@ class Command(HistoryCommand[Job]):
         """List the queues, with how many jobs each holds and how long its oldest due job has waited."""
         queues = overview.queues()
         return QueueSerializer(queues, many=True).data if json else [_queue_row(each) for each in queues]
+
+    def keys(self, json: bool, **_: Any) -> Any:
+        """List the fair keys with the most queued jobs, and the order keys with the most unfinished ones."""
+        found = key_backlogs.largest(overview.queues(most=1))
+        if json:
+            return KeyBacklogsSerializer(found).data
+        if found.incomplete:
+            self.note(key_backlogs.INCOMPLETE)
+        kinds = {"fair": found.fair_keys, "order": found.order_keys}
+        return [_key_row(kind, each) for kind, backlogs in kinds.items() for each in backlogs]
 
     def pause(self, queue: str, json: bool, **_: Any) -> Any:
         """Start no more of a queue's jobs. Running ones finish, and enqueueing goes on."""
@@ -131,6 +155,17 @@ def _row(job: Job) -> dict[str, Any]:
         "attempts": job.attempt,
         "enqueued": job.created_at,
         "error": truncatechars(job.error, 60) or None,
+    }
+
+
+def _key_row(kind: str, backlog: key_backlogs.KeyBacklog) -> dict[str, Any]:
+    holder = backlog.holder
+    return {
+        "kind": kind,
+        "key": backlog.key,
+        "jobs": backlog.depth,
+        "queue": backlog.queue or None,
+        "holder": holder and f"{holder} ({holder.state})",
     }
 
 

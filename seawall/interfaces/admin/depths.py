@@ -26,6 +26,10 @@ class DepthsAdmin(PageAdmin):
         """Returns what to tell the operator."""
         raise NotImplementedError
 
+    def more_context(self, lines: Sequence[Backlog]) -> dict[str, Any]:
+        """Whatever else the model's list.html shows."""
+        return {}
+
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         permission = f"{self.history._meta.app_label}.view_{self.history._meta.model_name}"
         return self.has_operate_permission(request) or request.user.has_perm(permission)
@@ -45,6 +49,7 @@ class DepthsAdmin(PageAdmin):
             by=self.by,
             oldest=self.oldest,
             no_worker="" if presence.present("worker") else NO_WORKER,
+            **self.more_context(lines),
         )
 
     def _switch(self, request: HttpRequest) -> None:

@@ -20,7 +20,8 @@ class FilterSerializer(Input):
         for name, each in self.filter_set.base_filters.items():
             options = {"required": False, "help_text": each.extra["help_text"]}
             words = [word for word, _ in each.extra.get("choices", ())]
-            fields[name] = Word(words, **options) if words else Text(max_length=255, **options)
+            text = {"max_length": 255, "trim_whitespace": each.extra.get("strip", True)}
+            fields[name] = Word(words, **options) if words else Text(**text, **options)
         return fields
 
 
