@@ -6,7 +6,7 @@ from functools import reduce
 from operator import or_
 from uuid import UUID
 
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Func, Q, QuerySet, Value
 from django_filters import FilterSet
 
 from jobs import overview
@@ -73,8 +73,8 @@ class JobFilter(FilterSet):
 
     def sharing(self, jobs: QuerySet[Job], _: str, key: str) -> QuerySet[Job]:
         # Jobs that succeeded before there were fair keys have none stored.
-        by_default = ~Q(name="") & Q(name=key, fair_key__in=[key, ""])
-        kinds = [by_default] if _any_job(~Q(name="") & Q(name=key), "name") else []
+        named = ~Q(name="") & _through_index("name", key)
+        kinds = [named & Q(fair_key__in=[key, ""])] if _any_job(named, "name") else []
         kinds += [_own_fair_key(key)] if _any_job(_own_fair_key(key), "fair_key") else []
         return jobs.filter(reduce(or_, kinds)) if kinds else jobs.none()
 
@@ -104,13 +104,25 @@ class JobFilter(FilterSet):
         return [debounce_line(name, key) for name in {*known_names(), self.form.cleaned_data.get("name", "")}]
 
 
+def _through_index(column: str, value: str) -> Q:
+    """`column = value`, with a range that changes no result but that PostgreSQL expects few rows to meet.
+
+    It would otherwise look for a common key in the primary key, and read every job since that key's flood.
+    """
+    hidden = Func(Value(value), template="(SELECT %(expressions)s)")
+    return Q((column, value), (f"{column}__gte", hidden), (f"{column}__lte", hidden))
+
+
 def _in_lines(names: list[str]) -> Q:
-    return ~Q(line="") & Q(line__in=names)  # The exclusion is the condition of the index.
+    # The exclusion is the condition of the index.
+    return reduce(or_, (~Q(line="") & _through_index("line", name) for name in names), Q(pk__in=[]))
 
 
 def _lines_in_use(names: list[str]) -> list[str]:
     """Usually there is one, and the index then has its jobs in a list's order."""
-    lines = Job.objects.filter(_in_lines(names)).order_by("line").values_list("line", flat=True)
+    lines = (
+        Job.objects.exclude(line="").filter(line__in=names).order_by("line").values_list("line", flat=True)
+    )
     used: list[str] = []
     while line := lines.first():
         used.append(line)
@@ -120,7 +132,7 @@ def _lines_in_use(names: list[str]) -> list[str]:
 
 def _own_fair_key(key: str) -> Q:
     """The index leaves out the jobs whose fair key is their name."""
-    return ~Q(fair_key="") & ~Q(fair_key=F("name")) & Q(fair_key=key)
+    return ~Q(fair_key="") & ~Q(fair_key=F("name")) & _through_index("fair_key", key)
 
 
 def _any_job(condition: Q, column: str) -> bool:

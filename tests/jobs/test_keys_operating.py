@@ -236,15 +236,16 @@ from tests.jobs.history import fill, rows_read
 fill(20_000)
 with connection.cursor() as cursor:
     cursor.execute('''
-        UPDATE seawall_jobs_job SET place = n, fair_key = 'k' || n % 20,
-            line = CASE WHEN n % 40 < 20 THEN 'order k' ELSE 'debounce jobs.prune k' END || n % 20
+        UPDATE seawall_jobs_job SET place = n, fair_key = CASE WHEN n < 12000 THEN 'old' ELSE 'k' || n % 20 END,
+            line = CASE WHEN n < 6000 THEN 'order old' WHEN n < 12000 THEN 'debounce jobs.prune old'
+                WHEN n % 40 < 20 THEN 'order k' || n % 20 ELSE 'debounce jobs.prune k' || n % 20 END
         FROM (SELECT id AS own, SUBSTR(key, 5)::int AS n FROM seawall_jobs_job) AS numbered WHERE id = own;
         ANALYZE seawall_jobs_job
     ''')
 read = {
-    f"{name}={key}": rows_read(lambda: JobSelection.matching({name: key}).newest(10))
+    f"{name}={key}": rows_read(lambda: JobSelection.matching({name: key}).newest(51))
     for name in ("order_key", "debounce_key", "fair_key", "limit_key", "search")
-    for key in ("k7", "none")
+    for key in ("k7", "old", "none")
 }
 queues = overview.queues()
 read["backlogs"] = rows_read(lambda: key_backlogs.largest(queues, most=20))
@@ -255,7 +256,8 @@ print(json.dumps(read))
 
 def test_postgresql_reads_no_history_to_find_keys_and_their_backlogs(site, postgres_url):
     read = json.loads(site.python(ROWS_READ))
-    print(read)
-    for unfinished in ("limit_key=k7", "limit_key=none", "search=none"):
-        assert read.pop(unfinished) < 2500
-    assert {what: rows for what, rows in read.items() if rows > 500} == {}
+    # A text that is several kinds of key at once reads those keys' own jobs, and no others.
+    assert read.pop("search=k7") < 600 and read.pop("search=old") < 12_010
+    for unfinished in ("limit_key=k7", "limit_key=old", "limit_key=none", "search=none"):
+        assert read.pop(unfinished) < 3000
+    assert {what: rows for what, rows in read.items() if rows > 300} == {}
