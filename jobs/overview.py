@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import count, islice
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import registry
 from jobs.models import Job, PausedQueue, Priority, State
+from jobs.models.job import IN_A_LINE
 from jobs.states import PENDING
 from seawall.interfaces.backlogs import MAX_COUNTED, Backlog
 from seawall.sql import clock
 
-__all__ = ["COUNTED", "MAX_COUNTED", "declared_queues", "queues"]
+__all__ = ["COUNTED", "MAX_COUNTED", "declared_queues", "failed_holders", "queues"]
 
 COUNTED = (*PENDING, State.RUNNING, State.FAILED)
 
@@ -53,6 +54,14 @@ def queues(most: int = MAX_COUNTED, including: str | None = None) -> list[Backlo
     seen = [name for tally in tallies.values() for name in tally.counts]
     names = {*filter(None, [including]), *paused, *declared_queues(), *seen, *overdue_since}
     return [status(name) for name in sorted(names)]
+
+
+def failed_holders() -> Counter[str]:
+    """For each queue, how many of the latest failed jobs have others behind them."""
+    latest = Job.objects.filter(state=State.FAILED).order_by("-id")
+    behind = Job.objects.filter(IN_A_LINE, line=OuterRef("line"), place__gt=OuterRef("place"))
+    found = latest.annotate(holds=Exists(behind)).values_list("queue", "holds")[:MAX_COUNTED]
+    return Counter(queue for queue, holds in found if holds)
 
 
 @dataclass(frozen=True)

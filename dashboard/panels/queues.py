@@ -2,7 +2,6 @@ from collections.abc import Iterator
 
 from jobs import overview
 from jobs.models import PENDING, State
-from jobs.operating import holds
 from seawall.config import config
 from seawall.formatting import plural, span
 from seawall.interfaces.backlogs import Backlog
@@ -30,7 +29,7 @@ def panel(recent: Counts | None) -> Panel:
     queues = overview.queues()
     found = Panel(admin_url("seawall_jobs_queue_changelist"), flower="broker", charts=[CHART])
     workers = presence.present("worker")
-    holders = holds.failed_holders() if any(queue.failed for queue in queues) else {}
+    holders = overview.failed_holders() if any(queue.failed for queue in queues) else {}
     for queue in queues:
         unserved = why_unserved(queue.name, workers) if workers else ""
         found.troubles += _troubles(queue, unserved, holders.get(queue.name, 0))

@@ -1,15 +1,11 @@
 """What holds back what, among the jobs that share an order key or a debounce key."""
 
-from collections import Counter
+from django.db.models import QuerySet
 
-from django.db.models import Exists, OuterRef, QuerySet
-
-from jobs.models import Job, State
-from jobs.models.job import IN_A_LINE
+from jobs.models import Job
 from jobs.operating.selection import BULKY
 from jobs.states import PENDING
 from jobs.storage import lines
-from seawall.interfaces.backlogs import MAX_COUNTED
 
 
 def first_in(line: str) -> Job | None:
@@ -27,11 +23,3 @@ def held_by(job: Job) -> QuerySet[Job]:
     if job.place is None or first_in(job.line) != job:
         return Job.objects.none()
     return lines.in_order(job.line).filter(place__gt=job.place)
-
-
-def failed_holders() -> Counter[str]:
-    """For each queue, how many of the latest failed jobs have others behind them."""
-    latest = Job.objects.filter(state=State.FAILED).order_by("-id")
-    behind = Job.objects.filter(IN_A_LINE, line=OuterRef("line"), place__gt=OuterRef("place"))
-    found = latest.annotate(holds=Exists(behind)).values_list("queue", "holds")[:MAX_COUNTED]
-    return Counter(queue for queue, holds in found if holds)

@@ -157,7 +157,8 @@ CANCEL = _Cancel("cancel", "cancelled", control.CANCELLABLE, [*PENDING, State.RU
 
 def _from_the_back(jobs: QuerySet[Job], line: str) -> Iterator[Job]:
     """Those of `jobs` that are in this line. The ones without a place come first, as they would join last."""
-    jobs, seen = jobs.filter(IN_A_LINE, line=line).defer(*BULKY), set()
+    jobs = jobs.filter(IN_A_LINE, line=line).defer(*BULKY)
+    seen: set[UUID] = set()
     for column, part in (("id", jobs.filter(place=None)), ("place", jobs.filter(place__isnull=False))):
         rest = part = part.order_by(f"-{column}")
         while batch := list(rest[:_READ_AT_ONCE]):

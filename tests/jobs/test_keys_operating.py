@@ -10,7 +10,7 @@ from django.db import connection
 from dashboard.panels.queues import panel
 from jobs import control, job, overview
 from jobs.models import Job
-from jobs.operating import holds, key_backlogs, operations, timeline
+from jobs.operating import key_backlogs, operations, timeline
 from jobs.operating.selection import JobSelection
 from jobs.testing import Clock, drain
 from seawall.formatting import timestamp
@@ -67,7 +67,8 @@ def test_a_jobs_page_links_each_key_to_a_list_that_has_the_job(admin_client, cha
     assert all(str(row.id) in admin_client.get(unescape(url)).text for url, _ in links)
     shown = admin_client.get(f"{API}{row.id}/").json()
     assert (shown["debounce_key"], shown["fair_key"], shown["order_key"]) == (row.debounce_key, "t&1 ", "")
-    assert shown["expires_at"] and f"at {timestamp(row.expires_at)}" in jobs("show", row.id)
+    assert shown["expires_at"]
+    assert f"at {timestamp(row.expires_at)}" in jobs("show", row.id)
     assert "Limit key: test.charge" in jobs("show", row.id)
 
 
@@ -80,7 +81,9 @@ def test_the_holder_and_those_behind_it_name_each_other(admin_client, charge, mo
     assert states(first, second, later) == ["failed", "waiting", "scheduled"]
     for row in (second, third, later):
         text = jobs("show", row.id)
-        assert "That job has failed" in text and f"{first.id} (failed)" in text and "Holds back" not in text
+        assert "That job has failed" in text
+        assert f"{first.id} (failed)" in text
+        assert "Holds back" not in text
         assert admin_client.get(f"{API}{row.id}/").json()["held_back_by"] == str(first.id)
     assert "Waits for its turn" in jobs("show", second.id)
     assert re.search(f"Holds back 2 jobs with the order key acct\n.*\n.*{second.id}", jobs("show", first.id))
@@ -177,7 +180,8 @@ def test_the_largest_backlogs_are_listed_and_a_flood_hides_no_other_key(admin_cl
     assert [(each.key, each.count, each.holder) for each in top.order_keys] == [("acct", 3, holder)]
     assert not top.incomplete
     page = admin_client.get(QUEUES).text
-    assert "?fair_key=a&amp;queue=bulk" in page and str(holder.id) in page
+    assert "?fair_key=a&amp;queue=bulk" in page
+    assert str(holder.id) in page
     assert admin_client.get(f"{API}keys/").json() == json.loads(jobs("keys", "--json"))
     assert f"{holder.id} (failed)" in jobs("keys")
     for key in "defghijk":
@@ -215,7 +219,7 @@ def test_sqlite_finds_keys_and_their_backlogs_through_indexes(charge):
         assert found(fair_key="test.charge")
         listing = len(statements)
         key_backlogs.largest(overview.queues())
-        holds.failed_holders()
+        overview.failed_holders()
     for index, (sql, parameters) in enumerate(statements):
         with connection.cursor() as cursor:
             plan = str(cursor.execute(f"EXPLAIN QUERY PLAN {sql}", parameters).fetchall())
@@ -229,14 +233,15 @@ ROWS_READ = """
 import json
 from django.db import connection
 from jobs import overview
-from jobs.operating import holds, key_backlogs
+from jobs.operating import key_backlogs
 from jobs.operating.selection import JobSelection
 from tests.jobs.history import fill, rows_read
 
 fill(20_000)
 with connection.cursor() as cursor:
     cursor.execute('''
-        UPDATE seawall_jobs_job SET place = n, fair_key = CASE WHEN n < 12000 THEN 'old' ELSE 'k' || n % 20 END,
+        UPDATE seawall_jobs_job SET place = n,
+            fair_key = CASE WHEN n < 12000 THEN 'old' ELSE 'k' || n % 20 END,
             line = CASE WHEN n < 6000 THEN 'order old' WHEN n < 12000 THEN 'debounce jobs.prune old'
                 WHEN n % 40 < 20 THEN 'order k' || n % 20 ELSE 'debounce jobs.prune k' || n % 20 END
         FROM (SELECT id AS own, SUBSTR(key, 5)::int AS n FROM seawall_jobs_job) AS numbered WHERE id = own;
@@ -249,7 +254,7 @@ read = {
 }
 queues = overview.queues()
 read["backlogs"] = rows_read(lambda: key_backlogs.largest(queues, most=20))
-read["holders"] = rows_read(holds.failed_holders)
+read["holders"] = rows_read(overview.failed_holders)
 print(json.dumps(read))
 """
 
@@ -257,7 +262,8 @@ print(json.dumps(read))
 def test_postgresql_reads_no_history_to_find_keys_and_their_backlogs(site, postgres_url):
     read = json.loads(site.python(ROWS_READ))
     # A text that is several kinds of key at once reads those keys' own jobs, and no others.
-    assert read.pop("search=k7") < 600 and read.pop("search=old") < 12_010
+    assert read.pop("search=k7") < 600
+    assert read.pop("search=old") < 12_010
     for unfinished in ("limit_key=k7", "limit_key=old", "limit_key=none", "search=none"):
         assert read.pop(unfinished) < 3000
     assert {what: rows for what, rows in read.items() if rows > 300} == {}
