@@ -26,6 +26,7 @@ class JobsConfig(Section):
     max_result_size: Size = 256 * 1024  # Of a checkpoint too.
     max_backlog: PositiveCount | None = None  # For each queue.
     keep_finished: Duration = 7 * 86400
+    keep_events: Timeout = 30 * 86400
     flower_url: Annotated[str, AfterValidator(_address)] | None = None  # As an operator's browser reaches it.
 
 

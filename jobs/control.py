@@ -17,6 +17,7 @@ from jobs.errors import JobError
 from jobs.execution import cancel_files, hooks
 from jobs.models import Dependency, Job, PausedQueue, State
 from jobs.states import BY_CODE, PENDING
+from jobs.steps import undoing
 from jobs.storage import debouncing, dependencies, enqueueing, limits, lines, wakeups
 from seawall import cancellation
 from seawall.formatting import one_line, shorten
@@ -55,7 +56,7 @@ def retry(job_id: UUID) -> bool:
 
     A job that was cancelled while it waited for others waits for them again. While one that it needs is
     cancelled it cannot be retried, because it would be cancelled again at once. Nor can a debounced job that
-    has ended, while a newer one has its key.
+    has ended, while a newer one has its key, or a job whose steps have been undone.
     """
     return retry_if(job_id, None)
 
@@ -68,6 +69,8 @@ def retry_if(job_id: UUID, condition: Condition | None) -> bool:
         list(parents.select_for_update(no_key=True).order_by("id").values_list("id"))
         job = _locked(job_id, RETRYABLE, condition)
         if job is None or dependencies.cancelled_parents(job).exists() or debouncing.is_outdated(job):
+            return False
+        if undoing.has_begun(job):
             return False
         hooks.call_off(job)
         waits = parents.update(awaited=True)
@@ -191,7 +194,8 @@ def _cancel(job_id: UUID, condition: Condition | None, by: str) -> bool:
         awaited=awaited,
     )
     lines.release(job)
-    if job.state != State.FAILED:  # A failed job's hooks were called when it failed.
+    if job.state != State.FAILED or job.needs_operator:  # Otherwise this was done when it failed.
+        undoing.enqueue(job)
         hooks.call(job)
     transaction.on_commit(lambda: events.cancelled(job=job.name, id=job.id))
     if job.promoted:

@@ -65,6 +65,38 @@ class Interrupted(SeawallError):
     """An attempt was stopped by its timeout or by an exit. Unlike those, this is an `Exception`."""
 
 
+class Crash(Interrupted):
+    """A test has ended an attempt as if its process had died."""
+
+
+class WaitTimeout(SeawallError):
+    """The event that `steps.wait_for` waited for was not emitted in time."""
+
+
+class StepFailed(SeawallError):
+    """An earlier run of the job caught a step's error, whose class no longer exists."""
+
+
+class Suspension(Snooze):
+    """The job sleeps or waits in a step."""
+
+    def __init__(self, duration: float, step_id: int) -> None:
+        super().__init__(duration)
+        self.step_id = step_id
+
+
+class NeedsOperator(Fail):
+    """The job's steps cannot go on safely. It fails, but nothing is undone and no hook is called."""
+
+
+class Halt(BaseException):
+    """Ends a run of a job from one of its steps. `except Exception` does not catch it."""
+
+    def __init__(self, outcome: Exception) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+
 def summary(error: BaseException) -> str:
     text = "".join(traceback.format_exception_only(error)).strip().removeprefix("jobs.errors.")
     return one_line(shorten(text, MAX_ERROR_LENGTH))

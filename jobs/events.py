@@ -31,6 +31,7 @@ result_dropped = Event("jobs.result_dropped", "The result of {job} {id} is not k
 unknown = Event("jobs.unknown", "This worker has no job {job}; {id} waits for one that has", WARNING)
 killed = Event("jobs.killed", "Killed process {pid}, whose job {id} ignored {ignored}", WARNING)
 programs_left = Event("jobs.programs_left", "Cannot end these programs of a job: {pids}", WARNING)
+emitted = Event("jobs.emitted", "The event {event} is emitted", DEBUG)
 paused = Event("jobs.paused", "The queue {queue} is paused")
 resumed = Event("jobs.resumed", "The queue {queue} is resumed")
 hook_failed = Event("jobs.hook_failed", "An {hook} hook of {job} {id} raised", ERROR, _BY_JOB)

@@ -33,3 +33,19 @@ def type_hints(function: Callable[..., Any], *, include_extras: bool = False) ->
             except (NameError, AttributeError, TypeError) as error:
                 hints[name] = error
     return hints
+
+
+def return_hint(function: Callable[..., Any]) -> Any:
+    """The type that it returns, or `Any` if it does not say or the annotation cannot be evaluated."""
+    if isinstance(function, type):
+        return function
+    try:
+        alone = SimpleNamespace(
+            __annotations__={"return": (written := signature(function).return_annotation)}
+        )
+        if written is inspect.Signature.empty:
+            return Any
+        inner = inspect.unwrap(getattr(function, "func", function))  # It may be a `partial`.
+        return typing.get_type_hints(alone, getattr(inner, "__globals__", {}), include_extras=True)["return"]
+    except (NameError, AttributeError, TypeError, ValueError):
+        return Any

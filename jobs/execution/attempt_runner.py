@@ -10,7 +10,7 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 
 from jobs import events
 from jobs.definition.registry import JobDefinition, find
-from jobs.errors import Fail, Interrupted, JobError, Snooze
+from jobs.errors import Crash, Fail, Halt, Interrupted, JobError, Snooze
 from jobs.execution import context, function_calls, hooks, open_transactions, outcomes, policy
 from jobs.execution.fetcher import Fetcher
 from jobs.execution.policy import Decision
@@ -149,7 +149,9 @@ class _Attempt:
     def _record(self, raised: BaseException) -> AttemptResult | None:
         self.ctrl_c = function_calls.is_ctrl_c(raised)
         self._job.in_snapshot = False
-        if isinstance(raised, Exception):
+        if isinstance(raised, Halt):
+            error = raised.outcome
+        elif isinstance(raised, Exception):
             error = function_calls.printable(raised)
         else:
             error = Interrupted(self._why(raised))
@@ -159,6 +161,8 @@ class _Attempt:
         shut_down = self._scope.reason == Reason.SHUTDOWN and not isinstance(error, Fail | Snooze)
         timed_out = self._scope.reason == Reason.DEADLINE
         decision = policy.PUT_BACK if shut_down else outcomes.decide(self._job, error, timed_out=timed_out)
+        if isinstance(error, Crash):
+            decision = policy.after_crash(crashes=self._job.crashes)
         if decision.outcome == Outcome.FAILED and decision.state == State.SCHEDULED:
             decision = replace(decision, delay=max(decision.delay, self._retries.min_delay))
         recorded = retry_on_disconnect(

@@ -81,7 +81,11 @@ def call_off(job: Job) -> None:
 
 def have_run(job: Job) -> bool:
     """Whether a hook was called when the job ended. Jobs that release 0.1.0 ended have no record of that."""
-    if job.state not in (State.FAILED, State.CANCELLED) or job.cancelled_by == BY_SUCCESSOR:
+    if (
+        job.state not in (State.FAILED, State.CANCELLED)
+        or job.needs_operator
+        or job.cancelled_by == BY_SUCCESSOR
+    ):
         return False
     if (definition := find(job.name)) and not all(map(_is_ours, definition.failure_hooks)):
         return True

@@ -3,6 +3,7 @@
 import hashlib
 import random
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -12,11 +13,12 @@ from django.db.models.functions import Now
 from jobs import events
 from jobs.config import config
 from jobs.definition.registry import find
-from jobs.errors import Fail, Retry, Snooze, summary, traceback_of
+from jobs.errors import Fail, NeedsOperator, Retry, Snooze, Suspension, summary, traceback_of
 from jobs.execution import cancel_files, hooks, policy
 from jobs.execution.policy import Decision
-from jobs.models import Attempt, Job, Outcome, State
+from jobs.models import Attempt, Job, Outcome, State, Step
 from jobs.states import BY_CELERY
+from jobs.steps import undoing
 from jobs.storage import claims, debouncing, limits, lines
 from seawall.sql.transactions import bounded_transaction
 
@@ -54,6 +56,13 @@ def record(job: Job, decision: Decision, error: Exception | None = None) -> Deci
         decision = policy.CANCELLATION
     if decision == policy.CANCELLATION:  # Only Celery's `terminate` stops a job without a request.
         changes["cancelled_by"] = cancelled_by if cancel_requested else BY_CELERY
+    if (
+        isinstance(error, Suspension)
+        and Step.objects.filter(id=error.step_id).exclude(finished_at=None).exists()
+    ):
+        decision = replace(
+            decision, delay=0
+        )  # Its event came while it was still running, and so woke nothing.
     if decision.state == State.SCHEDULED:
         changes["run_at"] = Now() + timedelta(seconds=decision.delay)
     else:
@@ -75,7 +84,9 @@ def record(job: Job, decision: Decision, error: Exception | None = None) -> Deci
         _add_attempt(job, decision.outcome, error)
     if job.attempt > Attempt.KEPT and decision.outcome != Outcome.SNOOZED:
         job.attempts.filter(number__lte=job.attempt - Attempt.KEPT).delete()
-    if decision.state in (State.FAILED, State.CANCELLED):
+    is_stopped = decision.state == State.FAILED and isinstance(error, NeedsOperator)
+    if decision.state in (State.FAILED, State.CANCELLED) and not is_stopped:
+        undoing.enqueue(job)
         hooks.call(job)
     transaction.on_commit(lambda: _announce(job, decision, error))
     limits.release(job, refund=isinstance(error, Snooze) and error.refund)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jobs.errors import Fail, Interrupted, Retry, Snooze
+from jobs.errors import Fail, Interrupted, Retry, Snooze, WaitTimeout
 from jobs.states import Outcome, State
 from seawall.limits.backoff import backoff
 
@@ -35,7 +35,7 @@ def after_error(
     if isinstance(error, Snooze):
         return Decision(Outcome.SNOOZED, State.SCHEDULED, error.duration)
     if (
-        isinstance(error, Fail)
+        isinstance(error, Fail | WaitTimeout)  # A wait times out again in every later run.
         or failures >= retries
         or not _is_among(error, (Retry, Interrupted, *retry_on))
     ):

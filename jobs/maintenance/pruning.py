@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from jobs import events
 from jobs.config import config
-from jobs.models import HookCall, Job, Limiter, Line
+from jobs.models import Event, HookCall, Job, Limiter, Line
 from jobs.models.job import IN_A_LINE
 from jobs.states import FINISHED
 from seawall import cancellation
@@ -33,6 +33,8 @@ def prune(keep: float | None = None, progress: Callable[[int], object] | None = 
                 progress(total)
     sum(_delete(Limiter.objects.filter(idle_at__lt=now - timedelta(minutes=1), look_at=None)))
     sum(_delete(Line.objects.filter(~Exists(Job.objects.filter(IN_A_LINE, line=OuterRef("name"))))))
+    old_events = Event.objects.filter(emitted_at__lt=now - timedelta(seconds=config().jobs.keep_events))
+    sum(_delete(old_events.filter(is_announced=True).order_by("emitted_at")))
     if total:
         events.pruned(count=total)
     return total

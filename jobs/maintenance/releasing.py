@@ -1,4 +1,4 @@
-"""Releases jobs that were waiting for other jobs, for a limit or for a paused queue."""
+"""Releases jobs that were waiting for other jobs, for an event, for a limit or for a paused queue."""
 
 from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Greatest, Now
@@ -9,6 +9,7 @@ from jobs.maintenance import queueing
 from jobs.maintenance.periodic import run_all
 from jobs.models import Dependency, Job, Limiter, PausedQueue, State
 from jobs.states import BY_JOB, ENDED
+from jobs.steps import emitting
 from jobs.storage import limits, lines
 
 BATCH = 500
@@ -21,6 +22,7 @@ def release_ready() -> int:
         run_all(
             _after_their_parents,
             lines.pass_on_overdue,
+            emitting.announce_overdue,
             _within_their_limits,
             _in_resumed_queues,
             queueing.mark_paused_jobs,

@@ -51,11 +51,11 @@ def _rescue(job_id: UUID, lease_until: datetime | None) -> bool:
 
 
 def _end_overdue_transactions(expired: QuerySet[Job]) -> None:
-    """A frozen worker keeps its atomic job's row locked, and cannot enforce the hard limit itself."""
+    """A frozen worker keeps its lock in an atomic job or step, and cannot enforce the hard limit itself."""
     now = clock.now()
     for job in expired.only("name", "claim", "started_at")[:BATCH]:
         definition = find(job.name)
-        if not (definition and definition.atomic and job.started_at):
+        if not (definition and job.started_at):
             continue
         if now - job.started_at > timedelta(seconds=definition.hard_limit):
             claims.end_transaction(job)

@@ -3,12 +3,14 @@ from jobs.models.hooks import HookCall
 from jobs.models.job import Attempt, Job
 from jobs.models.queue import Queue
 from jobs.models.schedule import Schedule, ScheduleState
+from jobs.models.steps import Event, Step
 from jobs.states import PENDING, Outcome, Priority, State
 
 __all__ = [
     "PENDING",
     "Attempt",
     "Dependency",
+    "Event",
     "HookCall",
     "Job",
     "Limiter",
@@ -20,4 +22,5 @@ __all__ = [
     "Schedule",
     "ScheduleState",
     "State",
+    "Step",
 ]

@@ -5,6 +5,7 @@ from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Now
 
+from jobs.errors import NeedsOperator
 from jobs.states import ENDED, FINISHED, Outcome, Priority, State
 from seawall.ids import new_id
 from seawall.limits.rates import Rate
@@ -152,6 +153,11 @@ class Job(models.Model):
     @property
     def has_ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def needs_operator(self) -> bool:
+        """Whether its steps have stopped it. It is failed, but has not been undone, and no hook has run."""
+        return self.state == State.FAILED and self.error.startswith(f"{NeedsOperator.__name__}:")
 
     @property
     def order_key(self) -> str:

@@ -15,7 +15,7 @@ from django.db.models.lookups import GreaterThan
 
 from jobs import events
 from jobs.definition.options import Options
-from jobs.models import Dependency, Job, State
+from jobs.models import Dependency, Job, State, Step
 from jobs.models.job import IN_A_LINE
 from jobs.sql import batches
 from jobs.states import BY_SUCCESSOR, PENDING
@@ -25,7 +25,8 @@ _REPLACED = (
     *("arguments", "trace", "queue", "priority", "retries", "retry_delay", "fair_key"),
     *("limit_key", "concurrency", "rate_count", "rate_period"),
 )
-_HAS_FAILED = Q(failures__gt=0) | Q(crashes__gt=0)
+# A job with steps must finish or be undone, so no successor can stand in for it.
+_HAS_FAILED = (Q(failures__gt=0) | Q(crashes__gt=0)) & ~Exists(Step.objects.filter(job=OuterRef("id")))
 
 
 def take_over(jobs: Sequence[Job], options: Options) -> dict[str, Job]:

@@ -27,12 +27,12 @@ _ROWS = Mapper(Job)
 
 
 def store(definition: JobDefinition, arguments: str, options: Options) -> Job:
-    job = _row(definition, arguments, options, options.key)
+    job = new_row(definition, arguments, options, options.key)
     if job.key or job.line or job.state == State.WAITING:
         return _store_all(definition, [job], options)[0]
     backlog.admit(job.queue, 1)
     _insert([job])
-    transaction.on_commit(lambda: _committed([job]))
+    transaction.on_commit(lambda: announce([job]))
     return job
 
 
@@ -40,7 +40,9 @@ def store_many(
     definition: JobDefinition, calls: Sequence[str], options: Options, keys: Sequence[str] = ()
 ) -> list[Job]:
     """One job for each call, which it may share with other calls that have the same key."""
-    jobs = [_row(definition, call, options, keys[index] if keys else "") for index, call in enumerate(calls)]
+    jobs = [
+        new_row(definition, call, options, keys[index] if keys else "") for index, call in enumerate(calls)
+    ]
     return _store_all(definition, jobs, options) if jobs else []
 
 
@@ -56,7 +58,7 @@ def _store_all(definition: JobDefinition, jobs: list[Job], options: Options) -> 
         distinct = list({job.id: job for job in stored}.values())
         if new := [job for job in distinct if job.is_new]:
             dependencies.add(new, options)
-        transaction.on_commit(lambda: _committed(distinct))
+        transaction.on_commit(lambda: announce(distinct))
     return stored
 
 
@@ -125,7 +127,7 @@ def _insert(jobs: Sequence[Job]) -> None:
             del job.expires_at  # It is an expression. Django reads it from the row if anyone asks.
 
 
-def _row(definition: JobDefinition, arguments: str, options: Options, key: str) -> Job:
+def new_row(definition: JobDefinition, arguments: str, options: Options, key: str = "") -> Job:
     values = cache(lambda: definition.arguments.decode(arguments).arguments)
 
     def filled(template: str) -> str:
@@ -167,7 +169,7 @@ def _row(definition: JobDefinition, arguments: str, options: Options, key: str) 
     return job
 
 
-def _committed(jobs: Sequence[Job]) -> None:
+def announce(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if job.is_new or job.debounce_key:
             (events.enqueued if job.is_new else events.debounced)(job=job.name, id=job.id)

@@ -5,7 +5,7 @@ from django.db.models import DateTimeField, F
 
 from jobs import sidecars
 from jobs.definition.registry import find
-from jobs.models import Attempt, HookCall, Job, Limiter, PausedQueue, Schedule
+from jobs.models import Attempt, Event, HookCall, Job, Limiter, PausedQueue, Schedule, Step
 from jobs.schedules.declaring import declare
 from jobs.schedules.firing import fire_due
 from seawall.config.values import DurationLike, seconds
@@ -33,7 +33,7 @@ class Clock:
         self._passed += step
 
     def _pass_for_jobs(self, step: timedelta) -> None:
-        for model in (Job, Attempt, HookCall, Limiter, PausedQueue):
+        for model in (Job, Attempt, Step, Event, HookCall, Limiter, PausedQueue):
             times = [field.name for field in model._meta.fields if isinstance(field, DateTimeField)]
             model._default_manager.update(**{name: F(name) - step for name in times})
         for limiter in Limiter.objects.all():

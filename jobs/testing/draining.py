@@ -9,18 +9,19 @@ from uuid import UUID
 
 from django.db import transaction
 from django.db.models import Q
-from django.db.models.functions import Now
+from django.db.models.functions import Least, Now
 
 from jobs import sidecars
 from jobs.definition.decorator import JobFunction
 from jobs.definition.registry import known_names
-from jobs.errors import Retry
+from jobs.errors import Crash, Retry, Suspension
 from jobs.execution import attempt_runner
 from jobs.execution.fetcher import Fetcher
 from jobs.maintenance import expiry, failure_hooks
 from jobs.maintenance.queueing import queue_due_jobs
 from jobs.maintenance.releasing import release_ready
-from jobs.models import HookCall, Job, Limiter, Outcome, PausedQueue, State
+from jobs.models import HookCall, Job, Limiter, Outcome, PausedQueue, State, Step
+from jobs.steps import emitting
 from jobs.storage import enqueueing, lines
 from seawall.config.values import DurationLike, seconds
 from seawall.sql import clock
@@ -33,8 +34,8 @@ WORKER = "test"
 def drain(ahead: DurationLike = 0, *, limit: int = 1000, raise_errors: bool = False) -> int:
     """Run due jobs in this thread until none is left, and return the number of attempts made.
 
-    A job that is due within `ahead` counts as due, and so does each such retry. A job that snoozes is
-    left for the next call. What a job raises is on its row, as it would be with a worker, and with
+    A job that is due within `ahead` counts as due, and so does each such retry, sleep or timeout. A job that
+    snoozes is left for the next call. What a job raises is on its row, as it would be with a worker, and with
     `raise_errors` it is raised here too. The relay's deliveries are sent as well.
     """
     snoozed: set[UUID] = set()
@@ -45,11 +46,15 @@ def drain(ahead: DurationLike = 0, *, limit: int = 1000, raise_errors: bool = Fa
         while job_id := _next(within, snoozed, served):
             if attempts >= limit:
                 raise AssertionError(f"Jobs are still due after {limit} attempts. Does one enqueue itself?")
-            Job.objects.filter(id=job_id, state=State.SCHEDULED).update(state=State.QUEUED)
+            if Job.objects.filter(id=job_id, state=State.SCHEDULED).update(state=State.QUEUED) and within:
+                # A step's sleep or timeout that ends within that time has ended too.
+                early = Step.objects.filter(job=job_id, finished_at=None, wake_at__lte=Now() + within)
+                early.update(wake_at=Least("wake_at", Now()))
             if result := _run(job_id):  # Otherwise it has expired, or waits for its limit or its turn.
                 attempts += 1
                 if result.decision.outcome == Outcome.SNOOZED:
-                    snoozed.add(job_id)
+                    if not isinstance(result.error, Suspension):
+                        snoozed.add(job_id)
                 elif raise_errors and (error := _unexpected(result)) is not None:
                     raise error
         if owed := list(failure_hooks.due(within).exclude(id__in=hooks_called)):
@@ -93,7 +98,9 @@ def eager(*, raise_errors: bool = False) -> Iterator[None]:
 def _unexpected(result: attempt_runner.AttemptResult) -> Exception | None:
     """What the job raised, unless it was cancelled or has asked for another attempt and gets one."""
     state = result.decision.state
-    is_expected = state == State.CANCELLED or (state == State.SCHEDULED and isinstance(result.error, Retry))
+    is_expected = state == State.CANCELLED or (
+        state == State.SCHEDULED and isinstance(result.error, Retry | Crash)
+    )
     return None if is_expected else result.error
 
 
@@ -112,6 +119,7 @@ def _run(job_id: UUID, kind: type[Fetcher] = Fetcher) -> attempt_runner.AttemptR
 def _next(ahead: timedelta, snoozed: set[UUID], served: dict[str, None]) -> UUID | None:
     while True:
         lines.pass_on_overdue()  # Inside a test's transaction, nothing has run at a commit.
+        emitting.announce_overdue()
         due = Q(state=State.QUEUED) | Q(state=State.SCHEDULED, run_at__lte=clock.now() + ahead)
         jobs = Job.objects.filter(due, name__in=known_names()).exclude(id__in=snoozed)
         jobs = jobs.exclude(queue__in=PausedQueue.objects.values("name"))

@@ -1,0 +1,81 @@
+"""Reads and writes a job's steps. A worker that has lost its claim on the job writes nothing."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db import connection
+
+from jobs.models import Job, Step
+from jobs.sql import prepared, rows
+from jobs.sql.mapper import Mapper
+from jobs.storage import claims
+from seawall import Cancelled
+from seawall.sql import clock
+from seawall.sql.transactions import read_committed
+
+_STEPS = Mapper(
+    Step,
+    [
+        "id",
+        "position",
+        "kind",
+        "name",
+        "wake_at",
+        "finished_at",
+        "timed_out",
+        "stored_result",
+        "stored_error",
+    ],
+)
+
+
+def load(job: Job) -> list[Step]:
+    sql = f"SELECT {_STEPS.columns} FROM {_STEPS.table} WHERE job_id = %s ORDER BY position"
+    return [_STEPS.instance(row) for row in prepared.fetch(sql, [job.id.hex])]
+
+
+def begin(job: Job, position: int, kind: str, name: str, wake_at: datetime | None = None) -> Step:
+    """This is recorded first so that a step which may have had its effect is known, even after a crash."""
+    moment = "CAST(%s AS timestamptz)" if connection.vendor == "postgresql" else "%s"
+    sql = f"""
+        INSERT INTO {_STEPS.table} (job_id, position, kind, name, wake_at)
+        SELECT id, CAST(%s AS integer), %s, %s, {moment} {_held()} RETURNING {_STEPS.columns}
+    """
+    values = [position, str(kind), name, connection.ops.adapt_datetimefield_value(wake_at)]
+    return _STEPS.instance(_fenced(job, sql, values))
+
+
+def begin_again(job: Job, step: Step) -> None:
+    _update(job, step, f"started_at = {clock.sql()}, stored_error = ''", [])
+
+
+def finish(job: Job, step: Step, result: str = "", undo: str = "") -> None:
+    _update(job, step, f"finished_at = {clock.sql()}, stored_result = %s, stored_undo = %s", [result, undo])
+
+
+def note_error(job: Job, step: Step, error: str) -> None:
+    _update(job, step, "stored_error = CASE WHEN finished_at IS NULL THEN %s ELSE '' END", [error])
+
+
+def renew_allowances(job: Job) -> None:
+    """A job that makes progress gets its retries and its allowance of crashes back."""
+    if job.failures or job.crashes:
+        with read_committed():
+            claims.held(job).update(failures=0, crashes=0)
+
+
+def _update(job: Job, step: Step, changes: str, values: list[Any]) -> None:
+    sql = f"UPDATE {_STEPS.table} SET {changes} WHERE id = %s AND EXISTS (SELECT 1 {_held()}) RETURNING id"
+    _fenced(job, sql, [*values, step.id])
+
+
+def _held() -> str:
+    # The lock keeps a sweep from ending the job, and so from listing what to undo, until this has committed.
+    return f"FROM {claims.TABLE} WHERE id = %s AND claim = %s {rows.locking('FOR KEY SHARE')}"
+
+
+def _fenced(job: Job, sql: str, values: list[Any]) -> Any:
+    assert job.claim is not None
+    if not (found := prepared.fetch(sql, [*values, job.id.hex, job.claim.hex])):
+        raise Cancelled  # Another worker has the job now.
+    return found[0]
