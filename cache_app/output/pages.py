@@ -73,6 +73,8 @@ def page_key(call: ViewCall, policy: OutputPolicy, audience: list[Any], context:
         negotiated,
         [audience, sorted(item for item in context.inputs.items() if item[1] is not None)],
         [depth, _own_arguments(call)],
+        # A HEAD's page cannot answer a GET, so it must not take the place of a GET's stale page.
+        *(["HEAD"] if policy.stale_for and request.method == "HEAD" else []),
     )
 
 

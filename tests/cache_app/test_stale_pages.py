@@ -326,6 +326,16 @@ def test_each_variant_has_its_own_stale_page(serve):
     assert get(x_theme="blue").status_code == get().status_code == 500
 
 
+def test_a_head_leaves_the_stale_page_of_a_get_alone(serve):
+    serve()
+    warm()
+    assert get("head").status_code == 200
+    expire()
+    state.fault = BUG
+    assert is_stale(get(), "1")
+    assert is_stale(get("head"), "")
+
+
 def test_a_variant_that_was_out_of_reach_during_its_404_does_not_come_back(serve):
     serve()
     get(x_theme="dark"), warm(x_theme="light")
