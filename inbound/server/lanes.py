@@ -23,10 +23,12 @@ MAX_LANES = 10_000  # A site whose URLs are made at run time may have no end of 
 class Lane:
     """The requests to one view: either those with a safe method, or the others."""
 
-    def __init__(self, view: object) -> None:
+    def __init__(self, view: object, on_lift: Callable[[], object]) -> None:
         self.view = view  # The lane is found by its id, which must not be used again.
         self.subject = surges.Subject("view", "")  # The first request that reaches the view names it.
-        self.limit: AdaptiveLimit = AdaptiveLimit(lambda: surges.surges().begin(self.limit, self.subject))
+        self.limit: AdaptiveLimit = AdaptiveLimit(
+            lambda: surges.surges().begin(self.limit, self.subject), on_lift
+        )
         self.line: WaitingLine[Ticket] = WaitingLine(self.limit.patience)
         self.running = 0
         self.has_explicit_limit = False
@@ -42,9 +44,7 @@ class Ticket:
         self.lanes, self.head, self.control = lanes, head, control
         self.since, self.waited = time.monotonic(), 0.0
         self.lane: Lane | None = None  # It is looked up only when threads are scarce.
-        self.on_turn: Callable[[bool], object] = (
-            bool  # It is told whether the request starts, or is sent away.
-        )
+        self.on_turn: Callable[[bool], object] = bool  # It is told whether the request starts.
         self.view_run: Any = None  # A `ViewRun`, while the view runs.
 
     @property
@@ -74,7 +74,7 @@ class Lanes:
         if (lane := self._lanes.get(key := (id(view), is_safe))) is None:
             if len(self._lanes) >= MAX_LANES:
                 self._lanes = {}
-            lane = self._lanes.setdefault(key, Lane(view))
+            lane = self._lanes.setdefault(key, Lane(view, self._wake))
         return lane
 
     def admit(self, head: Head) -> bool:
@@ -145,6 +145,11 @@ class Lanes:
                 self._unsorted.remove(ticket)
             if not self._waiting:
                 return
+            turns = self._give_turns(time.monotonic())
+        _announce(turns)
+
+    def _wake(self) -> None:
+        with self._lock:
             turns = self._give_turns(time.monotonic())
         _announce(turns)
 

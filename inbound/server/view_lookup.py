@@ -40,7 +40,10 @@ class ViewLookup:
         if urlconf is None and not self._is_loaded:
             return None
         path = head.path.removeprefix(head.script_name)
-        return (self._remembered if len(path) <= MAX_PATH else _find)(urlconf, path)
+        try:
+            return (self._remembered if len(path) <= MAX_PATH else _find)(urlconf, path)
+        except Exception:  # Django reports a broken pattern, to the request that meets it and no other.
+            return None
 
 
 def _find(urlconf: str | None, path: str) -> object | None:

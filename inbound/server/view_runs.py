@@ -46,7 +46,8 @@ class ViewRun:
         # The view's decorators set the first two, so its first run learns of them only now.
         if lane.has_explicit_limit or lane.for_misses or not ticket.lanes.adapts:
             lane.limit.dropped(run, now)
-        elif is_finished:
+        elif is_finished or (_is_success(response) and not ticket.control.safe and lane.limit.governs(run)):
+            # A write may outlast its client at any load. Its true length then lets the limit grow and go.
             lane.limit.finished(run, now)
         elif left_at is None:
             lane.limit.dropped(run, now)

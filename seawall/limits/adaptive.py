@@ -55,12 +55,13 @@ class _Round:
 
 
 class AdaptiveLimit:
-    def __init__(self, on_surge: Callable[[], object] = bool) -> None:
+    def __init__(self, on_surge: Callable[[], object] = bool, on_lift: Callable[[], object] = bool) -> None:
         self.permits: int | None = None
         self.surge: Surge | None = None
         self.running = 0
         self.patience = Patience()
         self._on_surge = on_surge
+        self._on_lift = on_lift  # For a limit that `review` lifts, since no run ends to wake the waiters.
         self._detector = OverloadDetector()
         self._round = _Round(0)
         self._lock = threading.Lock()
@@ -117,6 +118,10 @@ class AdaptiveLimit:
         with self._lock:
             self._end(run, now)
 
+    def governs(self, run: Run) -> bool:
+        """Whether the run began under the limit that is in force."""
+        return (surge := self.surge) is not None and run.started >= surge.since
+
     def held_back(self, now: float) -> None:
         """Say that a run has to wait for a permit, or gets none."""
         if surge := self.surge:
@@ -132,6 +137,7 @@ class AdaptiveLimit:
             elif now - self.surge.pressed_at < LIFT_AFTER or self.running >= self.permits:
                 return
             self.surge = self.permits = None
+        self._on_lift()
 
     def _begin(self, now: float, lasted: float, activity: Activity) -> None:
         # Halving the load step by step would take a caller's patience for each step. Growth is quicker.

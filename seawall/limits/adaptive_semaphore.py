@@ -22,7 +22,9 @@ class Turn(NamedTuple):
 class AdaptiveSemaphore:
     def __init__(self, subject: surges.Subject, queue: int) -> None:
         self.subject = subject
-        self.limit: AdaptiveLimit = AdaptiveLimit(lambda: surges.surges().begin(self.limit, subject))
+        self.limit: AdaptiveLimit = AdaptiveLimit(
+            lambda: surges.surges().begin(self.limit, subject), self._follow_limit
+        )
         self._permits = Semaphore(sys.maxsize, queue, self.limit.patience)
 
     def enter_freely(self) -> Turn | None:

@@ -1,7 +1,8 @@
 """The order in which waiters are served: first come, first served, unless callers are giving up."""
 
 from collections import OrderedDict
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
 from typing import Generic, Protocol, TypeVar
 
 from seawall.limits.patience import Patience
@@ -22,7 +23,8 @@ class WaitingLine(Generic[W]):
     """In a long line of callers who give up, each would start too late to finish. So the newest goes first.
 
     The oldest waiter is never sent away as late. Either it gives up, which keeps the estimate of patience
-    current, or it proves more patient than the others and is served next. The owner does the locking.
+    current, or it proves more patient than the others and is served next. One whose caller has left, as a
+    write's may, is still to be done, but after the others. The owner does the locking.
     """
 
     def __init__(self, patience: Patience) -> None:
@@ -43,23 +45,24 @@ class WaitingLine(Generic[W]):
         return self._waiters.pop(waiter, True) is None
 
     def pop_next(self, now: float) -> W:
-        return self._waiters.popitem(last=self.is_newest_first(now) and not self._oldest_is_patient(now))[0]
+        waiter = self.oldest
+        if self.is_newest_first(now) and (first := next(_present(self._waiters), None)):
+            is_patient = self.patience.note_still_here(now, now - first.since)
+            waiter = first if is_patient else next(_present(reversed(self._waiters)), first)
+        del self._waiters[waiter]
+        return waiter
 
     def pop_late(self, now: float) -> list[W]:
         """Take out the waiters that can no longer succeed."""
-        if not (self._waiters and self.patience.is_known(now)):
+        patience = self.patience
+        if not (self._waiters and patience.is_known(now)):
             return []
-        self._oldest_is_patient(now)
-        late, spared = [], False
-        for waiter in self._waiters:
-            if not self.patience.is_late(now - waiter.since):
-                break
-            if waiter.has_left or (spared and self.patience.is_universal(now)):
-                late.append(waiter)
-            elif spared:
-                break
-            else:
-                spared = True
+        present = _present(self._waiters)
+        if first := next(present, None):
+            patience.note_still_here(now, now - first.since)
+        if not patience.is_universal(now):
+            return []
+        late = list(takewhile(lambda waiter: patience.is_late(now - waiter.since), present))
         for waiter in late:
             del self._waiters[waiter]
         return late
@@ -68,7 +71,7 @@ class WaitingLine(Generic[W]):
         """Take out the waiter that would be served last."""
         if not self.is_newest_first(now):
             return self._waiters.popitem()[0]
-        *_, waiter = islice(self._waiters, 2)
+        *_, waiter = islice(self._waiters, 1 if self.oldest.has_left else 2)
         del self._waiters[waiter]
         return waiter
 
@@ -76,5 +79,6 @@ class WaitingLine(Generic[W]):
         patience = self.patience
         return patience.is_known(now) and bool(self._waiters) and patience.is_at_risk(now - self.oldest.since)
 
-    def _oldest_is_patient(self, now: float) -> bool:
-        return not self.oldest.has_left and self.patience.note_still_here(now, now - self.oldest.since)
+
+def _present(waiters: Iterable[W]) -> Iterator[W]:
+    return (waiter for waiter in waiters if not waiter.has_left)

@@ -1,8 +1,10 @@
+import sys
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 from django.conf.urls.i18n import i18n_patterns
+from django.http import HttpRequest, HttpResponse
 from django.urls import include, path, re_path, register_converter, resolve
 from django.utils import translation
 from hypothesis import given
@@ -11,8 +13,10 @@ from hypothesis import strategies as st
 from inbound.control import Control
 from inbound.server.lanes import Lanes, Ticket
 from inbound.server.view_lookup import ViewLookup
+from inbound.server.view_runs import ViewRun
 from seawall.config.schema import ServerConfig
 from seawall.http.front import Head
+from seawall.limits.effort import Activity
 
 
 class Row:
@@ -58,6 +62,43 @@ def test_the_entry_learns_the_urls_that_middleware_chooses_for_a_host_and_runs_n
     lookup.note(SimpleNamespace(urlconf=__name__, META={"HTTP_HOST": "api"}))
     assert lookup.view_of(head("/rows/7", "api")) is by_row
     assert lookup.view_of(head("/rows/7", "www")) is None
+
+
+def test_a_broken_url_pattern_does_not_break_the_queue(monkeypatch):
+    broken = SimpleNamespace(urlpatterns=[re_path("(", new_view())])
+    monkeypatch.setitem(sys.modules, "broken_urls", broken)
+    lookup = ViewLookup()
+    lookup.note(SimpleNamespace(urlconf="broken_urls", META={"HTTP_HOST": "site"}))
+    assert lookup.view_of(head("/a")) is None
+
+
+def test_waiters_start_when_a_limit_is_lifted_though_no_request_comes_or_ends():
+    lanes, started = Lanes(ServerConfig()), []
+    limit = lanes.of(None, True).limit
+    limit._begin(0, 2, Activity.UNKNOWN)
+    for _ in range(5):
+        lanes.join(Ticket(lanes, head("/a"), Control("GET", None)), started.append)
+    assert started == [True] * 2
+    limit.review(30)  # Nothing has finished, so load was not the cause.
+    assert started == [True] * 5
+
+
+def test_writes_that_outlast_their_clients_at_any_load_lose_their_limit(monkeypatch):
+    lanes, clock = Lanes(ServerConfig()), [0]
+    monkeypatch.setattr("inbound.server.view_runs.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    match = resolve("/a", __name__)
+    limit = lanes.of(match.func, False).limit
+    limit._begin(0, 0.7, Activity.WORK)
+    for _ in range(4):
+        ticket = Ticket(lanes, head("/a"), Control("POST", None))
+        run = ViewRun(HttpRequest(), match, ticket)
+        ticket.control.left_at = clock[0] + 0.7
+        clock[0] += 1
+        limit.held_back(clock[0])
+        run.end(HttpResponse())
+    assert limit.permits > 2
+    limit.review(10)
+    assert limit.permits is None
 
 
 @given(st.lists(st.one_of(st.sampled_from("aaaabbcdef"), st.integers(0, 20)), max_size=120))

@@ -1,5 +1,6 @@
 """Disconnects and deadlines, under real servers. Left alone, the queries would run for minutes."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -80,14 +81,24 @@ def test_a_write_and_a_view_that_opts_out_go_on_and_a_view_can_opt_in(web):
 
 def test_a_request_whose_client_leaves_the_queue_never_runs(web):
     holder, quitter, before = new_id(), new_id(), web.state["inbound.abandoned"]
-    with ThreadPoolExecutor(4) as clients:
-        held = [clients.submit(web.send, "patient", id=holder) for _ in range(4)]
-        web.wait_for(f"{holder} held", 4)
+    with ThreadPoolExecutor(3) as clients:  # The fourth thread is for other views.
+        held = [clients.submit(web.send, "patient", id=holder) for _ in range(3)]
+        web.wait_for(f"{holder} held", 3)
         with web.impatiently("patient", id=quitter):
             pass
         web.wait_for("inbound.abandoned", before + 1)
         web.open(holder)
-    assert ([it.result().status_code for it in held], web.state[f"{quitter} held"]) == ([200] * 4, 0)
+    assert ([it.result().status_code for it in held], web.state[f"{quitter} held"]) == ([200] * 3, 0)
+
+
+def test_a_burst_of_writes_whose_clients_do_not_wait_for_the_answer_all_run(web):
+    name = new_id()
+    for _ in range(20):
+        with web.impatiently("patient", "POST", id=name):
+            time.sleep(0.02)  # The client's patience.
+    web.wait_for(f"{name} held", 3)
+    web.open(name)
+    web.wait_for(f"{name} went on", 20)
 
 
 def test_a_waiter_who_leaves_gives_up_its_place_in_a_limit(web):
