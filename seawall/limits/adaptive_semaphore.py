@@ -4,9 +4,8 @@ import sys
 import time
 from typing import NamedTuple
 
+from seawall.cancellation import scopes
 from seawall.cancellation.io_modes import IOMode
-from seawall.cancellation.scopes import GIVING_UP
-from seawall.errors import Cancelled
 from seawall.limits import surges
 from seawall.limits.adaptive import AdaptiveLimit, Run
 from seawall.limits.effort import Activity
@@ -42,8 +41,8 @@ class AdaptiveSemaphore:
             try:
                 if not await self._permits.acquire_in(io):
                     return None
-            except Cancelled as error:
-                if error.reason in GIVING_UP:
+            except BaseException:  # A task that is interrupted gets asyncio's error, and not `Cancelled`.
+                if (scope := scopes.current.get()) and scope.gave_up_at is not None:
                     self.limit.patience.gave_up(now := time.monotonic(), now - arrived)
                 raise
         return Turn(self.limit.start(now := time.monotonic()), now - arrived, True)

@@ -1,12 +1,20 @@
+import asyncio
+import time
 from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seawall.cancellation.interrupts import interruptible
+from seawall.cancellation.io_modes import ASYNC, SYNC
+from seawall.cancellation.scopes import Scope
+from seawall.errors import Cancelled
+from seawall.limits.adaptive_semaphore import AdaptiveSemaphore
 from seawall.limits.effort import Activity
 from seawall.limits.patience import Patience
 from seawall.limits.semaphore import Semaphore
+from seawall.limits.surges import Subject
 from tests.seawall.simulation import Request, View, seeds
 
 
@@ -167,3 +175,17 @@ def test_no_permit_is_lost_or_given_twice_in_either_order(steps):
             assert permits.waiting == sum(not ticket.done() for ticket in tickets) <= 3
             assert permits.running <= max(before, permits.permits)
             assert not permits.waiting or permits.running >= permits.permits
+
+
+def test_a_waiter_whose_task_is_interrupted_teaches_the_queue_its_patience():
+    permits = AdaptiveSemaphore(Subject("upstream", "partner"), queue=5)
+    permits.limit.permits = 1
+
+    async def give_up():
+        with Scope(0.01), pytest.raises(Cancelled):
+            await interruptible(permits.enter(ASYNC))
+
+    assert SYNC.run(permits.enter(SYNC))
+    for _ in range(3):
+        asyncio.run(give_up())
+    assert permits.limit.patience.is_known(time.monotonic())
