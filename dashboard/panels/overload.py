@@ -8,11 +8,12 @@ def panel(recent: Counts | None) -> Panel:
     found = Panel()
     for limited in surges().everywhere():
         kind, name = limited.subject
-        text = f"The {kind} {name} is overloaded, and limited to {limited.permits:,} at once"
+        noun = "call" if kind == "upstream" else "request"
+        text = f"The {kind} {name} is overloaded, and limited to {plural(limited.permits, noun)} at once"
         advice = (
-            f"The limit began {ago(limited.since)}, at {timestamp(limited.since)}, and ends with the surge. "
-            f"Since then, {span(limited.wasted_seconds)} of work went on "
-            f"{plural(limited.wasted, 'call' if kind == 'upstream' else 'request')} whose callers gave up."
+            f"The limit began {ago(limited.since)} ({timestamp(limited.since)}) and lifts by itself. "
+            f"Callers have since given up on {plural(limited.wasted, f'running {noun}')}, "
+            f"which wasted {span(limited.wasted_seconds)} in all."
         )
         url = admin_url("seawall_outbound_upstream_change", name) if kind == "upstream" else ""
         found.troubles.append(Trouble(Level.WARNING, f"{kind} {name}", text, advice, url, "requests shed"))

@@ -70,7 +70,7 @@ def test_an_overloaded_view_and_upstream_keep_serving_and_are_named_until_the_su
         shown = eventually(lambda: len(found := overloaded(site)) == 2 and found, 20)
         assert sorted(shown) == named
         assert all(
-            re.search(r"began .* ago.* of work went on \d+ (call|request)", it) for it in shown.values()
+            re.search(r"began .* ago.* given up on \d+ running (call|request)", it) for it in shown.values()
         )
         reports, calls, *others = surge.result()
     for visits, capacity in ((reports, 4), (calls, 10)):
