@@ -183,7 +183,8 @@ def test_any_process_reports_the_counts_of_all_and_the_alerts_name_real_metrics(
     assert (buckets, buckets[-1]) == (sorted(buckets), value(samples, "seawall_inbound_answered_total"))
     assert value(samples, "seawall_processes", role="worker") == 1
     named = set(re.findall(r"seawall_\w+", (CHECKOUT / "docs/alerts.yml").read_text()))
-    assert named - {it.name for it in samples} == {"seawall_inbound_refused_total"}  # Nothing was refused.
+    absent = {"seawall_inbound_refused_total", "seawall_overload_permits"}  # Nothing was refused or limited.
+    assert named - {it.name for it in samples} == absent
 
 
 def test_the_home_page_in_a_browser(deployed):

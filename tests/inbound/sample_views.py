@@ -223,6 +223,9 @@ def endless(request):
     return StreamingHttpResponse(async_parts() if "async" in request.GET else parts())
 
 
+urlpatterns.append(path("endless2", partial(endless)))
+
+
 @route
 def broken_stream(request):
     def parts():

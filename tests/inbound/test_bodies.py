@@ -166,12 +166,14 @@ def test_stalled_bodies_that_django_waits_for_leave_a_thread_free(asgi):
     with ExitStack() as stack:
         stalled = [
             stack.enter_context(post(asgi, "/bodies/later/stalled", "X-Inspect: body\n" + SHORT))
-            for _ in range(4)
+            for _ in range(3)
         ]
-        asgi.wait_for("inspecting /bodies/later/stalled", 4)
+        asgi.wait_for("inspecting /bodies/later/stalled", 3)
+        # The last thread is only for another view.
+        stalled.append(stack.enter_context(post(asgi, "/bodies/later-async", "X-Inspect: body\n" + SHORT)))
         (refused,) = select.select(stalled, [], [], 20)[0]
         assert refusal(refused) == (503, "overloaded")
-        assert asgi.post("/bodies/later/x?read=body", data=b"quick").text == digest(b"quick")
+        assert asgi.post("/sample/digest", data=b"quick").text == digest(b"quick")
 
 
 def test_an_async_view_can_read_a_body_that_was_left_for_later(asgi):

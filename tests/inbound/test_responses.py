@@ -50,7 +50,7 @@ def test_async_streams_hold_no_threads(asgi):
 
 def test_sync_streams_hold_three_quarters_of_the_threads_at_most(asgi):
     eventually(lambda: asgi.get("context").ok)
-    responses = [asgi.get("endless?name=many", stream=True) for _ in range(4)]
+    responses = [asgi.get(f"{view}?name=many", stream=True) for view in ["endless"] * 3 + ["endless2"]]
     assert [response.status_code for response in responses] == [200, 200, 200, 503]
     assert asgi.get("context").ok
     for response in responses:

@@ -91,8 +91,10 @@ def test_a_request_whose_client_leaves_the_queue_never_runs(web):
     assert ([it.result().status_code for it in held], web.state[f"{quitter} held"]) == ([200] * 3, 0)
 
 
-def test_a_burst_of_writes_whose_clients_do_not_wait_for_the_answer_all_run(web):
-    name = new_id()
+def test_a_burst_of_writes_whose_clients_do_not_wait_for_the_answer_all_run(site):
+    site.configure("server.threads = 4")
+    install(site)
+    web, name = Reports(site.web()), new_id()
     for _ in range(20):
         with web.impatiently("patient", "POST", id=name):
             time.sleep(0.02)  # The client's patience.

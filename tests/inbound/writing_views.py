@@ -54,7 +54,7 @@ def nothing():
 def client_has_left(request):
     active = control.current.get()
     with active._lock:
-        return "stays" in request.GET or active._client_left
+        return "stays" in request.GET or active.left_at is not None
 
 
 def until_client_leaves(request, note):
