@@ -64,6 +64,10 @@ def retry(job_id: UUID) -> bool:
 def retry_if(job_id: UUID, condition: Condition | None) -> bool:
     """`retry`, unless the job fails `condition` once it is locked."""
     with bounded_transaction():
+        # A debounced job that has ended takes a place now, so that it cannot run after a later enqueue.
+        # That locks its line, which an enqueue also does before it locks any job.
+        seen = Job.objects.filter(id=job_id).only("line").first()
+        place = lines.next_place(seen.line) if seen and seen.debounce_key else None
         # Lock its parents first, in the same order as maintenance, to avoid a deadlock.
         parents = Job.objects.filter(id__in=Dependency.objects.filter(job=job_id).values("parent"))
         list(parents.select_for_update(no_key=True).order_by("id").values_list("id"))
@@ -84,7 +88,7 @@ def retry_if(job_id: UUID, condition: Condition | None) -> bool:
             crashes=0,
             cancelled_by="",
             # The line has gone on without a cancelled job, so it joins again at the end.
-            place=None if job.state == State.CANCELLED else job.place,
+            place=place if job.state == State.CANCELLED or job.place is None else job.place,
         )
         transaction.on_commit(lambda: events.retried(job=job.name, id=job.id))
         if not waits:

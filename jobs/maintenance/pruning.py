@@ -27,7 +27,7 @@ def prune(keep: float | None = None, progress: Callable[[int], object] | None = 
     owes_a_hook = Exists(HookCall.objects.filter(job=OuterRef("id"), retry_at__isnull=False, failures__gt=0))
     for state in FINISHED:
         old = Job.objects.filter(state=state, finished_at__lt=before, awaited=False).order_by("finished_at")
-        for count in _delete(old.filter(~owes_a_hook)):
+        for count in _delete(old.filter(~owes_a_hook, holds_others=False)):
             total += count
             if progress and count:
                 progress(total)

@@ -29,8 +29,9 @@ def start(
         return claims.claim(job_id, worker, claim) if job.line else None
     with bounded_transaction(index_scans=True):
         limit = limits.Limit(job.limit_key)
-        if not Job.objects.filter(id=job_id, state=State.QUEUED, limit_key=job.limit_key).exists():
-            return None  # Another process had the limit's lock first, and has dealt with it.
+        queued = Job.objects.filter(id=job_id, state=State.QUEUED, limit_key=job.limit_key)
+        if not queued.select_for_update(no_key=True, skip_locked=True).exists():
+            return None  # Another process has dealt with it, or an enqueue has locked it.
         if limit.admits(job):
             if started := claims.claim(job_id, worker, claim, admitted=True):
                 limit.count(started)

@@ -68,13 +68,16 @@ def claim(job_id: UUID, worker: str, claim: UUID, *, admitted: bool = False) -> 
     """Start an attempt, unless the job is no longer queued. Of concurrent callers, only one succeeds.
 
     A job in a paused queue is left alone, as is one that has expired or is out of turn, and one with a limit
-    until it has been `admitted`.
+    until it has been `admitted`. So is a locked one, because a caller's transaction may hold that lock.
     """
     found = prepared.fetch(
         f"""
-        UPDATE {TABLE} SET {_running("%s")}
-        WHERE id = %s AND state = 'queued' AND NOT EXISTS ({_PAUSED} = {TABLE}.queue)
-            AND (%s OR {_within_its_limit()}) AND {_may_start()}
+        UPDATE {TABLE} SET {_running("%s")} WHERE id = (
+            SELECT id FROM {TABLE}
+            WHERE id = %s AND state = 'queued' AND NOT EXISTS ({_PAUSED} = {TABLE}.queue)
+                AND (%s OR {_within_its_limit()}) AND {_may_start()}
+            {rows.locking("FOR NO KEY UPDATE SKIP LOCKED")}
+        )
         RETURNING {_CLAIMED.columns}
         """,
         [claim.hex, worker, f"{job_id}.{secrets.token_hex(4)}", job_id.hex, admitted],
@@ -103,7 +106,8 @@ def next_job(
         _claim_next(names, queue, len(skipped_keys), succeeded is not None, config().jobs.lease),
         [*_success_values(succeeded), *values] if succeeded else values,
     )
-    if first:
+    # After a success, a job that needs a further check is left for the next fetch, and so keeps its turn.
+    if job[0] or (first and not succeeded):
         rotation.served(priority, fair_key)
     return NextJob(first, _CLAIMED.instance(job) if job[0] else None, has_more, recorded, busy)
 

@@ -67,8 +67,12 @@ def is_outdated(job: Job) -> bool:
 
 def _give_way(job: Job, successor: Job) -> None:
     """No failure hook is called, and the jobs that were to follow this one follow its successor."""
-    if Dependency.objects.filter(parent=job).update(parent=successor):
-        Job.objects.filter(id=successor.id).update(awaited=True)
+    if (links := Dependency.objects.filter(parent=job)).exists():
+        row = Job.objects.filter(id=successor.id)
+        if not row.select_for_update(no_key=True, skip_locked=True).exists():
+            return  # An enqueue has locked it. The worker that comes to the successor tries again.
+        row.update(awaited=True)
+        links.update(parent=successor)
     Job.objects.filter(id=job.id).update(
         state=State.CANCELLED, cancelled_by=BY_SUCCESSOR, finished_at=Now(), promoted=False
     )

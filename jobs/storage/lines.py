@@ -36,9 +36,12 @@ _TABLE = Job._meta.db_table
 _IN_A_LINE = (
     "NOT (line = '') AND NOT (state = 'succeeded') AND NOT (state = 'cancelled')"  # As the index has it.
 )
-IS_NEXT = f"""(line = '' OR (place IS NOT NULL AND NOT EXISTS (
-    SELECT 1 FROM {_TABLE} AS ahead WHERE {_IN_A_LINE} AND line = {_TABLE}.line AND place < {_TABLE}.place
-)))"""
+# A statement that locks a row sees its latest place, but the others as they were when it began. So it would be
+# wrong to ask that no job is ahead: one may have got its place meanwhile, together with this one.
+IS_NEXT = f"""(line = '' OR place = (
+    SELECT place FROM {_TABLE} AS first WHERE {_IN_A_LINE} AND line = {_TABLE}.line AND place IS NOT NULL
+    ORDER BY place LIMIT 1
+))"""
 # It changes both rows or neither. If the next job has ended meanwhile it still gets the flag, to pass on.
 _PASS_ON = f"""
     WITH next AS (
@@ -84,8 +87,14 @@ def give_places(jobs: Sequence[Job]) -> None:
         job.place = next(places[job.line])
 
 
+def next_place(line: str) -> int | None:
+    give_places([job := Job(line=line)])
+    return job.place
+
+
 def admits(job: Job) -> bool:
     """Whether it is this queued job's turn. If not, it leaves its queue, with those behind it."""
+    place = job.place
     try:
         with bounded_transaction(index_scans=True, lock_timeout=MAX_LOCK_WAIT):
             if job.place is None:
@@ -97,6 +106,7 @@ def admits(job: Job) -> bool:
                 _take_out(job, Q(place__gt=first.place), state=State.WAITING)
                 return False
     except LockTimeout:
+        job.place = place  # One that it has just got is rolled back.
         with bounded_transaction(index_scans=True):
             later = Now() + timedelta(seconds=2 * config().jobs.poll_every)
             _take_out(job, Q(), state=State.SCHEDULED, run_at=later)
@@ -131,7 +141,7 @@ def pass_on_overdue() -> int:
 
 def _place_due_jobs(job: Job) -> None:
     """A job that was delayed, or waited for others, joins its line only now, and has held nothing back."""
-    give_places([Job(line=job.line)])  # Only for the lock.
+    next_place(job.line)  # Only for the lock.
     due = unfinished(job.line).filter(state=State.QUEUED, place=None).order_by("run_at", "id")
     joining = list(due.select_for_update(no_key=True).only("line")[:BATCH])
     give_places(joining)
@@ -151,9 +161,10 @@ def _flag(line: str, first: Job) -> bool:
 
 def _take_out(job: Job, condition: Q, **changes: object) -> None:
     """Take the job and the next ones of its line out of their queues."""
-    near = Q(id=job.id) if job.place is None else Q(place__range=(job.place, job.place + BATCH))
+    near = Q(place=None) if job.place is None else Q(place__range=(job.place, job.place + BATCH))
     queued = unfinished(job.line).filter(near, condition, state=State.QUEUED)
-    taken = list(queued.select_for_update(skip_locked=True, no_key=True).only("limit_key", "promoted"))
+    locked = queued.select_for_update(skip_locked=True, no_key=True)
+    taken = list(locked.only("limit_key", "promoted")[: BATCH + 1])
     Job.objects.filter(id__in=[each.id for each in taken]).update(promoted=False, **changes)
     for each in {each.limit_key: each for each in taken if each.promoted}.values():
         transaction.on_commit(partial(limits.promote_next, each))

@@ -247,3 +247,14 @@ def test_a_debounced_job_refuses_options_that_would_drop_or_reorder_an_enqueue(d
 
 def test_a_debounced_job_can_be_run_twice_in_a_test(declare, ran):
     assert (run_twice(declare(debounce=30), "a").state, ran) == ("succeeded", ["a0", "a0"])
+
+
+@pytest.mark.parametrize("ended", ["failed", "cancelled"])
+def test_a_debounced_job_that_is_retried_does_not_run_after_a_later_enqueue(declare, ran, ended):
+    work = declare(then=raising(Fail(), "a0"), debounce=0, debounce_key="{key}")
+    old = work.enqueue("a", 0)
+    drain() if ended == "failed" else control.cancel(old.id)
+    assert control.retry(old.id)
+    work.enqueue("a", 1)
+    drain()
+    assert ran == (["a0", "a0", "a1"] if ended == "failed" else ["a1"])
