@@ -20,7 +20,18 @@ from tests.support.servers import PostgresServer
 from tests.support.site import Site
 from tests.support.waiting import eventually
 
-UNFINISHED = "SELECT name, state FROM seawall_jobs_job WHERE state != 'succeeded' AND name != 'soaked.tick'"
+# A debounced job is cancelled if it has a successor when it would be retried.
+UNFINISHED = """
+    SELECT name, state FROM seawall_jobs_job
+    WHERE state != 'succeeded' AND name != 'soaked.tick' AND (name, state) != ('soaked.index', 'cancelled')
+"""
+AHEAD = """
+    SELECT count(big.id) FROM seawall_jobs_job AS small
+    JOIN seawall_jobs_attempt AS first ON first.job_id = small.id AND first.number = 1
+    LEFT JOIN seawall_jobs_job AS big
+        ON big.fair_key = replace(small.fair_key, 'small', 'big') AND big.started_at < first.started_at
+    WHERE starts_with(small.fair_key, 'tenant:small') GROUP BY small.id
+"""
 UNSENT = "SELECT id FROM seawall_relay_delivery WHERE state IN ('pending', 'running')"
 
 
@@ -55,6 +66,9 @@ def soak(site, postgres, upstream, seconds, seed):
     unfinished = Counter(rows(UNFINISHED))
     yield Target(f"jobs unfinished {dict(unfinished) or ''}", unfinished.total(), at_most=0)
     yield from findings.effects(traffic, [row[0] for row in rows("SELECT label FROM soaked_effect")])
+    versions = dict(rows("SELECT id, version FROM soaked_account"))
+    yield from findings.keyed_jobs(versions, rows("SELECT job, key, version FROM soaked_run ORDER BY id"))
+    yield from findings.fairness([count for (count,) in rows(AHEAD)])
     yield from findings.deliveries(traffic, upstream, dict(rows(STATES)), cluster.faults)
     yield from findings.pages(traffic)
     yield from findings.staleness(traffic, cluster.faults)

@@ -2,7 +2,7 @@
 
 import bisect
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 
 from benchmarks import deliveries as checks
 from benchmarks.measuring import Target, figure
@@ -10,6 +10,7 @@ from tests.soak.cluster import LIFETIME
 
 NEWS_WITHIN = 0.1
 RECOVERY = 2  # For a process to find Redis again and replay what it missed.
+MAX_AHEAD = 50  # Of the 150 jobs of a flood. Without turns, all would start before the job behind them.
 # How much more the last third of the run may use than the middle third. The first is for warming up.
 SLACK = {"MB": 5, "threads": 4, "descriptors": 8}
 
@@ -20,6 +21,33 @@ def effects(traffic, labels):
         yield Target(f"{what} accepted", len(accepted), at_least=1)
         yield Target(f"{what} lost", sum(label not in happened for label in accepted), at_most=0)
     yield Target("effects repeated", sum(count > 1 for count in happened.values()), at_most=0)
+
+
+def keyed_jobs(versions, runs):
+    """`versions` has each account's last version. `runs` has a job, an account and a version, in order."""
+    ran = defaultdict(list)
+    for job, account, version in runs:
+        ran[job, account].append(version)
+    applied, indexed = ({key: ran[job, key] for key in versions} for job in ("apply", "index"))
+    changes = sum(versions.values())
+    yield Target("changes with an ordered and a debounced job", changes, at_least=1)
+    wrong = sum(applied[key] != list(range(1, last + 1)) for key, last in versions.items())
+    yield Target(
+        f"of {len(versions)} order keys, with a job lost, repeated or out of order", wrong, at_most=0
+    )
+    stale = sum(indexed[key][-1:] != [last] for key, last in versions.items())
+    yield Target("debounce keys whose last run missed the last change", stale, at_most=0)
+    backwards = sum(each != sorted(set(each)) for each in indexed.values())
+    yield Target("debounce keys with a run repeated or out of order", backwards, at_most=0)
+    yield Target("enqueues merged by a debounce", changes - sum(map(len, indexed.values())), at_least=1)
+
+
+def fairness(ahead):
+    """`ahead` has, for each flood, how many of its jobs started before the other tenant's job behind it."""
+    yield Target("floods", len(ahead), at_least=1)
+    yield Target(
+        "most jobs of a flood that started before another tenant's", max(ahead, default=0), at_most=MAX_AHEAD
+    )
 
 
 def deliveries(traffic, upstream, states, faults):

@@ -28,6 +28,7 @@ class Traffic:
     @contextmanager
     def flowing(self):
         kinds = [self._page, self._page, self._price, self._reprice, self._job, self._payment, self._relay]
+        kinds += [self._change, self._change, self._flood]
         threads = [threading.Thread(target=self._repeat, args=each) for each in enumerate(kinds)]
         for thread in threads:
             thread.start()
@@ -77,6 +78,16 @@ class Traffic:
         label = f"job{next(self._numbers)}"
         if call("POST", f"/soaked/enqueue/{label}"):
             self.jobs.append(label)
+
+    def _change(self, call, chance):
+        """An account is busy for a few seconds and then left alone, so that there are many last changes."""
+        account = int(time.monotonic() / 3) * ORDER_KEYS + chance.randrange(ORDER_KEYS)
+        call("POST", f"/soaked/change/{account}{'?undo' if chance.random() < 0.2 else ''}")
+        self._stopped.wait(0.1)
+
+    def _flood(self, call, chance):
+        call("POST", f"/soaked/flood/{next(self._numbers)}")
+        self._stopped.wait(10)
 
     def _payment(self, call, chance):
         """Sent until it is accepted, and then once more."""

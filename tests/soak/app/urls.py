@@ -4,11 +4,13 @@ from django.http import HttpResponse
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.decorators import api_view
-from soaked.models import Effect, Price
-from soaked.tasks import post
+from soaked.models import Account, Effect, Price
+from soaked.tasks import apply, index, post, report
 
 from cache_app import data_cache, output_cache
 from inbound import concurrency_limit, idempotent
+
+FLOOD = 150
 
 
 def name_of_caller(request):
@@ -33,6 +35,26 @@ def enqueue(request, label):
 
 
 @csrf_exempt
+@transaction.atomic
+def change(request, number):
+    account, _ = Account.objects.select_for_update().get_or_create(id=number)
+    account.version += 1
+    account.save()
+    apply.enqueue(number, account.version)
+    index.enqueue(number, account.version)
+    transaction.set_rollback("undo" in request.GET)
+    return HttpResponse()
+
+
+@csrf_exempt
+@transaction.atomic
+def flood(request, number):
+    """A small tenant's one job comes behind a big tenant's many."""
+    report.enqueue_many([f"big{number}"] * FLOOD)
+    return HttpResponse(report.enqueue(f"small{number}").id)
+
+
+@csrf_exempt
 @concurrency_limit(permits=4, queue=8, cluster=True)
 @idempotent
 def pay(request, label):
@@ -46,5 +68,7 @@ urlpatterns = [
     path("price", price),
     path("reprice", reprice),
     path("enqueue/<label>", enqueue),
+    path("change/<int:number>", change),
+    path("flood/<int:number>", flood),
     path("pay/<label>", pay),
 ]
