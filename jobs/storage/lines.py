@@ -36,8 +36,8 @@ _TABLE = Job._meta.db_table
 _IN_A_LINE = (
     "NOT (line = '') AND NOT (state = 'succeeded') AND NOT (state = 'cancelled')"  # As the index has it.
 )
-# A statement that locks a row sees its latest place, but the others as they were when it began. So it would be
-# wrong to ask that no job is ahead: one may have got its place meanwhile, together with this one.
+# A statement that locks a row sees its latest place, but the others as they were when it began. So it would
+# be wrong to ask that no job is ahead: one may have got its place meanwhile, together with this one.
 IS_NEXT = f"""(line = '' OR place = (
     SELECT place FROM {_TABLE} AS first WHERE {_IN_A_LINE} AND line = {_TABLE}.line AND place IS NOT NULL
     ORDER BY place LIMIT 1

@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from uuid import UUID
 
 import pytest
 import requests
@@ -9,6 +10,11 @@ from tests.contract.storing import STORED, empty_site, prepare, restore
 from tests.support.waiting import eventually
 
 RELEASES = sorted(folder for folder in STORED.iterdir() if folder.name.isdigit())
+
+
+def fair_keys(file):
+    with closing(sqlite3.connect(file)) as database:
+        return {UUID(id): key for id, key in database.execute("SELECT id, fair_key FROM seawall_jobs_job")}
 
 
 def schema(file):
@@ -27,6 +33,9 @@ def test_what_a_release_stored_and_queued_still_works(release, tmp_path, migrate
         prepare(site, upstream.url)
         site.run("migrate")
         assert schema(tmp_path / "db.sqlite3") == schema(migrated_sqlite), "A released migration was edited."
+        keys = fair_keys(tmp_path / "db.sqlite3")
+        can_run = ["queued", "continuation", "delayed", "paused", "failed"]
+        assert [keys[UUID(facts["jobs"][it])] for it in can_run] == ["billing.invoice", *["billing.note"] * 4]
 
         site.worker(concurrency=1, wait=False)
         web = site.web()

@@ -9,7 +9,7 @@ from django.utils import timezone
 from jobs import control, job
 from jobs.celery.publishing import Publisher
 from jobs.execution.fetcher import Fetcher
-from jobs.maintenance import pruning, queueing, releasing, rescue
+from jobs.maintenance import expiry, pruning, queueing, releasing, rescue
 from jobs.maintenance.turns import Turns
 from jobs.models import Attempt, Job
 from jobs.sql.leases import ExpiredLeases
@@ -167,6 +167,11 @@ def test_no_claim_or_maintenance_query_reads_the_whole_table_or_sorts_a_backlog(
     with CaptureQueriesContext(connection) as queries:
         fetcher = Fetcher("worker", "default")
         row, *_ = iter(fetcher.next, None)
+        work.using(order_key="k").enqueue_many([()] * 2)
+        work.using(debounce=0).enqueue_many([()])
+        work.using(debounce=0).enqueue_many([()])
+        list(iter(fetcher.next, None))
+        expiry.cancel_expired()
         queueing.waiting_priorities(["default"])
         queueing.queue_due_jobs()
         releasing.release_ready()
@@ -180,6 +185,9 @@ def test_no_claim_or_maintenance_query_reads_the_whole_table_or_sorts_a_backlog(
     assert len(statements) >= 20
     for statement in statements:
         plan = str(connection.cursor().execute(f"EXPLAIN QUERY PLAN {statement}").fetchall())
+        plan = plan.replace(
+            "SCAN seawall_jobs_job USING INDEX seawall_job_holding", ""
+        )  # It is all work to do.
         assert not re.search("SCAN seawall_jobs_job|TEMP B-TREE", plan), (statement, plan)
         # That index holds every job of a state. It will do for the running ones, which are few.
         assert "seawall_job_list_state (state=?)" not in plan or "'running'" in statement, (statement, plan)

@@ -1,4 +1,4 @@
-"""Races over jobs' keys on PostgreSQL, each staged step by step in the console. No worker serves their queue."""
+"""Races over jobs' keys on PostgreSQL, staged step by step in the console. No worker serves their queue."""
 
 import threading
 import traceback

@@ -1,4 +1,4 @@
-"""Ordered, debounced and fair jobs, and callers that race to enqueue them. Workers load it with `--include`."""
+"""Ordered, debounced and fair jobs, and callers that race to enqueue them. It needs `--include`."""
 
 import itertools
 import os
