@@ -15,6 +15,7 @@ KEYED = "__import__('ledger.keyed').keyed"
 RACES = [
     "a_claim_that_began_before_two_jobs_got_their_places",
     "a_caller_locks_a_job_between_its_fetch_and_its_start",
+    "the_only_queued_job_is_locked_by_an_enqueue",
     "a_job_with_a_dependent_fails_while_a_caller_locks_its_successor",
     "a_delayed_job_comes_due_while_a_caller_locks_the_first_of_its_line",
     "delayed_jobs_come_due_while_a_caller_locks_their_line",

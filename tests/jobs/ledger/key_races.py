@@ -4,6 +4,7 @@ import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from unittest import mock
 
 from django.db import connection, transaction
 
@@ -74,6 +75,11 @@ def make_due(*rows):
     Job.objects.filter(id__in=[row.id for row in rows]).update(state="queued")
 
 
+def is_waiting():
+    blocked = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    return connection.cursor().execute(blocked).fetchone()
+
+
 def a_claim_that_began_before_two_jobs_got_their_places():
     """Its snapshot has neither place, but the row that it locks has its own."""
     work.enqueue()
@@ -81,9 +87,6 @@ def a_claim_that_began_before_two_jobs_got_their_places():
     previous = fetcher.next()
     first, second = (work.using(order_key="key", delay=600).enqueue(n) for n in range(2))
     make_due(first, second)
-
-    def is_waiting():
-        return connection.cursor().execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone()
 
     with ThreadPoolExecutor(1) as thread:
         with open_transaction(lambda: work.using(after=previous).enqueue()):
@@ -101,6 +104,16 @@ def a_caller_locks_a_job_between_its_fetch_and_its_start():
             assert start(row) is None
         assert "2" in start(row).arguments
     return True
+
+
+def the_only_queued_job_is_locked_by_an_enqueue():
+    """The worker joins those who wait for the lock, because the next enqueue may already be among them."""
+    debounced.enqueue(1)
+    with ThreadPoolExecutor(1) as thread, mock.patch("jobs.execution.fetcher.MAX_WAIT_FOR_ENQUEUE", 20):
+        with open_transaction(lambda: debounced.enqueue(2)):
+            fetched = thread.submit(on_another_connection, Fetcher("staged", QUEUE).next)
+            eventually(lambda: fetched.done() or is_waiting(), every=0.005)
+        return "2" in fetched.result().arguments
 
 
 def a_job_with_a_dependent_fails_while_a_caller_locks_its_successor():
