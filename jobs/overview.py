@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import count, islice
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import registry
-from jobs.models import Job, PausedQueue, Priority, State
+from jobs.errors import NeedsOperator
+from jobs.models import Job, PausedQueue, Priority, State, Step
 from jobs.models.job import IN_A_LINE
 from jobs.states import PENDING
 from seawall.interfaces.backlogs import MAX_COUNTED, Backlog
@@ -19,6 +20,8 @@ from seawall.sql import clock
 __all__ = ["COUNTED", "MAX_COUNTED", "declared_queues", "failed_holders", "queues"]
 
 COUNTED = (*PENDING, State.RUNNING, State.FAILED)
+
+STOPPED = f"{NeedsOperator.__name__}:"  # How the error of a job that has stopped for an operator begins.
 
 _INDEXED_BY_QUEUE = (State.WAITING, State.QUEUED, State.PAUSED, State.BLOCKED)
 
@@ -62,6 +65,17 @@ def failed_holders() -> Counter[str]:
     behind = Job.objects.filter(IN_A_LINE, line=OuterRef("line"), place__gt=OuterRef("place"))
     found = latest.annotate(holds=Exists(behind)).values_list("queue", "holds")[:MAX_COUNTED]
     return Counter(queue for queue, holds in found if holds)
+
+
+def failed_in_steps() -> tuple[Counter[str], Counter[str]]:
+    """For each queue, how many of the latest failed jobs are undo jobs, and how many others have stopped."""
+    latest = Job.objects.filter(state=State.FAILED).order_by("-id")
+    kinds = latest.annotate(
+        undoes=Exists(Step.objects.filter(undo_job_id=OuterRef("id"))), stopped=Q(error__startswith=STOPPED)
+    )
+    found = list(kinds.values_list("queue", "undoes", "stopped")[:MAX_COUNTED])
+    undos = Counter(queue for queue, undoes, _ in found if undoes)
+    return undos, Counter(queue for queue, undoes, stopped in found if stopped and not undoes)
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterator
 
 from jobs import overview
@@ -29,10 +30,15 @@ def panel(recent: Counts | None) -> Panel:
     queues = overview.queues()
     found = Panel(admin_url("seawall_jobs_queue_changelist"), flower="broker", charts=[CHART])
     workers = presence.present("worker")
-    holders = overview.failed_holders() if any(queue.failed for queue in queues) else {}
+    any_failed = any(queue.failed for queue in queues)
+    holders = overview.failed_holders() if any_failed else {}
+    undos, stopped = overview.failed_in_steps() if any_failed else (Counter(), Counter())
+    capped = any(State.FAILED in queue.capped for queue in queues)
+    found.troubles += _step_troubles(undos.total(), stopped.total(), capped)
+    told = undos + stopped
     for queue in queues:
         unserved = why_unserved(queue.name, workers) if workers else ""
-        found.troubles += _troubles(queue, unserved, holders.get(queue.name, 0))
+        found.troubles += _troubles(queue, unserved, holders.get(queue.name, 0), told[queue.name])
         found.rows.append(
             {
                 "queue": word(queue.name, _jobs(queue=queue.name), note="paused" if queue.paused else ""),
@@ -59,7 +65,21 @@ def panel(recent: Counts | None) -> Panel:
     return found
 
 
-def _troubles(queue: Backlog, unserved: str, held_keys: int) -> Iterator[Trouble]:
+def _step_troubles(undos: int, stopped: int, capped: bool) -> Iterator[Trouble]:
+    if undos:
+        text = f"{plural(undos, 'undo job', capped)} failed"
+        advice = "A failed or cancelled job's step is still in effect until someone retries its undo job."
+        yield Trouble(Level.WARNING, "undo", text, advice, _jobs(state=State.FAILED, undoes="any"))
+    if stopped:
+        text = f"{plural(stopped, 'job', capped)} stopped for an operator"
+        advice = "Fix what the error names and retry the job, or cancel it to have its steps undone."
+        yield Trouble(
+            Level.WARNING, "stopped", text, advice, _jobs(state=State.FAILED, error=overview.STOPPED)
+        )
+
+
+def _troubles(queue: Backlog, unserved: str, held_keys: int, told: int) -> Iterator[Trouble]:
+    """`told` is how many of its failed jobs have a trouble of their own."""
     name = queue.name
     if queue.paused:
         advice, url = "No job in it starts until it is resumed.", admin_url("seawall_jobs_queue_changelist")
@@ -71,7 +91,7 @@ def _troubles(queue: Backlog, unserved: str, held_keys: int) -> Iterator[Trouble
         text = f"A job has waited {span(queue.oldest_due_age or 0)} for a worker in the queue {name}"
         advice = "Add workers, or raise their --concurrency."
         yield Trouble(level, f"late {name}", text, advice, _jobs(queue=name, state=State.QUEUED))
-    if queue.failed:
+    if queue.failed > told or held_keys:
         text = f"{plural(queue.failed, 'job', State.FAILED in queue.capped)} failed in the queue {name}"
         advice = "A failed job stays until someone retries or cancels it."
         if held_keys:

@@ -11,7 +11,7 @@ from jobs.operating import operations
 from jobs.operating.selection import PRIORITIES
 from seawall.config.values import seconds
 from seawall.interfaces import parsing
-from seawall.interfaces.json_input import json_object
+from seawall.interfaces.json_input import json_object, typed_value
 
 
 class _ParsedField(forms.CharField):
@@ -60,6 +60,15 @@ class EnqueueForm(forms.Form):
     )
     expires = _ParsedField(
         operations.expiry, help_text="Such as 1h after it is due, or a time. If not started, it is cancelled."
+    )
+
+
+class EmitForm(forms.Form):
+    event = _ParsedField(str, required=True, max_length=MAX_KEY_LENGTH, help_text="Its name, such as paid:7.")
+    value = _ParsedField(
+        typed_value,
+        widget=forms.Textarea({"rows": 5, "spellcheck": "false"}),
+        help_text='Optional. JSON such as {"cents": 990}, true or 7. Plain words are taken as text.',
     )
 
 

@@ -8,16 +8,17 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.defaultfilters import truncatechars
 from django.urls import URLPattern, path
+from django.utils.html import format_html
 
 from jobs.admin import filters
-from jobs.admin.forms import EnqueueForm, PruneForm
+from jobs.admin.forms import EmitForm, EnqueueForm, PruneForm
 from jobs.api.serializers import JobDetailSerializer
 from jobs.config import config
 from jobs.definition.registry import find, registry
 from jobs.errors import JobError
 from jobs.execution import hooks
-from jobs.models import PENDING, Job, State
-from jobs.operating import operations, timeline
+from jobs.models import PENDING, Job, State, Step
+from jobs.operating import emitting, operations, step_reports, timeline
 from jobs.operating.selection import JobSelection, keys_of
 from jobs.storage import dependencies
 from seawall import signatures
@@ -33,7 +34,7 @@ class JobAdmin(HistoryAdmin[Job]):
     list_display = ["job", "status", "in_queue", "attempts", "created", "last_error"]
     list_filter = filters.FILTERS
     search_help_text = (
-        "An id, a key of any kind, part of a name, or part of a failed or retrying job's error."
+        "An id, a key, an awaited event, part of a name, or part of a failed or retrying job's error."
     )
     actions = ["retry", "cancel"]
 
@@ -42,8 +43,8 @@ class JobAdmin(HistoryAdmin[Job]):
     verbs = {"retry": operations.RETRY_DESPITE_HOOKS, "cancel": operations.CANCEL}
     consequences = {
         "cancel": (
-            "A running job is told to stop, and what it has already done stays done. "
-            "A cancelled job can be retried until it is pruned."
+            "A running job is told to stop. Unless a job's steps have undo jobs, what it has already done "
+            "stays done, and it can be retried until it is pruned."
         ),
         "retry": (
             "A retry does not undo what a failure hook did, such as a refund, and the hook runs again if the "
@@ -57,12 +58,20 @@ class JobAdmin(HistoryAdmin[Job]):
     def timeline_context(self, request: HttpRequest, row: Job) -> dict[str, Any]:
         entries = timeline.of(row, with_operators=self.has_operate_permission(request))
         is_open = row.state in self.open_states or timeline.may_change(row)
+        step = step_reports.suspension(row)
         return {
             "entries": entries,
+            "event": step.name if step and step.kind == Step.Kind.WAIT else "",
+            "may_retry": not operations.why_steps_forbid_retry(row),
             "flower": config().jobs.flower_url,
             "is_open": is_open,
             "keys": keys_of(row),
         }
+
+    def annotate(self, rows: Sequence[Any]) -> None:
+        suspensions = step_reports.suspensions(rows)
+        for row in rows:
+            row.state_note = step_reports.note(row, suspensions.get(row.id))
 
     def needs_confirmation(self, action: Action[Job], selection: Selection[Job]) -> bool:
         return action.verb != "retry" or any(
@@ -73,11 +82,12 @@ class JobAdmin(HistoryAdmin[Job]):
         if action.verb == "retry":
             count = sum(map(hooks.have_run, targets))
             return f"The failure hook of {'this job' if len(targets) == 1 else f'{count} of these'} has run."
+        undoing = operations.undo_warning(targets)
         if not (others := dependencies.cancelled_with(targets, MAX_AT_ONCE)):
-            return ""
+            return undoing
         names = truncatechars(", ".join(dict.fromkeys(job.name for job in others)), 200)
         count_text = plural(len(others), "follow-up job", len(others) >= MAX_AT_ONCE)
-        return f"This also cancels {count_text}, which could then never start: {names}."
+        return f"This also cancels {count_text}, which could then never start: {names}. {undoing}".strip()
 
     def apply(self, request: HttpRequest, action: Action[Job], selection: Selection[Job]) -> None:
         # A job whose hook has run since `needs_confirmation` looked is left alone.
@@ -93,11 +103,11 @@ class JobAdmin(HistoryAdmin[Job]):
         return True
 
     def get_urls(self) -> list[URLPattern]:
-        pages = [("enqueue/", self.enqueue_view, "enqueue"), ("prune/", self.prune_view, "prune")]
+        pages = {"enqueue": self.enqueue_view, "emit": self.emit_view, "prune": self.prune_view}
         return [
             *(
-                path(at, self.operators_only(view), name=f"seawall_jobs_job_{name}")
-                for at, view, name in pages
+                path(f"{name}/", self.operators_only(view), name=f"seawall_jobs_job_{name}")
+                for name, view in pages.items()
             ),
             *super().get_urls(),
         ]
@@ -108,6 +118,8 @@ class JobAdmin(HistoryAdmin[Job]):
 
     @admin.display(description="state")
     def status(self, job: Job) -> str:
+        if note := getattr(job, "state_note", ""):
+            return format_html("{} {}", badge(job.state), note)
         shows_progress = job.state == State.RUNNING and job.progress is not None
         return badge(job.state, f"{job.progress:.0%}" if shows_progress else "")
 
@@ -149,6 +161,23 @@ class JobAdmin(HistoryAdmin[Job]):
                 return self.redirect("change", job.id)
         calls = [f"{name}{_parameters(registry[name].function)}" for name in sorted(registry)]
         return self.render(request, "enqueue", "Enqueue a job", form=form, calls=calls)
+
+    def emit_view(self, request: HttpRequest) -> HttpResponse:
+        job = self.get_object(request, request.GET["job"]) if "job" in request.GET else None
+        back = self.redirect("change", job.id) if job else self.redirect("changelist")
+        form = EmitForm(request.POST or None, initial={"event": request.GET.get("event")})
+        if form.is_valid():
+            given = form.cleaned_data
+            try:
+                emitted = emitting.emit(given["event"], given["value"], request.user.get_username())
+            except JobError as error:
+                form.add_error(None, str(error))
+            else:
+                self.message_user(
+                    request, str(emitted), messages.SUCCESS if emitted.is_new else messages.WARNING
+                )
+                return back
+        return self.render(request, "emit", "Emit an event", form=form, back=back["Location"])
 
     def prune_view(self, request: HttpRequest) -> HttpResponse:
         form = PruneForm(request.POST or None)

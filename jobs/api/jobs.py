@@ -12,11 +12,14 @@ from jobs import overview
 from jobs.api import serializers
 from jobs.api.base import JobsView
 from jobs.api.serializers import CancelledJobSerializer, JobDetailSerializer, JobSelectionSerializer
+from jobs.api.step_serializers import StepSerializer
 from jobs.models import Job
-from jobs.operating import key_backlogs, operations
+from jobs.operating import key_backlogs, operations, step_reports
 from jobs.operating.selection import BULKY, PRIORITIES, JobFilter, JobSelection
 from seawall.interfaces.api import Conflict, Filters, NewestFirst, answers
+from seawall.interfaces.api.fields import check_query
 from seawall.interfaces.api.history import AppliedSerializer, apply_to_many
+from seawall.interfaces.api.listing import Pagination
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,7 +50,7 @@ def _on_many(verb: str, request: type[JobSelectionSerializer]) -> Callable[[F], 
         ],
     ),
     retrieve=extend_schema(
-        description="A job with its arguments, result and attempts.",
+        description="A job with its arguments, result, attempts and latest steps.",
     ),
 )
 class Jobs(JobsView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Job]):
@@ -120,6 +123,17 @@ class Jobs(JobsView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.
     def keys(self, request: Request) -> Response:
         """The fair keys and the order keys with the largest backlogs."""
         return Response(serializers.KeyBacklogsSerializer(key_backlogs.largest(overview.queues(most=1))).data)
+
+    @extend_schema(responses=StepSerializer(many=True))
+    @action(detail=True, pagination_class=Pagination, filter_backends=[])
+    def steps(self, request: Request, id: UUID) -> Response:
+        """List a job's steps in order, with their whole results."""
+        check_query(request.query_params, Pagination.parameters)
+        job = self.get_object()
+        every: Any = range(step_reports.count(job))
+        positions = self.paginate_queryset(every)
+        found = step_reports.between(job, positions[0], positions[-1] + 1) if positions else []
+        return self.get_paginated_response(StepSerializer(found, many=True).data)
 
     def _apply_to_one(
         self, what: operations.JobAction, answer: type[JobDetailSerializer] = JobDetailSerializer

@@ -9,10 +9,12 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from jobs import overview
+from jobs.api.step_serializers import StepSerializer, SuspensionSerializer, UndoneStepSerializer
 from jobs.definition.options import MAX_COUNT, MAX_KEY_LENGTH
 from jobs.models import Attempt, HookCall, Job, Priority, State
-from jobs.operating import holds, operations
+from jobs.operating import holds, operations, step_reports
 from jobs.operating.selection import PRIORITIES, JobFilter
+from jobs.steps import undoing
 from seawall.config.values import seconds
 from seawall.interfaces import parsing
 from seawall.interfaces.api.fields import Input, Text, Time, Word
@@ -74,6 +76,12 @@ class HookCallSerializer(serializers.ModelSerializer[HookCall]):
         fields = ["name", "succeeded_at", "retry_at", "failures", "error", "traceback"]
 
 
+class _Jobs(serializers.ListSerializer[Any]):
+    def to_representation(self, data: Any) -> Any:
+        self.suspensions = step_reports.suspensions(data)  # For all of them at once.
+        return super().to_representation(data)
+
+
 class JobSerializer(serializers.ModelSerializer[Job]):
     priority = _Priority()
     idempotency_key = serializers.CharField(source="key")
@@ -86,15 +94,31 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     run_at = Time()
     started_at = Time(allow_null=True)
     finished_at = Time(allow_null=True)
+    suspended_in = serializers.SerializerMethodField(help_text="The step in which it sleeps or waits now.")
+    needs_operator = serializers.BooleanField(help_text="Its steps have stopped it, and nothing is undone.")
 
     class Meta:
         model = Job
+        list_serializer_class = _Jobs
         fields = [
             *("id", "name", "state", "queue", "priority", "idempotency_key", "attempt_count", "retries"),
             *("error", "progress", "progress_note", "cancel_requested", "worker"),
             *("created_at", "run_at", "started_at", "finished_at"),
-            *("order_key", "debounce_key", "fair_key", "limit_key", "expires_at"),
+            *(
+                "order_key",
+                "debounce_key",
+                "fair_key",
+                "limit_key",
+                "expires_at",
+                "suspended_in",
+                "needs_operator",
+            ),
         ]
+
+    @extend_schema_field(SuspensionSerializer(allow_null=True))
+    def get_suspended_in(self, job: Job) -> Any:
+        known = self.parent.suspensions if isinstance(self.parent, _Jobs) else step_reports.suspensions([job])
+        return SuspensionSerializer(known[job.id]).data if job.id in known else None
 
     def get_fair_key(self, job: Job) -> str:
         return job.fair_key or job.name
@@ -116,13 +140,40 @@ class JobDetailSerializer(JobSerializer):
     attempts = JobAttemptSerializer(many=True)
     failure_hooks = HookCallSerializer(source="hook_calls", many=True)
     cancelled_by = serializers.SerializerMethodField(help_text="Who or what, if the job is cancelled.")
+    steps = serializers.SerializerMethodField(help_text=f"The latest {step_reports.MAX_SHOWN}.")
+    step_count = serializers.SerializerMethodField()
+    steps_to_undo = serializers.SerializerMethodField(help_text="How many steps cancelling it would undo.")
+    undone = serializers.SerializerMethodField(
+        help_text="Its undo jobs are enqueued, so it cannot be retried."
+    )
+    undoes = serializers.SerializerMethodField(help_text="Of an undo job, the step that it undoes.")
 
     class Meta(JobSerializer.Meta):
         fields = [
             *JobSerializer.Meta.fields,
             *("arguments", "result", "request_id", "waits_for", "waits_for_count", "attempts"),
             *("failure_hooks", "cancelled_by", "held_back_by"),
+            *("steps", "step_count", "steps_to_undo", "undone", "undoes"),
         ]
+
+    @extend_schema_field(StepSerializer(many=True))
+    def get_steps(self, job: Job) -> Any:
+        if self.context.get("all_steps"):
+            return StepSerializer(step_reports.between(job, 0, step_reports.count(job)), many=True).data
+        return StepSerializer(step_reports.latest(job), many=True).data
+
+    def get_step_count(self, job: Job) -> int:
+        return step_reports.count(job)
+
+    def get_steps_to_undo(self, job: Job) -> int:
+        return step_reports.to_undo([job]).count()
+
+    def get_undone(self, job: Job) -> bool:
+        return undoing.has_begun(job)
+
+    @extend_schema_field(UndoneStepSerializer(allow_null=True))
+    def get_undoes(self, job: Job) -> Any:
+        return UndoneStepSerializer(step).data if (step := step_reports.undone_by(job)) else None
 
     def get_arguments(self, job: Job) -> dict[str, Any]:
         return dict(json.loads(job.arguments).get("arguments", {}))

@@ -72,7 +72,12 @@ class Migration(migrations.Migration):
                         condition=models.Q(("finished_at", None), ("kind", "wait")),
                         fields=["name"],
                         name="seawall_step_waiting",
-                    )
+                    ),
+                    models.Index(
+                        condition=models.Q(("undo_job_id__isnull", False)),
+                        fields=["undo_job_id"],
+                        name="seawall_step_undo",
+                    ),
                 ],
                 "constraints": [
                     models.UniqueConstraint(fields=("job", "position"), name="seawall_step_once")

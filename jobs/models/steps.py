@@ -40,7 +40,12 @@ class Step(models.Model):
         ordering = ["position"]
         default_permissions = ()
         constraints = [models.UniqueConstraint(fields=["job", "position"], name="seawall_step_once")]
-        indexes = [models.Index(fields=["name"], condition=AWAITS_AN_EVENT, name="seawall_step_waiting")]
+        indexes = [
+            models.Index(fields=["name"], condition=AWAITS_AN_EVENT, name="seawall_step_waiting"),
+            models.Index(
+                fields=["undo_job_id"], condition=Q(undo_job_id__isnull=False), name="seawall_step_undo"
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.name

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Count, QuerySet
 
 from jobs import control, overview
 from jobs.definition.registry import known_names
@@ -18,8 +18,10 @@ from jobs.execution import cancel_files, hooks
 from jobs.maintenance import pruning
 from jobs.models import Job, State
 from jobs.models.job import IN_A_LINE
+from jobs.operating import step_reports
 from jobs.operating.selection import BULKY, JobSelection
 from jobs.states import BY_OPERATOR, PENDING
+from jobs.steps import undoing
 from jobs.storage import debouncing, dependencies
 from seawall import cancellation, operators
 from seawall.config.values import seconds
@@ -47,6 +49,8 @@ NEEDS_A_CANCELLED_JOB = (
     "It needs a job that is cancelled, and would be cancelled again. Retry that job first."
 )
 OUTDATED = "A newer job with its debounce key waits or runs, and does its work."
+UNDONE = "Its steps have been undone, or are being undone, and a retry would skip them. Enqueue a new job."
+SUSPENDED = "It sleeps or waits for an event, and a retry would not end that."
 HOOK_HAS_RUN = (
     "Its failure hook has run, and a retry does not undo that. "
     "Confirm it in the admin, with `--despite-hooks`, or with `despite_hooks` in the API."
@@ -59,7 +63,7 @@ class _Retry(JobAction):
 
     def change(self, row: Job, actor: str, *, recorded: bool, stamp: str | None = None) -> bool:
         def is_allowed(job: Job) -> bool:
-            return stamp in (None, JobSelection.stamp(job)) and not self._needs_consent(job)
+            return stamp in (None, JobSelection.stamp(job)) and self._may_take(job)
 
         def change_and_record() -> bool:
             if (changed := control.retry_if(row.id, is_allowed)) and recorded:
@@ -69,14 +73,19 @@ class _Retry(JobAction):
         return hooks.transact(change_and_record)
 
     def targets(self, selection: Selection[Job], after: UUID | None = None) -> Iterator[Job]:
-        return (job for job in super().targets(selection, after) if not self._needs_consent(job))
+        return (job for job in super().targets(selection, after) if self._may_take(job))
 
     def refusal(self, row: Job) -> str:
+        if why := why_steps_forbid_retry(row):
+            return why
         if dependencies.cancelled_parents(row).exists():
             return NEEDS_A_CANCELLED_JOB
         if debouncing.is_outdated(row):
             return OUTDATED
         return HOOK_HAS_RUN if self._needs_consent(row) else ""
+
+    def _may_take(self, job: Job) -> bool:
+        return not (self._needs_consent(job) or why_steps_forbid_retry(job))
 
     def _needs_consent(self, job: Job) -> bool:
         return not self.despite_hooks and hooks.have_run(job)
@@ -153,6 +162,22 @@ class _Cancel(JobAction):
 RETRY = _Retry("retry", "retried", control.RETRYABLE, [State.FAILED])
 RETRY_DESPITE_HOOKS = replace(RETRY, despite_hooks=True)
 CANCEL = _Cancel("cancel", "cancelled", control.CANCELLABLE, [*PENDING, State.RUNNING])
+
+
+def why_steps_forbid_retry(job: Job) -> str:
+    if job.has_ended:
+        return UNDONE if undoing.has_begun(job) else ""
+    return SUSPENDED if step_reports.suspension(job) else ""
+
+
+def undo_warning(jobs: Sequence[Job]) -> str:
+    """What to tell an operator who is about to cancel these jobs."""
+    counts = step_reports.to_undo(jobs).aggregate(steps=Count("id"), jobs=Count("job", distinct=True))
+    if not counts["steps"]:
+        return ""
+    which = "this job" if len(jobs) == 1 else f"{counts['jobs']:,} of these jobs"
+    steps = plural(counts["steps"], "finished step")
+    return f"Cancelling undoes {steps} of {which}. A job that has been undone cannot be retried."
 
 
 def _from_the_back(jobs: QuerySet[Job], line: str) -> Iterator[Job]:

@@ -6,15 +6,18 @@ from functools import reduce
 from operator import or_
 from uuid import UUID
 
-from django.db.models import F, Func, Q, QuerySet, Value
+from django.core.validators import RegexValidator
+from django.db.models import Exists, F, Func, OuterRef, Q, QuerySet, Value
 from django_filters import FilterSet
 
 from jobs import overview
 from jobs.definition.options import DEFAULT_QUEUE
 from jobs.definition.registry import find, known_names
-from jobs.models import Job, Priority, State
+from jobs.models import Job, Priority, State, Step
 from jobs.models.job import debounce_line, order_line
-from jobs.states import FINISHED
+from jobs.models.steps import AWAITS_AN_EVENT
+from jobs.operating import step_reports
+from jobs.states import ENDED, FINISHED
 from seawall.ids import made
 from seawall.interfaces import parsing
 from seawall.interfaces.history.filters import AnyCaseFilter, PastFilter, TextFilter
@@ -23,6 +26,7 @@ from seawall.interfaces.history.selection import Selection
 PRIORITIES = {priority.name.lower(): priority for priority in Priority}
 BULKY = ("arguments", "stored_result", "stored_checkpoint")
 
+_ID_OR_ANY = r"^(any|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})$"
 # The states are alternatives of an index's condition, which SQLite does not match to IN.
 _UNFINISHED = Q(*(("state", state) for state in State if state not in FINISHED), _connector=Q.OR)
 
@@ -39,11 +43,18 @@ class JobFilter(FilterSet):
     limit_key = TextFilter(
         method="limited", strip=False, help_text="only unfinished jobs with this limit key"
     )
+    waits_for_event = TextFilter(method="awaiting", help_text="only jobs that wait for this event")
+    undoes = TextFilter(
+        method="undoing",
+        validators=[RegexValidator(_ID_OR_ANY, "Give a job's id, or `any`.")],
+        help_text="only the undo jobs of the job with this id, or of `any` job",
+    )
     error = TextFilter(lookup_expr="icontains", help_text="only jobs whose latest error has this text")
     since = PastFilter(method="enqueued", help_text="enqueued since this time, or this long ago, such as 2h")
     until = PastFilter(method="enqueued", help_text="enqueued before this time, or this long ago")
     search = TextFilter(
-        method="found_by", help_text="an id or key, part of a name, or part of an unfinished job's error"
+        method="found_by",
+        help_text="an id, key or awaited event, part of a name, or part of an unfinished job's error",
     )
 
     def named(self, jobs: QuerySet[Job], _: str, name: str) -> QuerySet[Job]:
@@ -81,6 +92,14 @@ class JobFilter(FilterSet):
     def limited(self, jobs: QuerySet[Job], _: str, key: str) -> QuerySet[Job]:
         return _unfinished(jobs, Q(limit_key=key))
 
+    def awaiting(self, jobs: QuerySet[Job], _: str, event: str) -> QuerySet[Job]:
+        return jobs.filter(waiting_for(event))
+
+    def undoing(self, jobs: QuerySet[Job], _: str, job_id: str) -> QuerySet[Job]:
+        if job_id == "any":
+            return jobs.filter(Exists(Step.objects.filter(undo_job_id=OuterRef("id"))))
+        return jobs & step_reports.undo_jobs(UUID(job_id))
+
     def enqueued(self, jobs: QuerySet[Job], bound: str, moment: datetime) -> QuerySet[Job]:
         return made(jobs, bound, moment)
 
@@ -94,6 +113,8 @@ class JobFilter(FilterSet):
             kinds.append(_in_lines(used))
         if _any_job(_own_fair_key(text), "fair_key"):
             kinds.append(_own_fair_key(text))
+        if Job.objects.filter(waiting_for(text)).exists():
+            kinds.append(waiting_for(text))
         if kinds:
             return jobs.filter(reduce(or_, kinds))
         if names := [name for name in known_names() if text.lower() in name.lower()]:
@@ -102,6 +123,11 @@ class JobFilter(FilterSet):
 
     def _debounce_lines(self, key: str) -> list[str]:
         return [debounce_line(name, key) for name in {*known_names(), self.form.cleaned_data.get("name", "")}]
+
+
+def waiting_for(event: str) -> Q:
+    """A job that has ended keeps its unfinished step, but waits no longer."""
+    return Q(id__in=Step.objects.filter(AWAITS_AN_EVENT, name=event).values("job")) & ~Q(state__in=ENDED)
 
 
 def _through_index(column: str, value: str) -> Q:

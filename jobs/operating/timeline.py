@@ -10,9 +10,9 @@ from typing import Any
 from django.db.models import Q
 
 from jobs.definition.registry import find
-from jobs.models import Attempt, HookCall, Job, Outcome, PausedQueue, State
-from jobs.operating import holds
-from jobs.states import BY_JOB, BY_OPERATOR, BY_SUCCESSOR
+from jobs.models import Attempt, HookCall, Job, Outcome, PausedQueue, State, Step
+from jobs.operating import holds, step_reports, step_timeline
+from jobs.states import BY_JOB, BY_OPERATOR, BY_SUCCESSOR, ENDED
 from jobs.storage import dependencies
 from seawall.formatting import as_json, plural, span, timestamp
 from seawall.interfaces.history.timeline import Link, TimelineEntry
@@ -48,7 +48,10 @@ def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
     # The entry of a cancelled job's state says who cancelled it, so that action needs no entry of its own.
     is_final = job.state == State.CANCELLED and job.cancelled_by.startswith(BY_OPERATOR)
     final = actions[0] if is_final and actions and actions[0].action == "jobs.cancel" else None
-    past = [_attempt(each, is_latest=each is attempts[-1]) for each in attempts]
+    suspension = step_reports.suspension(job)
+    past = step_timeline.past(job, suspension)
+    # An attempt's outcome comes after the steps that led to it.
+    past += [_attempt(each, each is attempts[-1], at_its_end=bool(past or suspension)) for each in attempts]
     past += [
         TimelineEntry(f"{_verb(act, job, attempts)} {act.actor}", "act", act.at)
         for act in actions
@@ -70,15 +73,20 @@ def of(job: Job, *, with_operators: bool = True) -> list[TimelineEntry]:
             f"Only the latest {MAX_ACTIONS} actions by operators are shown. Audit records has the rest."
         )
     enqueued = TimelineEntry(f"Enqueued{by}", "act", job.created_at, notes, text=_json(arguments or None))
-    present = _cancelled(job, with_operators) if job.state == State.CANCELLED else _present(job)
+    if suspension:
+        present = _suspended(job, suspension)
+    else:
+        present = _cancelled(job, with_operators) if job.state == State.CANCELLED else _present(job)
     owed = [_hook_owed(call, call.retry_at) for call in calls if call.retry_at]
-    return [enqueued, *past, present, *latest, *owed, *_held_back(job), *_dependents(job)]
+    after = [*step_timeline.undoing_of(job), *latest, *owed, *_held_back(job), *_dependents(job)]
+    return [*step_timeline.origin(job), enqueued, *past, present, *after]
 
 
 def may_change(job: Job) -> bool:
     """Whether the timeline of a job that has ended still has something that is under way."""
     waiting = job.dependents.filter(job__state=State.WAITING)
-    return waiting.exists() or job.hook_calls.exclude(retry_at=None).exists()
+    undos = step_reports.undo_jobs(job.id).exclude(state__in=ENDED)
+    return waiting.exists() or undos.exists() or job.hook_calls.exclude(retry_at=None).exists()
 
 
 def _hook_ran(call: HookCall) -> TimelineEntry:
@@ -124,12 +132,12 @@ def _verb(act: AuditRecord, job: Job, attempts: list[Attempt]) -> str:
     )
 
 
-def _attempt(attempt: Attempt, is_latest: bool) -> TimelineEntry:
+def _attempt(attempt: Attempt, is_latest: bool, at_its_end: bool) -> TimelineEntry:
     took = span((attempt.finished_at - attempt.started_at).total_seconds())
     return TimelineEntry(
         f"Attempt {attempt.number} {_OUTCOMES.get(attempt.outcome, attempt.outcome)}",
         attempt.outcome,
-        attempt.started_at,
+        attempt.finished_at if at_its_end else attempt.started_at,
         notes=[f"On {attempt.worker}, after {took}.", *filter(None, [attempt.error])],
         text=attempt.traceback,
         folded="" if is_latest else "Traceback",
@@ -145,8 +153,9 @@ def _present(job: Job) -> TimelineEntry:
     if state in (State.FAILED, State.CANCELLED):
         latest = job.attempts.values_list("error", flat=True).last()
         notes = [job.error] if job.error and job.error != latest else []
-        advice = ["It stays until someone retries or cancels it."] if state == State.FAILED else []
-        return TimelineEntry(state.capitalize(), state, job.finished_at, [*notes, *progress, *advice])
+        advice = step_timeline.advice(job) if state == State.FAILED else []
+        title = "Stopped for an operator" if job.needs_operator else state.capitalize()
+        return TimelineEntry(title, state, job.finished_at, [*notes, *progress, *advice])
     if state == State.RUNNING:
         notes = [f"On {job.worker}, for {span((now - (job.started_at or now)).total_seconds())}."]
         if job.cancel_requested:
@@ -155,6 +164,12 @@ def _present(job: Job) -> TimelineEntry:
         return TimelineEntry(title, state, job.started_at, [*notes, *progress], progress=job.progress)
     entry = _pending(job, now, progress)
     return replace(entry, notes=[*_deadlines(job, now), *entry.notes])
+
+
+def _suspended(job: Job, step: Step) -> TimelineEntry:
+    now = clock.now()
+    entry = step_timeline.suspended(step, now)
+    return replace(entry, notes=[*entry.notes, *_progress(job), *_obstacles(job, now)])
 
 
 def _pending(job: Job, now: datetime, progress: list[str]) -> TimelineEntry:
@@ -183,7 +198,9 @@ def _key(job: Job) -> str:
 
 
 def _held(holder: Job, now: datetime) -> str:
-    if holder.state == State.SCHEDULED:
+    if step := step_reports.suspension(holder):
+        why = step_reports.activity(step)
+    elif holder.state == State.SCHEDULED:
         left = (holder.run_at - now).total_seconds()
         when = f"in {span(left)}" if left > 0 else "as soon as it can"
         why = f"{'is retried' if holder.failures or holder.crashes else 'runs'} {when}"

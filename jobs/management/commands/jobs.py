@@ -1,4 +1,5 @@
 import sys
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -7,17 +8,20 @@ from django.template.defaultfilters import truncatechars
 
 from jobs import overview
 from jobs.api.serializers import JobDetailSerializer, JobSerializer, KeyBacklogsSerializer, QueueSerializer
-from jobs.models import Job
-from jobs.operating import key_backlogs, operations, timeline
+from jobs.api.step_serializers import EmittedSerializer
+from jobs.models import Job, Step
+from jobs.operating import emitting, key_backlogs, operations, step_reports, timeline
 from jobs.operating.selection import PRIORITIES, JobSelection, keys_of
 from seawall.config.values import seconds
-from seawall.formatting import plural
+from seawall.formatting import one_line, plural
 from seawall.interfaces import parsing
 from seawall.interfaces.backlogs import Backlog
 from seawall.interfaces.commands import typed
 from seawall.interfaces.commands.history import HistoryCommand
+from seawall.interfaces.history.actions import MAX_AT_ONCE, Action
+from seawall.interfaces.history.selection import Selection
 from seawall.interfaces.history.timeline import TimelineEntry, as_text
-from seawall.interfaces.json_input import json_object
+from seawall.interfaces.json_input import json_object, json_value, typed_value
 
 MAX_FILE_SIZE = 64 * 1024 * 1024
 _ENQUEUE_OPTIONS = (
@@ -65,6 +69,14 @@ class Command(HistoryCommand[Job]):
             "--despite-hooks", action="store_true", help="also those whose failure hook has run"
         )
         self.add_action(self.cancel)
+        emit = self.verb(self.emit)
+        emit.add_argument("event", help="its name, such as paid:7")
+        emit.add_argument(
+            "value",
+            nargs="?",
+            type=typed(_value),
+            help="""JSON such as '{"cents": 990}', plain words, @FILE, or - for standard input""",
+        )
         self.verb(self.queues)
         self.verb(self.keys)
         for switch in (self.pause, self.resume):
@@ -76,13 +88,16 @@ class Command(HistoryCommand[Job]):
     def newest(self, json: bool, **options: Any) -> Any:
         """List jobs, newest first."""
         jobs = self.listed(**options)
-        return JobSerializer(jobs, many=True).data if json else list(map(_row, jobs))
+        if json:
+            return JobSerializer(jobs, many=True).data
+        suspensions = step_reports.suspensions(jobs)
+        return [_row(job, suspensions.get(job.id)) for job in jobs]
 
     def show(self, id: UUID, json: bool, **_: Any) -> Any:
-        """Show a job with its arguments, attempts and result."""
+        """Show a job with its arguments, steps, attempts and result. With --json it has every step."""
         job = self.one(id)
         if json:
-            return JobDetailSerializer(job).data
+            return JobDetailSerializer(job, context={"all_steps": True}).data
         keys = TimelineEntry("Keys", "act", notes=[f"{label}: {key}" for _, label, key in keys_of(job)])
         return as_text(f"{job}: {job.state}, in queue {job.queue}", [keys, *timeline.of(job)])
 
@@ -101,6 +116,20 @@ class Command(HistoryCommand[Job]):
     def cancel(self, **options: Any) -> Any:
         """Cancel or stop jobs, and their follow-ups. Filters without --state take those yet to end."""
         return self.apply(operations.CANCEL, **options)
+
+    def warning(self, action: Action[Job], selection: Selection[Job]) -> str:
+        if action is not operations.CANCEL:
+            return ""
+        first = list(islice(action.candidates(selection, None), MAX_AT_ONCE + 1))
+        warning = operations.undo_warning(first[:MAX_AT_ONCE])
+        if len(first) > MAX_AT_ONCE:
+            warning += f" Jobs after the first {MAX_AT_ONCE:,} are undone too, if their steps have undo jobs."
+        return warning.strip()
+
+    def emit(self, event: str, value: Any, json: bool, **_: Any) -> Any:
+        """Emit an event for the jobs that wait for it. If it was emitted before, its first value stands."""
+        emitted = emitting.emit(event, value, self.actor)
+        return EmittedSerializer(emitted).data if json else one_line(str(emitted))
 
     def queues(self, json: bool, **_: Any) -> Any:
         """List the queues, with how many jobs each holds and how long its oldest due job has waited."""
@@ -138,19 +167,30 @@ class Command(HistoryCommand[Job]):
 
 
 def _arguments(text: str) -> dict[str, Any]:
-    if text != "-" and not text.startswith("@"):
-        return json_object(text)
+    return json_object(_read(text) if _is_file(text) else text)
+
+
+def _value(text: str) -> Any:
+    return json_value(_read(text)) if _is_file(text) else typed_value(text)
+
+
+def _is_file(text: str) -> bool:
+    return text == "-" or text.startswith("@")
+
+
+def _read(text: str) -> bytes:
     with sys.stdin.buffer if text == "-" else Path(text[1:]).expanduser().open("rb") as file:
         if len(content := file.read(MAX_FILE_SIZE + 1)) > MAX_FILE_SIZE:
             raise ValueError(f"there are over {MAX_FILE_SIZE} bytes; store the data and pass its id")
-    return json_object(content)
+    return content
 
 
-def _row(job: Job) -> dict[str, Any]:
+def _row(job: Job, suspension: Step | None) -> dict[str, Any]:
+    note = step_reports.note(job, suspension)
     return {
         "id": job.id,
         "name": job.name,
-        "state": job.state,
+        "state": f"{job.state}, {note}" if note else job.state,
         "queue": job.queue,
         "attempts": job.attempt,
         "enqueued": job.created_at,

@@ -67,6 +67,8 @@ class HistoryCommand(VerbCommand, Generic[Row]):
         selection = self.select.of(ids) if ids else self.select.matching(filters)
         if "state" in filters and filters["state"].strip().lower() not in action.states:
             raise CommandError(action.rule)
+        if warning := self.warning(action, selection):
+            self.note(warning)
         if dry_run:
             would = action.preview(selection)
             said = f"{plural(would.changed, self.noun)} would be {action.done}.{action.also(would, 'would')}"
@@ -85,6 +87,10 @@ class HistoryCommand(VerbCommand, Generic[Row]):
             self.report(result, as_json=json)
             raise CommandError(" ".join(problems))
         return result
+
+    def warning(self, action: Action[Row], selection: Selection[Row]) -> str:
+        """What to say before the action, and in a dry run."""
+        return ""
 
     def progress(self, done: str) -> Progress:
         last = time.monotonic()
