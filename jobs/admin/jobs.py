@@ -62,6 +62,7 @@ class JobAdmin(HistoryAdmin[Job]):
         return {
             "entries": entries,
             "event": step.name if step and step.kind == Step.Kind.WAIT else "",
+            "state_note": step_reports.note(row, step),
             "may_retry": not operations.why_steps_forbid_retry(row),
             "flower": config().jobs.flower_url,
             "is_open": is_open,
@@ -119,7 +120,7 @@ class JobAdmin(HistoryAdmin[Job]):
     @admin.display(description="state")
     def status(self, job: Job) -> str:
         if note := getattr(job, "state_note", ""):
-            return format_html("{} {}", badge(job.state), note)
+            return format_html("{}<br>{}", badge(job.state), note)
         shows_progress = job.state == State.RUNNING and job.progress is not None
         return badge(job.state, f"{job.progress:.0%}" if shows_progress else "")
 

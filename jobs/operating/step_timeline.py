@@ -1,5 +1,6 @@
 """The entries that steps add to a job's timeline."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -14,7 +15,7 @@ from seawall.formatting import as_json, plural, span, timestamp
 from seawall.interfaces.history.timeline import Link, TimelineEntry
 
 MAX_LINKED = 20
-MAX_UNFOLDED_LINES = 6
+MAX_INLINE_LENGTH = 100
 
 _COLOURS = {"sleeping": "waiting", "timed_out": "failed", "unfinished": "cancelled"}
 
@@ -82,18 +83,24 @@ def undoing_of(job: Job) -> Iterator[TimelineEntry]:
     else:
         title, kind = "It has been undone", State.SUCCEEDED
     tally = ", ".join(f"{number:,} {state}" for state, number in counts.items())
-    notes = ["It cannot be retried, because it would skip the steps that are undone."]
+    notes = ["This job cannot be retried, because it would skip the steps that are undone."]
     notes.append(f"Its undo jobs: {tally}." if tally else "Its undo jobs have been pruned.")
     failed = undos.filter(state=State.FAILED).values_list("id", "name", "state")[:MAX_LINKED]
     if counts.get(State.FAILED, 0) > MAX_LINKED:
         notes.append(f"`seawall jobs list --undoes {job.id}` has those that are left out here.")
+    if State.FAILED in counts:
+        notes.append("A step stays in effect until someone retries its failed undo job:")
     yield TimelineEntry(title, kind, notes=notes, links=[Link(*each) for each in failed])
 
 
 def _step(step: StepReport) -> TimelineEntry:
     title, notes = _story(step)
     text = "" if step.result is None else as_json(step.result)
-    is_long = text.count("\n") >= MAX_UNFOLDED_LINES or len(text) > 400
+    label = "Value" if step.kind == Step.Kind.WAIT else "Result"
+    line = re.sub(r"\n *", " ", text)
+    if line and len(line) <= MAX_INLINE_LENGTH and "`" not in line:
+        notes.append(f"{label}: `{line}`")
+        text = ""
     if step.result_omitted:
         notes.append("Its result is too large for this page. `seawall jobs show --json` has it.")
     undo = step.undo
@@ -104,7 +111,7 @@ def _step(step: StepReport) -> TimelineEntry:
         [*notes, *([_undo_note(undo)] if undo else [])],
         [Link(undo.id, undo.name, undo.state)] if undo and undo.id and undo.state else [],
         text,
-        folded="Result" if is_long else "",
+        folded=label,
     )
 
 
@@ -133,5 +140,5 @@ def _story(step: StepReport) -> tuple[str, list[str]]:
 
 def _undo_note(undo: Undo) -> str:
     if undo.id is None:
-        return f"Its undo job is {undo.name}, which has not been enqueued."
+        return f"It has not been undone. Its undo job would be {undo.name}."
     return "Its undo job:" if undo.state else f"Its undo job {undo.name} has ended, and has been pruned."

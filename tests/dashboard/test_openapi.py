@@ -45,6 +45,7 @@ def test_the_schema_is_valid_and_has_every_route_with_its_problems(schema):
 
 def test_every_list_pages_filters_and_refuses_alike(schema, admin_client):
     lists = {path: it for path, _, it in operations_of(schema) if it["operationId"].endswith("_list")}
+    del lists["/api/v1/jobs/{id}/steps/"]  # It needs a job, and has no filters.
     assert len(lists) >= 5
     for path, operation in lists.items():
         filters = {parameter["name"] for parameter in operation["parameters"]} - {"limit", "offset", "cursor"}

@@ -120,7 +120,8 @@ def test_many_steps_and_large_results_are_left_out_but_can_be_had(admin_client):
     ]
     assert (last["next"], len(last["results"][-1]["result"])) == (None, 200_000)
     assert admin_client.get(f"{API}{row.id}/steps/?offset=10000").json()["results"] == []
-    assert admin_client.get(f"{API}{row.id}/steps/?page=2").status_code == 400
+    for query in ("page=2", "limit=0", "offset=-1", "limit=1&limit=2"):
+        assert admin_client.get(f"{API}{row.id}/steps/?{query}").status_code == 400
     everything = json.loads(jobs("show", row.id, "--json"))["steps"]
     assert (len(everything), everything[-1]) == (10_000, last["results"][-1])
 

@@ -99,7 +99,8 @@ class Command(HistoryCommand[Job]):
         if json:
             return JobDetailSerializer(job, context={"all_steps": True}).data
         keys = TimelineEntry("Keys", "act", notes=[f"{label}: {key}" for _, label, key in keys_of(job)])
-        return as_text(f"{job}: {job.state}, in queue {job.queue}", [keys, *timeline.of(job)])
+        state = _state(job, step_reports.suspension(job))
+        return as_text(f"{job}: {state}, in queue {job.queue}", [keys, *timeline.of(job)])
 
     def enqueue(self, name: str, arguments: dict[str, Any], json: bool, **options: Any) -> Any:
         """Enqueue a job, and print its id."""
@@ -185,12 +186,15 @@ def _read(text: str) -> bytes:
     return content
 
 
+def _state(job: Job, suspension: Step | None) -> str:
+    return ", ".join(filter(None, [job.state, step_reports.note(job, suspension)]))
+
+
 def _row(job: Job, suspension: Step | None) -> dict[str, Any]:
-    note = step_reports.note(job, suspension)
     return {
         "id": job.id,
         "name": job.name,
-        "state": f"{job.state}, {note}" if note else job.state,
+        "state": _state(job, suspension),
         "queue": job.queue,
         "attempts": job.attempt,
         "enqueued": job.created_at,
