@@ -80,6 +80,8 @@ def undoing_of(job: Job) -> Iterator[TimelineEntry]:
         title, kind = "It is being undone", State.RUNNING
     elif State.CANCELLED in counts:
         title, kind = "Some of its undoing was cancelled", State.CANCELLED
+    elif not counts:  # They are pruned, so it is not known whether they succeeded or were cancelled.
+        title, kind = "Its undoing has ended", State.CANCELLED
     else:
         title, kind = "It has been undone", State.SUCCEEDED
     tally = ", ".join(f"{number:,} {state}" for state, number in counts.items())
