@@ -1,4 +1,4 @@
-"""Shows idempotency keys. A payment, the job for its receipt and the stored response commit together."""
+"""Shows idempotency keys. A payment, the job for its checkout and the stored response commit together."""
 
 from rest_framework import serializers
 from rest_framework.decorators import api_view
@@ -6,8 +6,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from inbound import idempotent
+from project.shop.checkout import checkout
 from project.shop.models import Invoice, Payment
-from project.shop.tasks import send_receipt
 
 
 class NewPayment(serializers.ModelSerializer[Payment]):
@@ -16,7 +16,7 @@ class NewPayment(serializers.ModelSerializer[Payment]):
 
     class Meta:
         model = Payment
-        fields = ["id", "invoice", "cents", "paid_at"]
+        fields = ["id", "invoice", "cents", "city", "paid_at"]
 
 
 @idempotent(required=True)
@@ -24,5 +24,7 @@ class NewPayment(serializers.ModelSerializer[Payment]):
 def pay(request: Request) -> Response:
     new = NewPayment(data=request.data)
     new.is_valid(raise_exception=True)
-    send_receipt.enqueue(new.save().pk)
+    payment = new.save()
+    payment.job_id = checkout.enqueue(payment.pk).id
+    payment.save(update_fields=["job_id"])
     return Response(new.data, status=201)

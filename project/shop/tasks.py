@@ -1,26 +1,17 @@
-"""A job and a schedule."""
+"""A schedule. A worker imports this module, and so finds the checkout's jobs too."""
 
 from datetime import timedelta
 
 from django.db.models import Count, Sum
 from django.utils import timezone
 
-from jobs import current_job, job
-from outbound import session
+from jobs import job
+from project.shop import checkout  # noqa: F401
 from project.shop.models import Payment, Report
-
-
-@job(name="shop.send_receipt", retries=10)
-def send_receipt(payment_id: int) -> None:
-    payment = Payment.objects.get(pk=payment_id)
-    message = {"to": payment.invoice.client, "text": f"We have received {payment.cents} cents."}
-    # A job can run again after a crash. Its id stays the same, so the mail is still sent once.
-    key = {"Idempotency-Key": str(current_job().id)}
-    session("mail").post("/messages", json=message, headers=key).raise_for_status()
-    Payment.objects.filter(pk=payment_id).update(receipt_sent=True)
 
 
 @job(name="shop.report", cron="0 2 * * *", timezone="Europe/Paris", atomic=True)
 def report() -> None:
-    recent = Payment.objects.filter(paid_at__gte=timezone.now() - timedelta(days=1))
+    yesterday = timezone.now() - timedelta(days=1)
+    recent = Payment.objects.filter(status=Payment.Status.CHARGED, paid_at__gte=yesterday)
     Report.objects.create(**recent.aggregate(payments=Count("pk"), cents=Sum("cents", default=0)))

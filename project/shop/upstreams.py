@@ -1,4 +1,4 @@
-"""Stands in for a weather service and a mail service: `python -m project.shop.upstreams PORT`."""
+"""Stands in for the weather, mail, card and parcel services: `python -m project.shop.upstreams PORT`."""
 
 import json
 import random
@@ -13,6 +13,13 @@ from urllib.parse import parse_qs, urlsplit
 CITIES = ("Lyon", "Nairobi", "Osaka", "Quito")
 FORECAST_TAKES = 0.6
 MAX_MESSAGE_LENGTH = 4096
+EFFECTS = {
+    "/mail/messages": "mail sent",
+    "/cards/charges": "card charged",
+    "/cards/refunds": "card refunded",
+    "/carrier/labels": "label bought",
+    "/carrier/voids": "label voided",
+}
 
 sent: deque[str] = deque(maxlen=10_000)
 sending = threading.Lock()
@@ -33,15 +40,17 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         length, key = self.headers.get("Content-Length", ""), self.headers.get("Idempotency-Key")
-        if self.path != "/mail/messages":
+        if self.path not in EFFECTS:
             return self.send_error(404)
         if not (key and length.isdecimal() and int(length) <= MAX_MESSAGE_LENGTH):
             return self.send_error(400, "Send a short message with an Idempotency-Key")
         message = self.rfile.read(int(length))
+        if self.path == "/carrier/labels" and not any(f'"{city}"'.encode() in message for city in CITIES):
+            return self.send_error(422, "No delivery to that city")
         with sending:
             if key not in sent:
                 sent.append(key)
-                self.log_message("mail sent: %s", message.decode(errors="replace"))
+                self.log_message("%s: %s", EFFECTS[self.path], message.decode(errors="replace"))
         return self.send_json({"id": key})
 
     def send_json(self, value: object) -> None:

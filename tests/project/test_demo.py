@@ -94,18 +94,83 @@ def test_the_ranking_sheds_what_it_has_no_place_for_and_stops_for_those_who_leav
     site.launcher.wait_for_log("/shop/api/ranking/.*the client left")
 
 
-def test_one_key_gives_one_payment_one_receipt_and_one_line_in_the_report(site, shop):
-    def pay(cents):
-        key = {"Idempotency-Key": "first"}
-        return requests.post(f"{shop}/api/payments/", {"invoice": 1, "cents": cents}, headers=key, timeout=30)
+def pay(shop, key, **fields):
+    fields = {"invoice": 1, "cents": 2500, **fields}
+    return requests.post(f"{shop}/api/payments/", fields, headers={"Idempotency-Key": key}, timeout=30)
 
+
+def confirm(shop, payment_id):
+    return requests.post(f"{shop}/api/payments/{payment_id}/confirm/", timeout=30)
+
+
+def checkout_with(shop, field):
+    """The latest checkout, once that field of it is true."""
+
+    def found():
+        latest = get(f"{shop}/api/checkouts/").json()["checkouts"][0]
+        return latest[field] and latest
+
+    return eventually(found, timeout=30)
+
+
+def in_stock(shop):
+    return get(f"{shop}/api/checkouts/").json()["in_stock"]
+
+
+def in_the_shop(site, code):
+    site.run("--demo", "shell", "--no-imports", "--command", code)
+
+
+def test_a_checkout_that_nobody_confirms_is_undone(site, shop):
+    before, payment = in_stock(shop), pay(shop, "unconfirmed").json()
+    assert checkout_with(shop, "confirm_url")["status"] == "charged"
+    assert in_stock(shop) == before - 1
+
+    in_the_shop(site, "from jobs.testing import Clock; Clock().advance('45s')")
+    checkout = checkout_with(shop, "has_ended")
+    assert [(step["name"], step["state"], step["undo"]) for step in checkout["steps"]] == [
+        ("reserve", "done", "shop.release succeeded"),
+        ("charge", "done", "shop.refund succeeded"),
+        (f"paid:{payment['id']}", "timed out", ""),
+    ]
+    assert (checkout["status"], in_stock(shop)) == ("refunded", before)
+    site.launcher.wait_for_log("card refunded")
+    assert get(f"{shop}/api/books/").json()["invoices"][0]["paid_cents"] == 0
+
+
+def test_the_page_shows_a_label_fail_and_the_checkout_undone(shop):
+    with chromium() as browser:
+        browser.get(f"{shop}/payments/")
+        checkouts = browser.find_element("id", "checkouts")
+        browser.find_element("name", "city").send_keys("Atlantis")
+        browser.find_element("css selector", "form button").click()
+        eventually(lambda: checkouts.find_elements("tag name", "button"), timeout=30)[0].click()
+
+        def latest():
+            return browser.execute_script("return document.querySelector('#checkouts .card').innerText")
+
+        eventually(lambda: "shop.release succeeded" in latest(), timeout=30)
+        assert "does not deliver to Atlantis" in latest()
+        assert ": refunded" in latest()
+        assert "/admin/seawall_jobs/job/" in checkouts.find_element("tag name", "a").get_attribute("href")
+
+
+def test_a_payment_cannot_be_confirmed_before_it_exists(shop):
+    assert confirm(shop, 999).status_code == 404
+
+
+def test_one_key_gives_one_payment_one_receipt_and_one_line_in_the_report(site, shop):
     def books():
         return get(f"{shop}/api/books/").json()
 
-    first, again = pay(2500), pay(2500)
+    before, first, again = in_stock(shop), pay(shop, "first"), pay(shop, "first")
     assert (first.status_code, again.json()) == (201, first.json())
-    assert pay(1).status_code == 422
-    eventually(lambda: [payment["receipt_sent"] for payment in books()["payments"]] == [True], timeout=30)
+    assert pay(shop, "first", cents=1).status_code == 422
+    assert [confirm(shop, first.json()["id"]).json()["is_first"] for _ in range(2)] == [True, False]
+    eventually(lambda: books()["payments"][0]["receipt_sent"], timeout=30)
+    assert [it["receipt_sent"] for it in books()["payments"] if it["status"] != "refunded"] == [True]
+    assert in_stock(shop) == before - 1
+    site.launcher.wait_for_log("label bought: .*Lyon")
     site.launcher.wait_for_log("mail sent: .*Company 0001.*2500 cents")
 
     site.run("--demo", "schedules", "run", "shop.report")

@@ -87,6 +87,7 @@ for (const form of document.forms) {
     const times = Number(event.submitter?.dataset.times ?? 1);
     await Promise.all(Array.from({ length: times }, () => send(form, controller.signal)));
     setWaiting(false);
+    document.dispatchEvent(new Event("answered"));
   });
 
   if (newKey) {
