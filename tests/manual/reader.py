@@ -103,6 +103,7 @@ drain()
 assert Job.objects.get(name="billing.sync").state == "succeeded"
 """,
     ),
+    "job-keys.md": ("", "assert reindex.enqueue(1).id == reindex.enqueue(1).id"),
     "outbound.md": (
         """
 import requests, types
@@ -127,7 +128,23 @@ def invoice(customer: int) -> None: ...
 """,
         "",
     ),
+    "serve-many-tenants.md": ("", 'assert archive.enqueue(4).fair_key == "tenant:4"'),
     "services.md": (SERVICES, ""),
+    "steps.md": (
+        """
+shipped = []
+def reserve(order_id): return 1
+def buy_label(order_id, payment): shipped.append((order_id, payment))
+""",
+        """
+checkout.enqueue(7)
+steps.emit("paid:7", "card")
+drain()
+assert not shipped
+drain("1h")
+assert shipped == [(7, "card")]
+""",
+    ),
     "testing.md": (
         SERVICES + examples("services.md", "python")[0],
         "assert price_list.called and remind_abandoned_carts.called and Search.objects.bulk_create.called",

@@ -29,7 +29,7 @@ def pay(request, order_id):
 
 urlpatterns = [path("billing/orders/<int:order_id>/pay/", pay)]
 
-# The example of the pytest plugin runs in tests/adoption, where the plugin is installed.
+# Examples that use the pytest plugin run in tests/adoption and in test_checkout_guide.py.
 for page in PAGES:
     for example in examples(page, "python"):
         if "def test_" in example and "seawall_upstream" not in example:
