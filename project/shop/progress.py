@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django.contrib.admin.templatetags.admin_urls import admin_urlname
 from django.http import HttpRequest, JsonResponse
 from django.urls import reverse
 from django.views.decorators.http import require_safe
@@ -33,7 +32,7 @@ def _checkout(payment: Payment, job: Job) -> dict[str, Any]:
         "state": job.state,
         "error": job.error,
         "has_ended": all(it.has_ended for it in [job, *undos.values()]),
-        "job_url": reverse(admin_urlname(Job._meta, "change"), args=[job.pk]),
+        "job_url": reverse("admin:seawall_jobs_job_change", args=[job.pk]),
         "confirm_url": reverse("shop:confirm-api", args=[payment.pk]) if is_waiting else None,
         "steps": [_step(it, job, undos.get(it.undo_job_id)) for it in steps],
     }

@@ -19,6 +19,7 @@ NAMES = (
     "refresh-storm",
     "database-outage",
     "killed-worker",
+    "killed-checkout",
     "wiped-redis",
     "slow-backlog",
     "out-of-order",

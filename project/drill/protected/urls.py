@@ -14,4 +14,5 @@ urlpatterns = [
     path("report/<int:rows>", common.report),
     path("write/<upstream>/<name>", views.write),
     path("enqueue", views.enqueue),
+    path("checkout/<name>", views.checkout),
 ]

@@ -58,3 +58,9 @@ def enqueue(request: HttpRequest) -> JsonResponse:
 def write(request: HttpRequest, upstream: str, name: str) -> JsonResponse:
     deliver(upstream, "PUT", f"/{upstream}/{name}", json=request.GET.dict(), order_key=name)
     return JsonResponse({})
+
+
+@csrf_exempt
+def checkout(request: HttpRequest, name: str) -> JsonResponse:
+    tasks.check_out.enqueue(name)
+    return JsonResponse({})

@@ -13,4 +13,5 @@ urlpatterns = [
     path("report/<int:rows>", views.report),
     path("write/<upstream>/<name>", views.write),
     path("enqueue", views.enqueue),
+    path("checkout/<name>", views.checkout),
 ]

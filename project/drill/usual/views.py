@@ -1,6 +1,7 @@
 import json
 
 import requests
+from celery import chain
 from django.core.cache import cache
 from django.http import HttpRequest, JsonResponse
 from django.utils.decorators import method_decorator
@@ -72,4 +73,15 @@ def enqueue(request: HttpRequest) -> JsonResponse:
 @csrf_exempt
 def write(request: HttpRequest, upstream: str, name: str) -> JsonResponse:
     tasks.put.delay(f"{UPSTREAM}/{upstream}/{name}", request.GET.dict())
+    return JsonResponse({})
+
+
+@csrf_exempt
+def checkout(request: HttpRequest, name: str) -> JsonResponse:
+    chain(
+        tasks.write.si("reserve", name),
+        tasks.call.si("charge", name),
+        tasks.call.si("label", name),
+        tasks.write.si("receipt", name),
+    ).delay()
     return JsonResponse({})
