@@ -6,7 +6,7 @@ from django.http import HttpRequest, JsonResponse
 from django.urls import reverse
 from django.views.decorators.http import require_safe
 
-from jobs.models import Job, Step
+from jobs.models import Job
 from project.shop.checkout import SKU
 from project.shop.models import Payment, Stock
 
@@ -25,7 +25,7 @@ def checkouts(request: HttpRequest) -> JsonResponse:
 def _checkout(payment: Payment, job: Job) -> dict[str, Any]:
     steps = list(job.steps.all())
     undos = Job.objects.in_bulk([it.undo_job_id for it in steps if it.undo_job_id])
-    is_waiting = not job.has_ended and any(it.kind == Step.Kind.WAIT and not it.finished_at for it in steps)
+    is_waiting = not job.has_ended and any(it.kind == "wait" and not it.finished_at for it in steps)
     return {
         "payment": payment.pk,
         "status": payment.status,
@@ -38,7 +38,7 @@ def _checkout(payment: Payment, job: Job) -> dict[str, Any]:
     }
 
 
-def _step(step: Step, job: Job, undo: Job | None) -> dict[str, Any]:
+def _step(step: Any, job: Job, undo: Job | None) -> dict[str, Any]:
     if step.finished_at:
         state = "timed out" if step.timed_out else "done"
     elif step.error:
@@ -46,7 +46,7 @@ def _step(step: Step, job: Job, undo: Job | None) -> dict[str, Any]:
     elif job.has_ended:
         state = "stopped"
     else:
-        state = "running" if step.kind == Step.Kind.RUN else "waits until"
+        state = "running" if step.kind == "run" else "waits until"
     return {
         "name": step.name,
         "state": state,

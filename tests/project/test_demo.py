@@ -199,3 +199,18 @@ def test_a_users_own_shop_and_a_demo_folder_of_the_first_release_are_kept_apart(
 
         assert "'shop']" in site.run("diffsettings").stdout
         assert "0002_seed" in site.run("--demo", "showmigrations", "seawall_shop").stdout
+
+
+def test_a_payment_from_before_checkouts_counts_as_charged(tmp_path):
+    with Site(tmp_path, redis=False) as site:
+        site.run("--demo", "migrate", "seawall_shop", "0002")
+        with closing(
+            sqlite3.connect(tmp_path / ".seawall/demo/db.sqlite3", isolation_level=None)
+        ) as database:
+            database.execute(
+                "INSERT INTO seawall_shop_payment (invoice_id, cents, paid_at, receipt_sent) "
+                "VALUES (2, 700, '2026-01-01', 0)"
+            )
+            site.run("--demo", "migrate", "seawall_shop")
+            payments = database.execute("SELECT cents, status FROM seawall_shop_payment").fetchall()
+        assert payments == [(700, "charged")]

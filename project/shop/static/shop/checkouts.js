@@ -21,7 +21,7 @@ function checkoutCard(checkout) {
   const rows = checkout.steps.map(({ name, state, at, undo }) =>
     element("tr", "", cell("td", name), element("td", STATE_COLOURS[state] ?? "", state), cell("td", at), cell("td", undo)),
   );
-  const link = Object.assign(element("a", "", `The job is ${checkout.state}`), { href: checkout.job_url });
+  const link = Object.assign(element("a", "", `Its job in the admin (${checkout.state})`), { href: checkout.job_url });
   return element(
     "section",
     "card",
