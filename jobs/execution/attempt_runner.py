@@ -124,9 +124,10 @@ class _Attempt:
             Subprocesses(job.task_id, self._scope, owns_process=in_pool_process) as subprocesses,
             open_transactions.TransactionGuard(savepoints=not definition.atomic),
             self._scope,
-            context.inside(job, atomic=definition.atomic),
+            context.inside(job, atomic=definition.atomic) as current,
             self._retries.announced() if job.retries else nullcontext(),
         ):
+            current.subprocesses = subprocesses
             result = function_calls.call(definition.function, *call.args, **call.kwargs)
             if subprocesses.interrupted:  # `subprocess.run` returns as usual when its program is killed.
                 raise Cancelled

@@ -1,4 +1,4 @@
-"""Asks a running atomic job on SQLite to stop, through a file beside the database.
+"""Asks a running atomic job or step on SQLite to stop, through a file beside the database.
 
 Such a job holds the only write lock, so the request cannot be written to its row. All the processes that use
 one SQLite database are on one host, and see the same files.
@@ -13,7 +13,7 @@ from uuid import UUID
 from django.db import connection
 
 from jobs.definition.registry import find
-from jobs.models import Job, State
+from jobs.models import Job, State, Step
 
 
 class Request(NamedTuple):
@@ -24,11 +24,15 @@ class Request(NamedTuple):
 def applies_to(job: Job) -> bool:
     if connection.vendor != "sqlite" or connection.in_atomic_block:  # Then this process has the lock.
         return False
-    return job.state == State.RUNNING and ((definition := find(job.name)) is None or definition.atomic)
+    if job.state != State.RUNNING:
+        return False
+    if (definition := find(job.name)) is None or definition.atomic:
+        return True
+    return job.steps.filter(kind=Step.Kind.RUN, finished_at=None).exists()
 
 
 def create(job: Job, by: str) -> Request | None:
-    """Create the file if the job is atomic and is running on SQLite. It holds who asks."""
+    """Create the file if the job may have SQLite's lock. It holds who asks."""
     if not applies_to(job) or (path := _path(job.id, job.claim)) is None:
         return None
     try:

@@ -18,6 +18,7 @@ from seawall.sql.transactions import read_committed
 
 if TYPE_CHECKING:
     from jobs.execution.progress import Progress
+    from jobs.execution.subprocesses import Subprocesses
     from jobs.models import Job
 
 
@@ -31,6 +32,7 @@ class CurrentJob:
         self.transaction_depth = len(connection.atomic_blocks)
         self.replay: Any = None  # A `steps.replay.Replay`, from its first step.
         self.halt: Halt | None = None
+        self.subprocesses: Subprocesses | None = None
         self._progress: Progress | None = None
         self._unconfirmed = False
 
@@ -108,16 +110,16 @@ def current_job() -> CurrentJob:
 
 
 def job_in_snapshot() -> UUID | None:
-    """The current job's id, if its isolation level keeps its transaction from updating its own row."""
+    """The id of the current atomic job, if its isolation level keeps it from updating its own row."""
     current = _current.get(None)
-    return current.id if current and current.row.in_snapshot else None
+    return current.id if current and current.is_atomic and current.row.in_snapshot else None
 
 
 @contextmanager
-def inside(job: "Job", *, atomic: bool) -> Iterator[None]:
+def inside(job: "Job", *, atomic: bool) -> Iterator[CurrentJob]:
     token = _current.set(current := CurrentJob(job, atomic=atomic))
     try:
-        yield
+        yield current
     finally:
         _current.reset(token)
         if halt := current.halt:  # It stands, whatever the job has done since it was raised.

@@ -16,6 +16,7 @@ from jobs.execution import hooks, outcomes, policy
 from jobs.maintenance.periodic import run_all
 from jobs.models import Job, State
 from jobs.sql.leases import BATCH, ExpiredLeases
+from jobs.steps import records
 from jobs.storage import claims
 from seawall.sql import clock
 
@@ -73,7 +74,9 @@ def record_exit(claim: UUID, started: UUID | None, reason: ExitReason) -> list[J
             return outcomes.record_crash(job, Interrupted(CRASHED))
         return outcomes.record(job, outcomes.decide(job, Interrupted(OVERDUE)), Interrupted(OVERDUE))
 
-    held = Job.objects.filter(state=State.RUNNING, claim=claim)
-    return hooks.transact(
-        lambda: [job for job in held.all() if record(job) not in (None, policy.SUCCESS) and job.id == started]
-    )
+    def record_all() -> list[Job]:
+        held = Job.objects.filter(state=State.RUNNING, claim=claim)
+        records.wait_for_commits(held)
+        return [job for job in held if record(job) not in (None, policy.SUCCESS) and job.id == started]
+
+    return hooks.transact(record_all)

@@ -99,7 +99,10 @@ async def aemit(event: str, value: Any = None) -> bool:
 
 
 async def _on_the_jobs_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with held_back():  # The step is cancelled from within, so that what it has finished is still recorded.
+    from jobs.steps.replay import gatherable
+
+    # The step is cancelled from within, so that what it has finished is still recorded.
+    with held_back(), gatherable():
         return await sync_to_async(function)(*args, **kwargs)
 
 

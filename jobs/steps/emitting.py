@@ -19,6 +19,7 @@ from jobs.models import Event, Job, State, Step
 from jobs.models.steps import AWAITS_AN_EVENT
 from jobs.sql import rows
 from jobs.storage import stored_values, wakeups
+from seawall import cancellation
 from seawall.sql.transactions import LockTimeout, bounded_transaction, read_committed
 
 BATCH = 500
@@ -73,7 +74,8 @@ def time_out(step: Step) -> None:
 
 def _committed(name: str) -> None:
     events.emitted(event=name)
-    with suppress(Error):  # The event is stored, so its caller must not be told of a failure.
+    # The event is stored, so its caller must not be told of a failure or a timeout.
+    with suppress(Error), cancellation.shield():
         _announce(name)
 
 

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from django.db import connection
+from django.db.models import QuerySet
 
 from jobs.models import Job, Step
 from jobs.sql import prepared, rows
@@ -53,8 +54,18 @@ def finish(job: Job, step: Step, result: str = "", undo: str = "") -> None:
     _update(job, step, f"finished_at = {clock.sql()}, stored_result = %s, stored_undo = %s", [result, undo])
 
 
-def note_error(job: Job, step: Step, error: str) -> None:
-    _update(job, step, "stored_error = CASE WHEN finished_at IS NULL THEN %s ELSE '' END", [error])
+def note_error(job: Job, step: Step, error: str) -> str | None:
+    """Returns its stored result instead if the step has finished. It waits for a commit that is under way."""
+    change = "stored_error = CASE WHEN finished_at IS NULL THEN %s ELSE '' END"
+    # Not `finished_at IS NOT NULL`, which SQLite 3.40 gets wrong in a RETURNING clause.
+    finished_at, result = _update(job, step, change, [error], "finished_at, stored_result")
+    return result if finished_at else None
+
+
+def wait_for_commits(jobs: QuerySet[Job]) -> None:
+    """A process may die while a step commits. Until that ends, nobody knows whether to run it or undo it."""
+    running = Step.objects.filter(job__in=jobs, kind=Step.Kind.RUN, finished_at=None)
+    list(running.select_for_update(no_key=True).order_by("id").values_list("id"))
 
 
 def renew_allowances(job: Job) -> None:
@@ -64,9 +75,9 @@ def renew_allowances(job: Job) -> None:
             claims.held(job).update(failures=0, crashes=0)
 
 
-def _update(job: Job, step: Step, changes: str, values: list[Any]) -> None:
-    sql = f"UPDATE {_STEPS.table} SET {changes} WHERE id = %s AND EXISTS (SELECT 1 {_held()}) RETURNING id"
-    _fenced(job, sql, [*values, step.id])
+def _update(job: Job, step: Step, changes: str, values: list[Any], returning: str = "id") -> Any:
+    sql = f"UPDATE {_STEPS.table} SET {changes} WHERE id = %s AND EXISTS (SELECT 1 {_held()})"
+    return _fenced(job, f"{sql} RETURNING {returning}", [*values, step.id])
 
 
 def _held() -> str:

@@ -3,18 +3,23 @@
 A step is known by its kind, its name, and how often that name has come before.
 """
 
+import math
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import count
 from typing import Any, NoReturn
 from uuid import uuid5
 
 from django.db import Error, connection, transaction
 
+from jobs import events
 from jobs.definition.options import key_text
 from jobs.definition.registry import JobDefinition, find
-from jobs.errors import BadArguments, Fail, Halt, JobError, NeedsOperator, Suspension, WaitTimeout
+from jobs.errors import Fail, Halt, Interrupted, JobError, NeedsOperator, Suspension, WaitTimeout
 from jobs.execution import function_calls
 from jobs.execution.context import CurrentJob
 from jobs.execution.open_transactions import TransactionGuard
@@ -31,18 +36,45 @@ MAX_TOTAL_SIZE = 32 * 1024**2  # Of a job's results, because each of its runs re
 
 Key = tuple[str, str, int]
 
+_ticks = count()
+
+
+@dataclass
+class _Await:
+    """When an async job asked for a step, and when it learned the outcome."""
+
+    began: int = field(default_factory=_ticks.__next__)
+    ended: float = math.inf
+
+
+_awaiting: ContextVar[_Await | None] = ContextVar("seawall_step_await", default=None)
+
+
+@contextmanager
+def gatherable() -> Iterator[None]:
+    """A step that is gathered with one that raises runs after it, but the job has not caught that error."""
+    token = _awaiting.set(awaiting := _Await())
+    try:
+        yield
+    finally:
+        awaiting.ended = next(_ticks)
+        _awaiting.reset(token)
+
 
 class Replay:
     def __init__(self, current: CurrentJob) -> None:
         self._current, self._job = current, current.row
         self._unreached: dict[Key, Step] = {}
         self._seen: Counter[tuple[str, str]] = Counter()
-        for step in records.load(self._job):
+        with self._bookkeeping():
+            recorded = records.load(self._job)
+        for step in recorded:
             self._unreached[self._next_key(step.kind, step.name)] = step
         self._seen.clear()
         self._count = len(self._unreached)
         self._size = sum(len(step.stored_result) for step in self._unreached.values())
         self._running: str | None = None
+        self._raised: list[tuple[_Await, Step, BaseException]] = []  # An async job may not know of them yet.
         self.idempotency_key: str | None = None
 
     @classmethod
@@ -84,21 +116,30 @@ class Replay:
         key, step = self._reach(Step.Kind.RUN, name)
         if step and step.finished_at:
             return self._result(name, function, step.stored_result)
-        if step and step.stored_error and step.position < self._count - 1:
-            raise values.decode_error(
-                step.stored_error
-            )  # The job caught it and went on, and must do so again.
-        step = self._begin(key, step)
+        if step and values.was_caught(step.stored_error, self._count):
+            raise values.decode_error(step.stored_error)  # The job must take the same way again.
+
+        def call() -> Any:
+            result = function_calls.call(function, *args, **kwargs)
+            if (programs := self._current.subprocesses) and programs.interrupted:
+                raise Cancelled  # `subprocess.run` returns as usual when its program is killed.
+            return result
+
+        with self._bookkeeping():
+            step = self._begin(key, step)
         self._running, self.idempotency_key = name, str(uuid5(self._job.id, f"{name}#{key[2]}"))
         try:
             perform = self._in_transaction if atomic else self._at_least_once
-            result = perform(step, lambda: function_calls.call(function, *args, **kwargs), function, undo)
+            result = perform(step, call, function, undo)
         except Halt:
             raise
         except BaseException as error:
-            with suppress(Error, Cancelled), cancellation.shield():
-                records.note_error(self._job, step, values.encode_error(error))
-            raise
+            stored = self._note_error(step, error)
+            if stored is None or not isinstance(error, Exception):
+                raise
+            # It has committed, and then an `on_commit` hook raised or the connection broke.
+            events.hook_failed(error, hook="on_commit", job=self._job.name, id=self._job.id)
+            result = self._result(name, function, stored)
         finally:
             self._running = self.idempotency_key = None
         self._finished(step)
@@ -107,21 +148,49 @@ class Replay:
     def sleep(self, name: str, length: DurationLike) -> None:
         key, step = self._reach(Step.Kind.SLEEP, name)
         if not (step and step.finished_at):
-            step = self._begin(key, step, _seconds("duration", length))
-            self._suspend_until_due(step)
-            records.finish(self._job, step)
+            with self._bookkeeping():
+                step = self._begin(key, step, _seconds("duration", length))
+                self._suspend_until_due(step)
+                records.finish(self._job, step)
 
     def wait_for(self, event: str, timeout: DurationLike) -> Any:
         key, step = self._reach(Step.Kind.WAIT, event)
         if not (step and step.finished_at):
-            step = self._begin(key, step, _seconds("timeout", timeout))
-            # The step and the event are each committed before looking for the other, so one of them finds it.
-            if not emitting.receive(step):
-                self._suspend_until_due(step)
-                emitting.time_out(step)
+            with self._bookkeeping():
+                step = self._begin(key, step, _seconds("timeout", timeout))
+                # The step and the event each commit before looking for the other, so one of them finds it.
+                if not emitting.receive(step):
+                    self._suspend_until_due(step)
+                    emitting.time_out(step)
         if step.timed_out:
             raise WaitTimeout(f"The event {event!r} was not emitted in time.")
         return step.result
+
+    @contextmanager
+    def _bookkeeping(self) -> Iterator[None]:
+        """A job that could catch a failure of the records would take it for a failure of its step."""
+        try:
+            yield
+        except Error as error:
+            outcome = Interrupted(f"Its steps could not be recorded: {values.complaint(error)}")
+            outcome.__cause__ = error
+            self.halt(outcome.with_traceback(error.__traceback__))
+
+    def _note_error(self, step: Step, error: BaseException) -> str | None:
+        """Returns the step's stored result if it has finished after all."""
+        text = values.encode_error(error, self._count)
+        with self._bookkeeping(), cancellation.shield():
+            stored = retry_on_disconnect(lambda: records.note_error(self._job, step, text))
+        if stored is None and (awaiting := _awaiting.get()):
+            self._raised.append((awaiting, step, error))
+        return stored
+
+    def _note_unseen_errors(self) -> None:
+        """The step that is about to begin is no answer to an error that came after the job asked for it."""
+        asked_at = awaiting.began if (awaiting := _awaiting.get()) else math.inf
+        self._raised = [each for each in self._raised if each[0].ended > asked_at]
+        for _, step, error in self._raised:
+            records.note_error(self._job, step, values.encode_error(error, self._count + 1))
 
     def _reach(self, kind: str, name: str) -> tuple[Key, Step | None]:
         try:
@@ -136,7 +205,9 @@ class Replay:
 
     def _begin(self, key: Key, step: Step | None, seconds: float | None = None) -> Step:
         kind, name, _ = key
-        if skipped := next(iter(self._unreached.values()), None):
+        skipped = next(iter(self._unreached.values()), None)
+        # A step is tried again before the later ones that were gathered with it are reached.
+        if skipped and not (step and step.position < skipped.position):
             self._stop(
                 f"It was about to begin the step {name!r}, but has not reached {skipped.name!r}, which an "
                 "earlier run began. If the code has changed, restore that step and retry the job."
@@ -148,6 +219,7 @@ class Replay:
                     f"The step {name!r} would be more."
                 )
             wake_at = None if seconds is None else clock.now() + timedelta(seconds=seconds)
+            self._note_unseen_errors()
             step = records.begin(self._job, self._count, kind, name, wake_at)
             self._count += 1
         elif kind == Step.Kind.RUN:
@@ -159,7 +231,8 @@ class Replay:
     ) -> Any:
         with TransactionGuard(savepoints=True):
             result = call()
-        with cancellation.shield():  # It has had its effect, which a cancelled job must be able to undo.
+        # It has had its effect, which a cancelled job must be able to undo.
+        with self._bookkeeping(), cancellation.shield():
             result, *stored = self._storable(step, function, result, undo)
             retry_on_disconnect(lambda: self._finish(step, *stored))
         return result
@@ -173,14 +246,14 @@ class Replay:
             with transaction.atomic():
                 if not claims.lock(job, definition.hard_limit):
                     raise Cancelled
+                if job.in_snapshot:
+                    transaction.on_commit(lambda: records.renew_allowances(job))
                 with sessions.restoring_access(), TransactionGuard():
                     result = call()
                 result, *stored = self._storable(step, function, result, undo)
                 self._finish(step, *stored)
         finally:
-            was_in_snapshot, job.in_snapshot = job.in_snapshot, False
-        if was_in_snapshot:
-            records.renew_allowances(job)
+            job.in_snapshot = False
         return result
 
     def _finish(self, step: Step, result: str, undo: str) -> None:
@@ -200,15 +273,16 @@ class Replay:
             result = values.decode(function, text)
             self._size += len(text)
             return result, text, undoing.prepared(undo, result) if undo else ""
-        except BadArguments as error:  # A retry would only repeat the step's effect.
+        except Exception as error:  # A retry would only repeat the step's effect.
             self._stop(
-                f"The step {step.name!r} has run, but its result cannot be stored: {values.complaint(error)}"
+                f"The step {step.name!r} has run, and a retry would run it again, because its result cannot "
+                f"be stored: {values.complaint(error)}"
             )
 
     def _result(self, name: str, function: Callable[..., Any], text: str) -> Any:
         try:
             return values.decode(function, text)
-        except BadArguments as error:
+        except Exception as error:
             self._stop(f"The recorded result of the step {name!r} cannot be read: {values.complaint(error)}")
 
     def _suspend_until_due(self, step: Step) -> None:

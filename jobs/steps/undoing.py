@@ -10,7 +10,7 @@ from jobs.definition.registry import JobDefinition
 from jobs.errors import Fail
 from jobs.models import Dependency, Job, State, Step
 from jobs.sql import batches
-from jobs.storage import enqueueing
+from jobs.storage import enqueueing, lines
 from seawall import cancellation
 
 VERSION = 1
@@ -58,7 +58,11 @@ def enqueue(job: Job) -> None:
             for step in finished
         ]
         undos[0].state, undos[-1].awaited = State.QUEUED, False
+        # A failed job still holds back its order key, and cannot be retried, so none may wait behind it.
+        holds_its_line = job.line and lines.in_order(job.line).filter(id=job.id).exists()
         for step, undo in zip(finished, undos, strict=True):
+            if holds_its_line and undo.line == job.line:
+                undo.line = ""
             step.undo_job_id, undo.is_new = undo.id, True
         Job.objects.bulk_create(undos, enqueueing.BATCH)
         links = [Dependency(job=later, parent=first, needs_success=False) for first, later in pairwise(undos)]

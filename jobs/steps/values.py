@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, reduce
+from types import NoneType
 from typing import Any
 
 from jobs.definition import exact_values
@@ -15,22 +16,37 @@ from seawall import signatures
 VERSION = 1
 MAX_ERROR_SIZE = 20_000
 
+_NONE = json.dumps({"v": 1, "arguments": {"result": None}})  # It is stored as empty text.
+
 
 def encode(function: Callable[..., Any], result: Any) -> str:
     """By the function's return annotation, as a job's argument is by its own. Raises `BadArguments`."""
-    return "" if result is None else _codec(function).encode((result,), {})
+    hint = signatures.return_hint(function)
+    if result is None and hint in (Any, NoneType):
+        return ""
+    codec = _codec(hint)
+    text = codec.encode((result,), {})
+    if hint is Any or exact_values.is_json(codec.decode(text).arguments["result"]):
+        return text
+    return json.dumps(json.loads(text) | {"needs_annotation": True}, separators=(",", ":"))
 
 
 def decode(function: Callable[..., Any], text: str) -> Any:
-    return _codec(function).decode(text).arguments["result"] if text else None
+    hint = signatures.return_hint(function)
+    if not text and hint in (Any, NoneType):
+        return None
+    if hint is Any and "needs_annotation" in json.loads(text):
+        raise BadArguments("its function no longer has the return annotation that gives its type.")
+    return _codec(hint).decode(text or _NONE).arguments["result"]
 
 
-def complaint(error: BadArguments) -> str:
+def complaint(error: Exception) -> str:
+    if not isinstance(error, BadArguments):
+        return summary(error)
     return str(error).removeprefix(": ").replace("the argument `result`", "it")
 
 
-def _codec(function: Callable[..., Any]) -> Arguments:
-    hint = signatures.return_hint(function)
+def _codec(hint: Any) -> Arguments:
     try:
         return _codec_for(hint)
     except TypeError:  # The annotation is not hashable.
@@ -45,11 +61,15 @@ def _codec_for(hint: Any) -> Arguments:
     return Arguments("", step)
 
 
-def encode_error(error: BaseException) -> str:
-    """Its class, its arguments, and those of its attributes that are plain values."""
+def encode_error(error: BaseException, steps_begun: int) -> str:
+    """Its class, its arguments, and those of its attributes that are plain values.
+
+    `steps_begun` is how many steps the job had begun without knowing of the error.
+    """
     stored = {
         "v": VERSION,
         "summary": summary(error),
+        "steps_begun": steps_begun,
         "class": [type(error).__module__, type(error).__qualname__],
     }
     with suppress(Exception):  # It may run the error's own code.
@@ -58,6 +78,11 @@ def encode_error(error: BaseException) -> str:
         if len(text := json.dumps(stored | {"args": args, "attributes": attributes})) <= MAX_ERROR_SIZE:
             return text
     return json.dumps(stored)
+
+
+def was_caught(text: str, steps_begun: int) -> bool:
+    """Whether the job has gone on to another step since it learned of this error."""
+    return bool(text) and steps_begun > json.loads(text)["steps_begun"]
 
 
 def decode_error(text: str) -> BaseException:
