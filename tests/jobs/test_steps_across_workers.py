@@ -54,6 +54,13 @@ def test_a_job_that_is_killed_in_and_after_its_steps_writes_each_once(live):
     assert live.outcomes(job) == ["crashed"] * 4 + ["succeeded"]
 
 
+def test_an_async_job_that_is_killed_in_a_step_writes_each_once(live):
+    job = enqueue(live, "gathering", "async")
+    eventually(lambda: "async-2" in live.entries("async"), timeout=40)
+    live.ask(f"{FLOWS}.steps.emit('async', 'came')")
+    assert (result(live, job), live.entries("async")) == ("came", ["async-0", "async-1", "async-2"])
+
+
 def test_a_step_whose_commit_outlives_its_process_is_not_run_again(live):
     job = enqueue(live, "slow", "slow-once")
     kill_in_its_commit(live, "slow-once")

@@ -14,12 +14,13 @@ from jobs.execution import cancel_files
 from jobs.models import Job
 from jobs.steps import records
 from jobs.testing import drain
+from seawall import Cancelled, cancellation
 from tests.jobs.test_steps import declared, now
 
 pytestmark = pytest.mark.django_db
 
 
-def with_a_fallback(charge, log, **options):
+def with_a_fallback(charge, log, timeout=60, **options):
     def flow():
         try:
             steps.run("charge", charge, **options)
@@ -27,7 +28,7 @@ def with_a_fallback(charge, log, **options):
             steps.run("charge another card", log.append, "another card")
         steps.sleep("pause", 5)
 
-    return declared(flow, retry_on=KeyError).enqueue()
+    return declared(flow, retry_on=KeyError, timeout=timeout).enqueue()
 
 
 @pytest.mark.django_db(transaction=True)
@@ -136,3 +137,46 @@ def test_on_sqlite_a_job_in_a_step_is_cancelled_through_a_file_because_the_step_
     row = declared(flow).enqueue()
     drain()
     assert now(row).result == [False, True]
+
+
+def test_a_step_that_its_timeout_stopped_is_run_again_although_the_job_caught_an_error():
+    log = []
+
+    def charge():
+        log.append("charge")
+        if len(log) == 1:
+            try:
+                cancellation.sleep(60)
+            except Cancelled:
+                raise OSError from None  # As a library may.
+
+    row = with_a_fallback(charge, log, timeout=0.5)
+    drain("1h")
+    assert (log, now(row).state) == (["charge", "charge"], "succeeded")
+
+
+@pytest.mark.parametrize(
+    ("options", "order"),
+    [
+        ({"order_key": "7"}, "1a 1b 2a 2b"),
+        ({"debounce": 1, "debounce_key": "7"}, "1a 1b 2a 2b"),
+        ({"concurrency": 1}, "1a 2a 2b 1b"),
+        ({"after": True}, "1a 1b 2a 2b"),
+    ],
+)
+def test_a_job_that_waits_keeps_its_key_and_its_dependents_but_not_its_permit(options, order):
+    log = []
+
+    def flow(n: int):
+        steps.run("a", log.append, f"{n}a")
+        steps.wait_for(f"go:{n}")
+        steps.run("b", log.append, f"{n}b")
+
+    flow = declared(flow, **({} if "after" in options else options))
+    first = flow.enqueue(1)
+    drain(5)
+    (flow.using(after=[first.id]) if "after" in options else flow).enqueue(2)
+    for n in (2, 1):
+        steps.emit(f"go:{n}")
+        drain(5)
+    assert log == order.split()

@@ -1,5 +1,6 @@
 """Jobs with steps. A worker loads them with `--include ledger.flows`."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -112,6 +113,17 @@ def patient(label: str) -> None:
 
     steps.run("before", write, f"{label}-before", atomic=True, undo=undo)
     steps.run("wait", write, label, wait_once, atomic=True, undo=undo)
+
+
+@job(name="flows.gathering")
+async def gathering(label: str) -> str:
+    async def awrite(label: str) -> None:
+        await Entry.objects.acreate(label=label)
+        if label.endswith("1"):
+            die_once(label)
+
+    await asyncio.gather(*(steps.arun("write", awrite, f"{label}-{n}", atomic=True) for n in range(3)))
+    return await steps.await_for(label)
 
 
 @job(name="flows.wait")
