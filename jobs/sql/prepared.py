@@ -35,6 +35,18 @@ def fetch(sql: str, parameters: Sequence[Any]) -> list[Any]:
         return list(cursor.fetchall())  # SQLite commits a write only once all its rows are fetched.
 
 
+def unflushed() -> str:
+    """A condition that is always true, and lets its statement commit without waiting for the disk.
+
+    Others see the write at once, and any later commit flushes it. So only a crash of PostgreSQL itself can
+    lose it, and then with nothing that followed it.
+    """
+    connection = connections[DEFAULT_DB_ALIAS]
+    if connection.vendor == "postgresql" and connection.get_autocommit():
+        return "set_config('synchronous_commit', 'off', TRUE) = 'off'"
+    return "TRUE"
+
+
 def execute(cursor: CursorWrapper, sql: str, parameters: Sequence[Any]) -> None:
     global _sessions_persist
     connection = cursor.db

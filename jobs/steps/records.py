@@ -51,7 +51,9 @@ def begin_again(job: Job, step: Step) -> None:
 
 
 def finish(job: Job, step: Step, result: str = "", undo: str = "") -> None:
-    _update(job, step, f"finished_at = {clock.sql()}, stored_result = %s, stored_undo = %s", [result, undo])
+    """The next step's beginning flushes this, before that step can have an effect. An undo is flushed now."""
+    changes = f"finished_at = {clock.sql()}, stored_result = %s, stored_undo = %s"
+    _update(job, step, changes, [result, undo], "id" if undo else prepared.unflushed())
 
 
 def note_error(job: Job, step: Step, error: str) -> str | None:

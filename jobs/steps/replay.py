@@ -28,6 +28,7 @@ from jobs.steps import emitting, records, undoing, values
 from jobs.storage import claims
 from seawall import Cancelled, cancellation
 from seawall.config.values import DurationLike, seconds_left
+from seawall.signatures import return_hint
 from seawall.sql import clock, sessions
 from seawall.sql.reconnecting import retry_on_disconnect
 
@@ -269,8 +270,8 @@ class Replay:
     ) -> tuple[Any, str, str]:
         """The result as later runs will get it, its text, and the text of its undo job."""
         try:
-            text = values.encode(function, result)
-            result = values.decode(function, text)
+            text = values.encode(hint := return_hint(function), result)
+            result = values.decode(hint, text)
             self._size += len(text)
             return result, text, undoing.prepared(undo, result) if undo else ""
         except Exception as error:  # A retry would only repeat the step's effect.
@@ -281,7 +282,7 @@ class Replay:
 
     def _result(self, name: str, function: Callable[..., Any], text: str) -> Any:
         try:
-            return values.decode(function, text)
+            return values.decode(return_hint(function), text)
         except Exception as error:
             self._stop(f"The recorded result of the step {name!r} cannot be read: {values.complaint(error)}")
 

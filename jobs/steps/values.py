@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, reduce
 from types import NoneType
@@ -11,7 +10,6 @@ from typing import Any
 from jobs.definition import exact_values
 from jobs.definition.arguments import Arguments
 from jobs.errors import MAX_ERROR_LENGTH, BadArguments, StepFailed, summary
-from seawall import signatures
 
 VERSION = 1
 MAX_ERROR_SIZE = 20_000
@@ -19,9 +17,8 @@ MAX_ERROR_SIZE = 20_000
 _NONE = json.dumps({"v": 1, "arguments": {"result": None}})  # It is stored as empty text.
 
 
-def encode(function: Callable[..., Any], result: Any) -> str:
-    """By the function's return annotation, as a job's argument is by its own. Raises `BadArguments`."""
-    hint = signatures.return_hint(function)
+def encode(hint: Any, result: Any) -> str:
+    """By its function's return annotation, as a job's argument is by its own. Raises `BadArguments`."""
     if result is None and hint in (Any, NoneType):
         return ""
     codec = _codec(hint)
@@ -31,8 +28,7 @@ def encode(function: Callable[..., Any], result: Any) -> str:
     return json.dumps(json.loads(text) | {"needs_annotation": True}, separators=(",", ":"))
 
 
-def decode(function: Callable[..., Any], text: str) -> Any:
-    hint = signatures.return_hint(function)
+def decode(hint: Any, text: str) -> Any:
     if not text and hint in (Any, NoneType):
         return None
     if hint is Any and "needs_annotation" in json.loads(text):

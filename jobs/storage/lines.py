@@ -56,7 +56,7 @@ _PASS_ON = f"""
         state = CASE WHEN state = 'waiting' AND place IS NOT NULL THEN 'queued' ELSE state END,
         queued_at = CASE WHEN state = 'waiting' THEN {{now}} ELSE queued_at END
     WHERE id IN ((SELECT id FROM own), (SELECT id FROM locked))
-        AND (EXISTS (SELECT 1 FROM locked) OR NOT EXISTS (SELECT 1 FROM next))
+        AND (EXISTS (SELECT 1 FROM locked) OR NOT EXISTS (SELECT 1 FROM next)) AND {{unflushed}}
     RETURNING state, queue, priority
 """
 
@@ -125,7 +125,9 @@ def release(job: Job) -> None:
 
 
 def pass_on(job_id: UUID, line: str) -> bool:
-    sql = _PASS_ON.format(lock=rows.locking("FOR NO KEY UPDATE SKIP LOCKED"), now=clock.sql())
+    """If PostgreSQL loses this write in a crash, the flag is still there for `pass_on_overdue`."""
+    lock = rows.locking("FOR NO KEY UPDATE SKIP LOCKED")
+    sql = _PASS_ON.format(lock=lock, now=clock.sql(), unflushed=prepared.unflushed())
     changed = prepared.fetch(sql, [line, job_id.hex])
     for state, queue, priority in changed:
         if state == State.QUEUED:
