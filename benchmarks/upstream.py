@@ -1,7 +1,8 @@
 """An upstream that answers after 100 ms and costs almost nothing, so that it is never the limit.
 
 It runs in a process of its own. It answers 503 for the path /down, and 200 for any other.
-The path /now is answered at once, /second after a second and /five after five. /gigabyte is that large.
+The path /now is answered at once, /second after a second and /five after five. /hang takes ten minutes,
+and /gigabyte is that large.
 The path /busy has four workers that take 0.2 s each, in order, and do not notice that a caller has left.
 """
 
@@ -19,7 +20,7 @@ from seawall.processes.descriptors import raise_descriptor_limit
 LATENCY = 0.1
 BUSY_WORKERS, BUSY_TAKES = 4, 0.2
 BUSY_CAPACITY = BUSY_WORKERS / BUSY_TAKES
-_LATENCIES = {b"/now": 0, b"/second": 1, b"/five": 5}
+_LATENCIES = {b"/now": 0, b"/second": 1, b"/five": 5, b"/hang": 600}
 _ANSWER = b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}"
 
 

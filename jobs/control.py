@@ -1,7 +1,7 @@
 """Operations on jobs and queues, with no audit record. Each returns False if the state does not allow it."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 from uuid import UUID
@@ -49,6 +49,36 @@ def enqueue(name: str, arguments: Mapping[str, Any], **choices: Unpack[Choices])
         raise JobError(f"No job is named {name!r:.60}. The jobs are: {', '.join(sorted(registry))}.")
     options = definition.options.changed(**choices)
     return enqueueing.store(definition, definition.arguments.encode_named(arguments), options)
+
+
+def enqueue_each(name: str, calls: Sequence[tuple[str, str | None]]) -> list[Job]:
+    """Enqueue a job that takes one id, for each pair of an id and an order key."""
+    if why := why_not_for_each(name):
+        raise JobError(why)
+    definition = find(name)
+    assert definition is not None
+    rows = [
+        enqueueing.new_row(
+            definition,
+            definition.arguments.encode((id,), {}),
+            definition.options.changed(order_key=order_key),
+        )
+        for id, order_key in calls
+    ]
+    return enqueueing.store_rows(definition, rows, definition.options)
+
+
+def why_not_for_each(name: str) -> str:
+    """Why `enqueue_each` cannot enqueue this job, or nothing if it can."""
+    if (definition := find(name)) is None:
+        return f"No job is named {name!r:.60}. The jobs are: {', '.join(sorted(registry))}."
+    try:
+        definition.arguments.encode((str(UUID(int=0)),), {})
+    except JobError:
+        return f"{name} must take one argument, an id, as `str` or `UUID`."
+    if definition.options.debounce is not None or definition.options.expires is not None:
+        return f"{name} could be dropped, because it has `debounce` or `expires`."
+    return ""
 
 
 def retry(job_id: UUID) -> bool:

@@ -40,6 +40,10 @@ class Sidecar(ABC):
     def is_needed(self) -> bool:
         """Whether the configuration gives it anything to do."""
 
+    def has_stored_work(self) -> bool:
+        """Whether rows give it something to do, though the configuration does not. Each sweep asks."""
+        return False
+
     @abstractmethod
     def run(self, worker: Worker) -> None:
         """Work until `worker.stopping`, and return before `worker.kills_at`."""

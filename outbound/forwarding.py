@@ -8,27 +8,32 @@ from requests import PreparedRequest, Response
 
 from outbound.causes import describe
 from outbound.clients.policy_overrides import Overrides, overridden
-from outbound.config import Policy
+from outbound.config import Network, Policy, TLSConfig, config
 from outbound.pipeline import assembly
 from outbound.pipeline.call import Options
 from outbound.upstream.addresses import Addresses, join, map_links
 from outbound.upstream.client import Client, clients
 from outbound.upstream.redaction import Secrets
 from outbound.wire.headers import Headers
+from outbound.wire.public_addresses import is_allowed as is_public
 from outbound.wire.response import BoundedResponse, loaded_body
 from seawall.cancellation.io_modes import IOMode
+from seawall.processes.state import per_process
 
 __all__ = [
     "Addresses",
     "Options",
     "addresses_of",
+    "call_stranger",
     "describe",
     "forward",
     "is_decoded",
+    "is_public",
     "join",
     "loaded_body",
     "map_links",
     "read_part",
+    "read_start",
     "read_whole",
     "secrets_of",
     "status_received",
@@ -54,6 +59,47 @@ async def forward(
     if isinstance(body, bytes) and (body or method not in ("GET", "HEAD", "OPTIONS")):
         request.headers["Content-Length"] = str(len(body))
     return await assembly.send(client, _policy(client, **overrides), request, options, io)
+
+
+async def call_stranger(
+    name: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes,
+    timeout: float,
+    networks: tuple[Network, ...],
+    io: IOMode,
+) -> Response:
+    """POST once to a URL that a user chose. Only public addresses and `networks` are dialled.
+
+    There is no breaker, retry or client certificate. `name` stands for all such calls in events.
+    """
+    request, key = PreparedRequest(), (name, timeout, networks)
+    request.method, request.url, request.body = "POST", url, body
+    request.headers = Headers.of({**headers, "Content-Length": str(len(body))})
+    if (client := _strangers().get(key)) is None:
+        # A short lifetime, because with many hosts the idle connections would use up the descriptors.
+        policy = Policy(
+            public_only=True, allow_networks=networks, total_timeout=timeout, connection_lifetime=2
+        )
+        own = {"pipeline": ("total_timeout",), "tls": TLSConfig(ca=config().outbound.tls.ca)}
+        client = _strangers().setdefault(
+            key, Client(name, policy.model_copy(update=own), "webhooks.endpoints")
+        )
+    return await assembly.send(client, client.policy, request, Options(stream=True, decode=False), io)
+
+
+_strangers: per_process[dict[tuple[Any, ...], Client]] = per_process(dict)
+
+
+async def read_start(response: Response, size: int) -> bytes:
+    """Up to `size` bytes of a body, of which the rest is never read."""
+    start = loaded_body(response)
+    if start is None:
+        start = b""
+        while len(start) < size and (part := await read_part(response)):
+            start += part
+    return start[:size]
 
 
 def addresses_of(upstream: str) -> Addresses:

@@ -14,6 +14,7 @@ admin.site.enable_nav_sidebar = False  # On a laptop, the lists of jobs and deli
 
 urlpatterns = [
     path("relay/", include("relay.urls")),
+    path("webhooks/", include("relay.webhooks.urls")),
     path("health/", include("health.urls")),
     path("api/v1/", include("relay.api.urls")),
     path("api/v1/", include("cache_app.api.urls")),

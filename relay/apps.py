@@ -35,13 +35,17 @@ class RelayApp(AppConfig):
         from relay.deliveries.sidecar import SenderSidecar
         from relay.front import claim, respond
         from relay.reads.pasted_urls import cached_under
+        from relay.webhooks.checks import webhooks_can_be_handled
+        from relay.webhooks.receiving import views as webhook_views
 
         checks.register(attempts_can_finish)
         checks.register(reads_end_before_the_deadline)
+        checks.register(webhooks_can_be_handled)
         health_checks.declare()
         sidecars.register(SenderSidecar())
         front.register(respond)
         deferred.register(claim)
+        deferred.register(webhook_views.claim)
         panels.register("deliveries", panel, place=40)
         panels.upstream_sections.append(upstream_section)
         cache_operations.url_resolvers.append(cached_under)

@@ -43,3 +43,27 @@ unreadable = Event(
     labels=("upstream",),
 )
 pruned = Event("relay.deliveries_pruned", "Pruned {count} finished deliveries")
+
+webhook_received = Event(
+    "webhooks.received", "A webhook from {source}: {result}", logging.DEBUG, labels=("source", "result")
+)
+webhook_refused = Event(
+    "webhooks.refused", "A request to the source {source} is refused: {why}", labels=("source", "why")
+)
+webhook_not_stored = Event(
+    "webhooks.not_stored", "Cannot store a webhook from {source}: {why}", logging.ERROR
+)
+# No label names an endpoint, because a site may have any number of them.
+published = Event("webhooks.published", "Message {id} is stored for {count} endpoints", logging.DEBUG)
+message_attempted = Event(
+    "webhooks.attempted",
+    "Delivery {id} to an endpoint, attempt {number}: {outcome}",
+    logging.DEBUG,
+    ("outcome",),
+)
+endpoint_disabled = Event("webhooks.endpoint_disabled", "The endpoint {id} is disabled. {why}")
+endpoint_unreadable = Event(
+    "webhooks.endpoint_unreadable",
+    "The endpoint {id} was encrypted with a former SECRET_KEY. Put that key in SECRET_KEY_FALLBACKS",
+    logging.ERROR,
+)

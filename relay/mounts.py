@@ -46,11 +46,11 @@ _mounts: per_process[dict[tuple[str | None, ...], Mount]] = per_process(dict)
 def record(scheme: str, sent: Mapping[str, str], mount: Mount) -> None:
     if len(mounts := _mounts()) >= MAX_ORIGINS:
         mounts.clear()
-    mounts[_origin(scheme, sent)] = mount
+    mounts[origin_of(scheme, sent)] = mount
 
 
 def find(scheme: str, sent: Mapping[str, str]) -> Mount | None:
-    return mounts.get(_origin(scheme, sent)) if (mounts := _mounts.value) else None
+    return mounts.get(origin_of(scheme, sent)) if (mounts := _mounts.value) else None
 
 
 def has_skippable_middleware() -> bool:
@@ -81,5 +81,5 @@ def origin_headers() -> tuple[str, ...]:
     return "host", "x-forwarded-host", *proxied
 
 
-def _origin(scheme: str, sent: Mapping[str, str]) -> tuple[str | None, ...]:
+def origin_of(scheme: str, sent: Mapping[str, str]) -> tuple[str | None, ...]:
     return scheme, *map(sent.get, origin_headers())

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import psutil
@@ -29,12 +29,20 @@ class Supervisor:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._kill_at = math.inf
-        worker = f"{hostname[:200]} {secrets.token_hex(8)}"
-        self._children = [
-            _Child(name, hostname, worker)
-            for name, sidecar in sidecars.registry.items()
-            if sidecar.is_needed()
-        ]
+        self._hostname, self._worker = hostname, f"{hostname[:200]} {secrets.token_hex(8)}"
+        self._children: list[_Child] = []
+        self._unneeded = dict(sidecars.registry)
+        self._add(lambda sidecar: sidecar.is_needed())
+
+    def add_those_with_work(self) -> None:
+        """This runs SQL. `keep_running` starts what it has added."""
+        self._add(lambda sidecar: sidecar.has_stored_work())
+
+    def _add(self, is_wanted: Callable[[sidecars.Sidecar], bool]) -> None:
+        for name in [name for name, sidecar in self._unneeded.items() if is_wanted(sidecar)]:
+            del self._unneeded[name]
+            with self._lock:
+                self._children.append(_Child(name, self._hostname, self._worker))
 
     def keep_running(self, queues: Sequence[str], task_events: bool) -> None:
         with self._lock:

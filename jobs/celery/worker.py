@@ -159,6 +159,7 @@ class Maintenance:
         run_all(
             partial(rescue.sweep, self._expired_leases, [slot.claim for slot in _living_slots()]),
             partial(queueing.report_unknown_jobs, _queues(self._worker)),
+            self._sidecars.add_those_with_work,
             flags.touch,
         )
 

@@ -61,6 +61,24 @@ def insert(rows: Sequence[Model]) -> set[object]:
     return present(rows) if stored else set()
 
 
+def insert_copies(like: Model, names: Sequence[str], rows: list[list[Any]]) -> None:
+    """Store a copy of `like` for each row of values for the fields `names`. It makes no instances."""
+    connection, options = connections[DEFAULT_DB_ALIAS], like._meta
+    varying: list[Any] = [*map(options.get_field, names)]
+    same = {
+        it: value
+        for it in options.concrete_fields
+        if it not in varying and (value := getattr(like, it.attname)) is not None
+    }
+    columns = ", ".join(f'"{field.column}"' for field in (*varying, *same))
+    shared = [clock.sql() if isinstance(value, Now) else "%s" for value in same.values()]
+    values = [field.get_db_prep_save(it, connection) for field, it in same.items() if not isinstance(it, Now)]
+    with transaction.mark_for_rollback_on_error(), connection.cursor() as cursor:
+        for new in _tables(varying, rows):
+            sql = f"INSERT INTO {options.db_table} ({columns}) SELECT {', '.join([*new.values, *shared])}"
+            cursor.execute(f"{sql} FROM ({new.sql}) AS new", [*values, *new.parameters])
+
+
 def present(rows: Sequence[Model]) -> set[object]:
     """The primary keys of those that are in the table."""
     found = type(rows[0])._base_manager.using(DEFAULT_DB_ALIAS).filter(pk__in=[row.pk for row in rows])

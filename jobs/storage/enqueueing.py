@@ -29,7 +29,7 @@ _ROWS = Mapper(Job)
 def store(definition: JobDefinition, arguments: str, options: Options) -> Job:
     job = new_row(definition, arguments, options, options.key)
     if job.key or job.line or job.state == State.WAITING:
-        return _store_all(definition, [job], options)[0]
+        return store_rows(definition, [job], options)[0]
     backlog.admit(job.queue, 1)
     _insert([job])
     transaction.on_commit(lambda: announce([job]))
@@ -43,10 +43,10 @@ def store_many(
     jobs = [
         new_row(definition, call, options, keys[index] if keys else "") for index, call in enumerate(calls)
     ]
-    return _store_all(definition, jobs, options) if jobs else []
+    return store_rows(definition, jobs, options) if jobs else []
 
 
-def _store_all(definition: JobDefinition, jobs: list[Job], options: Options) -> list[Job]:
+def store_rows(definition: JobDefinition, jobs: list[Job], options: Options) -> list[Job]:
     with transaction.atomic():
         if options.debounce is not None:
             stored = _debounce(jobs, options)

@@ -147,12 +147,14 @@ _off = BeforeValidator(lambda value: None if value is False else value)  # TOML 
 
 Writes = Annotated[Literal["deliver", "direct", "read"], BeforeValidator(lower_case)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
+CallerName = Annotated[str, AfterValidator(_caller)]
+PlainTarget = Annotated[str, AfterValidator(_plain_target)]
 
 
 class Caller(Section):
     """A user or a group, and what it may ask for."""
 
-    name: Annotated[str, AfterValidator(_caller)]
+    name: CallerName
     methods: frozenset[Annotated[str, AfterValidator(_method)]] | None = None  # None allows any.
     paths: tuple[Pattern, ...] = ("/**",)
     rate: RateText | None = None
@@ -179,7 +181,7 @@ class NotifyConfig(Section):
     """Where to announce how deliveries end."""
 
     upstream: Name
-    path: Annotated[str, AfterValidator(_plain_target)] = ""
+    path: PlainTarget = ""
     on: Annotated[frozenset[Annotated[str, AfterValidator(_ending)]], Field(min_length=1)] = frozenset(
         {"failed", "unknown"}
     )

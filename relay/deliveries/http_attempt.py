@@ -92,7 +92,7 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
             )
     except (Exception, Cancelled) as error:
         if (status := status_received(error)) is not None:  # The headers were broken, or never ended.
-            return _answered(claim, status, started, error=_summary(error))
+            return _answered(claim, status, started, error=summary(error))
         reached = outbound.may_have_reached(error)
         if isinstance(error, LeaseLost):
             return LOST if getattr(error, "may_have_reached", False) else WITHDRAWN
@@ -111,7 +111,7 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
         return AttemptResult(
             retry_safety.outcome_of_error(reached),
             _since(started),
-            error=_summary(error),
+            error=summary(error),
             unreachable=not reached and isinstance(error, outbound.ConnectionFailed | Timeout),
         )
     # Set the deadline only now. During the call, the breaker would take its expiry for a cancellation by the
@@ -124,7 +124,7 @@ async def send(claim: Claim, io: IOMode) -> AttemptResult:
         started,
         headers=route.headers.to_caller(response.status_code, response.headers, decoded=is_decoded(response)),
         body=content,
-        error=_summary(body_error) if body_error else "",
+        error=summary(body_error) if body_error else "",
         retry_after=outbound.retry_after(response),
     )
 
@@ -156,7 +156,7 @@ async def _body(route: Route, response: Response) -> tuple[bytes | None, Request
             return None, outbound.AttemptTimeout("The body did not arrive in time.", cause="timeout_body")
 
 
-def _summary(error: BaseException) -> str:
+def summary(error: BaseException) -> str:
     """The class and the cause, but not the message, which a custom stage may have put a URL in."""
     cause = f": {describe(error.cause)}" if isinstance(error, outbound.UpstreamError) else ""
     return f"{type(error).__name__}{cause}"[:100]

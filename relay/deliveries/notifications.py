@@ -1,6 +1,8 @@
 """Sends a webhook when a delivery ends. The webhook is itself a delivery."""
 
 import json
+from collections.abc import Mapping
+from datetime import datetime
 
 from relay.deliveries import intake, ordering
 from relay.deliveries.fingerprints import Write
@@ -17,8 +19,6 @@ def announce(ended: Delivery) -> None:
     notify = route.relay.delivery.notify if route else None
     if notify is None or ended.state not in notify.on or ended.caller_name == _CALLER.name:
         return
-    receiver = find_route(notify.upstream)
-    assert receiver is not None, "The configuration has checked it."
     assert ended.finished_at is not None
     facts = {
         "id": str(ended.id),
@@ -33,8 +33,13 @@ def announce(ended: Delivery) -> None:
         "attempt_count": ended.attempt_count,
         "response_status": ended.response_status,
     }
-    event = {"type": f"delivery.{ended.state}", "timestamp": ended.finished_at.isoformat(), "data": facts}
-    body = json.dumps(event).encode()
-    write = Write("POST", notify.path, {"content-type": "application/json"}, body)
+    send(notify.upstream, notify.path, f"delivery.{ended.state}", ended.finished_at, facts)
+
+
+def send(upstream: str, path: str, type: str, at: datetime, facts: Mapping[str, object]) -> None:
+    receiver = find_route(upstream)
+    assert receiver is not None, "The configuration has checked it."
+    body = json.dumps({"type": type, "timestamp": at.isoformat(), "data": facts}).encode()
+    write = Write("POST", path, {"content-type": "application/json"}, body)
     # Bypass `max_backlog` and order keys, so that neither can keep the outcome from being recorded.
     intake.store([intake.prepare(receiver, _CALLER, write)._replace(order_keys=ordering.Keys())])

@@ -3,7 +3,7 @@
 from django.utils import timezone
 
 from relay.deliveries.states import State
-from relay.models import Delivery, Pause
+from relay.models import TO_ENDPOINTS, Delivery, Pause
 from relay.routes import route_names
 from seawall.interfaces import backlogs as shared
 from seawall.interfaces.backlogs import MAX_COUNTED
@@ -56,12 +56,15 @@ def count(upstream: str, state: State, limit: int) -> int:
 
 
 def upstreams_with(state: State) -> list[str]:
-    """List the upstreams with deliveries in `state`, by a loose index scan. DISTINCT reads every row."""
+    """List the upstreams with deliveries in `state`, by a loose index scan. DISTINCT reads every row.
+
+    Messages to webhook endpoints are left out, because they have pages and a retention of their own.
+    """
     names = Delivery.objects.filter(state=state).order_by("upstream").values_list("upstream", flat=True)
     found: list[str] = []
     while name := names.filter(upstream__gt=found[-1] if found else "").first():
         found.append(name)
-    return found
+    return [name for name in found if name != TO_ENDPOINTS]
 
 
 def _oldest_pending_age(upstream: str) -> float | None:

@@ -45,7 +45,7 @@ def record(
                 _withdraw(delivery, result, now)
                 unanswered.append(delivery)
             continue
-        attempts.append(_attempt(claim, result))
+        attempts.append(attempt_of(claim.delivery, result))
         if result.outcome in (Outcome.ACCEPTED, Outcome.UNCERTAIN):
             written.append((claim.delivery, result.headers))
         # A sender that lost its lease changes the state only if it knows that the write arrived. Even then, a
@@ -95,11 +95,11 @@ def _rescue(ids: Collection[UUID]) -> None:
     transitions.save(lost)
 
 
-def _attempt(claim: Claim, result: AttemptResult) -> Attempt:
+def attempt_of(claimed: Delivery, result: AttemptResult) -> Attempt:
     is_explained = result.body and result.outcome != Outcome.ACCEPTED
     return Attempt(
-        delivery_id=claim.delivery.id,
-        number=claim.number,
+        delivery_id=claimed.id,
+        number=claimed.attempt_count,
         outcome=result.outcome,
         status=result.status,
         error=result.error,

@@ -47,7 +47,7 @@ class Sender:
         self._stepped_at = self._poll_at = self._retry_at = self._renew_at = self._sweep_at = 0.0
         self._ended: list[tuple[UUID, str]] = []  # Deliveries that have yet to release their order keys.
         self._expired_leases = ExpiredLeases()
-        self._has_started = self._has_failed = False
+        self.has_started = self._has_failed = False
 
     @property
     def next_step_at(self) -> float:
@@ -195,10 +195,10 @@ class Sender:
 
     def _maintain(self) -> None:
         settings, now = config().jobs, time.monotonic()
-        if not self._has_started:  # Rows under this sender's name were left by a process that has died.
+        if not self.has_started:  # Rows under this sender's name were left by a process that has died.
             with bounded_transaction():
                 results.rescue(Delivery.objects.filter(sender=self.name))
-            self._has_started = True
+            self.has_started = True
         if now >= self._renew_at:
             self._renew(now)
             self._renew_at = now + min(limiters.RENEW_EVERY, settings.lease / 3)

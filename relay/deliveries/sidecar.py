@@ -17,8 +17,9 @@ from relay.deliveries import wakeups
 from relay.deliveries.http_attempt import AttemptResult, Claim
 from relay.deliveries.sender import Sender, attempt
 from relay.deliveries.states import Outcome, State
-from relay.models import Delivery, Limiter, Turn
+from relay.models import Delivery, Endpoint, Limiter, Turn
 from relay.routes import route_names
+from relay.webhooks.sending import loop as webhook_loop
 from seawall.cancellation.io_modes import ASYNC, SYNC, start_task
 from seawall.limits import rates
 from seawall.processes.state import start_thread
@@ -36,6 +37,9 @@ class SenderSidecar(Sidecar):
     def is_needed(self) -> bool:
         return bool(route_names())
 
+    def has_stored_work(self) -> bool:
+        return Endpoint.objects.exists()
+
     def run(self, worker: Worker) -> None:
         _Loop(worker).run()
 
@@ -46,10 +50,11 @@ class SenderSidecar(Sidecar):
             for claim in claimed:
                 sender.finished(claim, result := SYNC.run(attempt(claim, SYNC)))
                 attempts += not result.withdrawn
-        return attempts
+        return attempts + webhook_loop.drain(ahead)
 
     def advance(self, step: timedelta) -> None:
         pending = Delivery.objects.filter(state=State.PENDING)
+        webhook_loop.advance(step)
         Turn.objects.update(place=F("place") - step)
         pending.update(**{name: F(name) - step for name in ("run_at", "due_at", "failed_at")})
         times = ("failing_since", "failed_at", "succeeded_at", "probe_at", "risk_at")
@@ -71,13 +76,17 @@ class _Loop:
     def run(self) -> None:
         worker, sender = self._worker, self._sender
         start_thread("deliveries", self._calls.run_forever)
+        messages = webhook_loop.DispatchLoop(worker, self._calls)
         wakeups.listen(lambda: self._inbox.put(None))
+        wakeups.listen(messages.wake)
         while not worker.stopping or sender.in_flight or sender.unrecorded:
             if time.monotonic() >= worker.kills_at - LAST_WRITE:
                 sender.give_up()
-                return
+                break
             self._step()
+            messages.start_if(sender.has_started)
             self._wait()
+        messages.join()
 
     def _step(self) -> None:
         queues, look = () if self._worker.stopping else self._worker.queues, self._is_woken

@@ -15,7 +15,7 @@ from relay import events
 from relay.deliveries import notifications, ordering, retry_safety, wakeups
 from relay.deliveries.outages import Candidate
 from relay.deliveries.states import CANCELLABLE, OPEN, REPLAYABLE, SETTLEABLE, State
-from relay.models import Delivery
+from relay.models import TO_ENDPOINTS, Delivery
 from relay.reads.keys import invalidated_by
 from relay.routes import delivery_policy, find_route
 from seawall.formatting import one_line, shorten
@@ -133,7 +133,8 @@ def locked(ids: Collection[UUID]) -> list[Delivery]:
 
 def is_repeatable(write: Delivery | Candidate) -> bool:
     route = find_route(write.upstream)
-    return retry_safety.is_repeatable(write.method, route is not None and route.allows_resends)
+    allows_resends = write.upstream == TO_ENDPOINTS or (route is not None and route.allows_resends)
+    return retry_safety.is_repeatable(write.method, allows_resends)
 
 
 def leave_unknown(ids: Collection[UUID]) -> None:

@@ -9,6 +9,7 @@ from seawall.ids import new_id
 from seawall.telemetry import traces
 
 PYTHON_CALLER = "(relay.deliver)"  # No user can have this name.
+TO_ENDPOINTS = "(webhooks)"  # The `upstream` of every message to a webhook endpoint. No upstream can have it.
 
 # The conditions of partial indexes. A query that is to use one must repeat its condition.
 QUEUED = models.Q(state=State.PENDING, run_at__isnull=False)
@@ -31,6 +32,10 @@ class Delivery(models.Model):
     caller_name = models.CharField("caller", max_length=255)
     idempotency_key = models.CharField(max_length=255, blank=True)
     fingerprint = models.CharField(max_length=64)
+
+    # Of a published message, whose row has the body. `relay.webhooks.sending` sends these.
+    endpoint_id = models.UUIDField(null=True)
+    message_id = models.UUIDField(null=True)
 
     method = models.CharField(max_length=10)
     target = models.TextField(blank=True)
@@ -105,6 +110,16 @@ class Delivery(models.Model):
                 fields=["upstream", "finished_at"],
                 condition=models.Q(state=State.DELIVERED, bodies_expired=False),
                 name="seawall_delivery_bodies",
+            ),
+            models.Index(
+                fields=["endpoint_id", "state", "awaits_recovery", "id"],
+                condition=models.Q(endpoint_id__isnull=False),
+                name="seawall_delivery_endpoint",
+            ),
+            models.Index(
+                fields=["message_id"],
+                condition=models.Q(message_id__isnull=False),
+                name="seawall_delivery_message",
             ),
         ]
 

@@ -1,0 +1,1 @@
+"""Verifies, stores and hands on the webhooks that partners send."""

@@ -1,0 +1,1 @@
+"""Sends the messages that the site publishes to its customers' endpoints."""
