@@ -21,7 +21,7 @@ MAX_INLINE = 256 * 1024
 _BINARY = (bytes, memoryview)
 
 
-class _Table(NamedTuple):
+class Table(NamedTuple):
     """Rows as a subquery, which a statement names `new`."""
 
     sql: str
@@ -50,7 +50,7 @@ def insert(rows: Sequence[Model]) -> set[object]:
     with transaction.mark_for_rollback_on_error(), connection.cursor() as cursor:
         for (fields, timed), values in alike.items():
             columns = ", ".join(f'"{field.column}"' for field in (*fields, *timed))
-            for new in _tables(fields, values):
+            for new in tables(fields, values):
                 selected = ", ".join([*new.values, *[clock.sql()] * len(timed)])
                 # Without a WHERE, SQLite takes ON for the start of a join's condition.
                 source = f"SELECT {selected} FROM ({new.sql}) AS new WHERE TRUE"
@@ -74,7 +74,7 @@ def insert_copies(like: Model, names: Sequence[str], rows: list[list[Any]]) -> N
     shared = [clock.sql() if isinstance(value, Now) else "%s" for value in same.values()]
     values = [field.get_db_prep_save(it, connection) for field, it in same.items() if not isinstance(it, Now)]
     with transaction.mark_for_rollback_on_error(), connection.cursor() as cursor:
-        for new in _tables(varying, rows):
+        for new in tables(varying, rows):
             sql = f"INSERT INTO {options.db_table} ({columns}) SELECT {', '.join([*new.values, *shared])}"
             cursor.execute(f"{sql} FROM ({new.sql}) AS new", [*values, *new.parameters])
 
@@ -97,14 +97,14 @@ def update(rows: Sequence[Model], names: Iterable[str], by: Sequence[str] = ()) 
     fields: list[Any] = [*keys, *map(options.get_field, names)]
     table = options.db_table
     with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
-        for new in _tables(fields, [[getattr(row, it.attname) for it in fields] for row in rows]):
+        for new in tables(fields, [[getattr(row, it.attname) for it in fields] for row in rows]):
             pairs = [f'"{field.column}" = {value}' for field, value in zip(fields, new.values, strict=True)]
             changes = ", ".join(pairs[len(keys) :])
             condition = " AND ".join(f"{table}.{pair}" for pair in pairs[: len(keys)])
             _execute(cursor, f"UPDATE {table} SET {changes} FROM ({new.sql}) AS new WHERE {condition}", new)
 
 
-def _execute(cursor: Any, sql: str, new: _Table) -> int:
+def _execute(cursor: Any, sql: str, new: Table) -> int:
     """Return the number of rows that were written."""
     if not new.large:
         cursor.execute(sql, new.parameters)
@@ -117,7 +117,8 @@ def _execute(cursor: Any, sql: str, new: _Table) -> int:
         return int(binary.rowcount)
 
 
-def _tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[_Table]:
+def tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[Table]:
+    """The rows, in as many subqueries as their size takes."""
     connection = connections[DEFAULT_DB_ALIAS]
     for batch in _batches(rows):
         selected, large = [f"new.column{n}" for n in range(1, len(fields) + 1)], []
@@ -130,7 +131,7 @@ def _tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[_Table]:
             # Without the LIMIT the planner expects a hundred rows, and for so many it may read a whole table.
             columns = _from_json(tuple(fields))
             sql = f"SELECT {columns} FROM jsonb_array_elements(%s::jsonb) AS item LIMIT {len(batch)}"
-            yield _Table(sql, [json.dumps(batch, default=_as_text, ensure_ascii=False)], selected, large)
+            yield Table(sql, [json.dumps(batch, default=_as_text, ensure_ascii=False)], selected, large)
         else:
             marks = f"({', '.join(['%s'] * len(fields))})"
             parameters = [
@@ -138,7 +139,7 @@ def _tables(fields: Sequence[Any], rows: list[list[Any]]) -> Iterator[_Table]:
                 for values in batch
                 for field, value in zip(fields, values, strict=True)
             ]
-            yield _Table(f"VALUES {', '.join([marks] * len(batch))}", parameters, selected, large)
+            yield Table(f"VALUES {', '.join([marks] * len(batch))}", parameters, selected, large)
 
 
 @cache
@@ -166,7 +167,7 @@ def _batches(rows: list[list[Any]]) -> Iterator[list[list[Any]]]:
     batch: list[list[Any]] = []
     size = 0
     for values in rows:
-        own = sum(len(value) for value in values if isinstance(value, _BINARY))
+        own = sum(len(value) for value in values if isinstance(value, (str, *_BINARY)))
         if batch and (own > MAX_INLINE or len(batch) == MAX_ROWS or size >= MAX_BYTES):
             yield batch
             batch, size = [], 0

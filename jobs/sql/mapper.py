@@ -8,7 +8,7 @@ from django.db.models import Model
 from django.db.models.expressions import DatabaseDefault
 from django.db.models.functions import Now
 
-from jobs.sql import rows
+from jobs.sql import batches, rows
 
 M = TypeVar("M", bound=Model)
 
@@ -51,10 +51,26 @@ class Mapper(Generic[M]):
             cursor.execute(self._insert, values)
             stored = cursor.fetchall()
         for stamps in stored:
-            for field, stamp in zip(self._stamped, _converted(self._stamped, stamps), strict=True):
-                setattr(new, field.attname, stamp)
-            new._state.adding, new._state.db = False, DEFAULT_DB_ALIAS
+            self._stamp(new, stamps)
         return bool(stored)
+
+    def insert_all(self, new: Sequence[M]) -> None:
+        """The same for many rows, which have UUIDs and no binary fields. A conflict is an error."""
+        by_id = {each.pk: each for each in new}
+        values = [[getattr(each, field.attname) for field in self._given] for each in new]
+        for table in batches.tables(self._given, values):
+            sql = f"""
+                INSERT INTO {self.table} ({_listed(self._given)}) SELECT {", ".join(table.values)}
+                FROM ({table.sql}) AS new RETURNING id, {_listed(self._stamped)}
+            """
+            with transaction.mark_for_rollback_on_error():
+                for id, *stamps in rows.fetch(sql, table.parameters):
+                    self._stamp(by_id[rows.as_uuid(id)], stamps)
+
+    def _stamp(self, new: M, stamps: Sequence[Any]) -> None:
+        for field, stamp in zip(self._stamped, _converted(self._stamped, stamps), strict=True):
+            setattr(new, field.attname, stamp)
+        new._state.adding, new._state.db = False, DEFAULT_DB_ALIAS
 
 
 def _listed(fields: Iterable[Any]) -> str:

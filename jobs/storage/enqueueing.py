@@ -84,10 +84,11 @@ def _store_once(definition: JobDefinition, jobs: list[Job]) -> list[Job]:
             break
         _prepare(new)
         # An insert waits for a concurrent one with the same key. The order prevents deadlocks.
-        if _is_plain(new) and _ROWS.insert(new[0]):
+        is_single = len(new) == 1 and _is_plain(new[0])
+        if is_single and _ROWS.insert(new[0]):
             found[new[0].key], new[0].is_new = new[0], True
             break
-        if not _is_plain(new):
+        if not is_single:
             Job.objects.bulk_create(sorted(new, key=lambda job: job.key), BATCH, ignore_conflicts=True)
         for key, stored in _by_key(definition, new).items():
             found[key], stored.is_new = stored, stored.id == first[key].id
@@ -111,16 +112,18 @@ def _prepare(jobs: Sequence[Job]) -> None:
     lines.give_places([job for job in jobs if job.line and job.state == State.QUEUED])
 
 
-def _is_plain(jobs: Sequence[Job]) -> bool:
-    """Whether it is one job, with no time that is an expression. Plain SQL stores that in half the time."""
-    return len(jobs) == 1 and jobs[0].expires_at is None and _ROWS.can_insert(jobs[0])
+def _is_plain(job: Job) -> bool:
+    """Whether none of its times is an expression. Plain SQL then stores it in under half the time."""
+    return job.expires_at is None and _ROWS.can_insert(job)
 
 
 def _insert(jobs: Sequence[Job]) -> None:
-    if _is_plain(jobs):
+    if not all(map(_is_plain, jobs)):
+        Job.objects.bulk_create(jobs, BATCH)
+    elif len(jobs) == 1:
         _ROWS.insert(jobs[0])
     else:
-        Job.objects.bulk_create(jobs, BATCH)
+        _ROWS.insert_all(jobs)
     for job in jobs:
         job.is_new = True
         if job.expires_at is not None:
