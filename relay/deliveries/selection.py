@@ -11,7 +11,7 @@ from django_filters import FilterSet
 
 from relay.config.schema import WRITES
 from relay.deliveries.states import State
-from relay.models import Attempt, Delivery, Turn
+from relay.models import TO_ENDPOINTS, Attempt, Delivery, Turn
 from relay.reads.pasted_urls import called_at
 from relay.routes import route_names
 from seawall.ids import made
@@ -80,3 +80,8 @@ class DeliveryFilter(FilterSet):
 class DeliverySelection(Selection[Delivery]):
     model, filter_set, bulky = Delivery, DeliveryFilter, Delivery.BULKY
     attempt_field = "attempt_count"
+
+    @classmethod
+    def everything(cls) -> Deliveries:
+        """Messages to webhook endpoints are left out, because these actions know nothing of endpoints."""
+        return Delivery.objects.exclude(upstream=TO_ENDPOINTS)

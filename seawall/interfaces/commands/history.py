@@ -23,12 +23,12 @@ class HistoryCommand(VerbCommand, Generic[Row]):
     noun: str
 
     def add_list(self, method: Callable[..., Any]) -> None:
-        parser = self.verb(method, "list")
+        self._add_filters(self.add_paging(self.verb(method, "list")))
+
+    def add_paging(self, parser: CommandParser) -> CommandParser:
         parser.add_argument("--limit", type=typed(_limit), default=50, help="how many; by default 50")
-        parser.add_argument(
-            "--before", type=typed(self.read_id), metavar="ID", help=f"go on after this {self.noun}"
-        )
-        self._add_filters(parser)
+        parser.add_argument("--before", type=typed(self.read_id), metavar="ID", help="go on after this one")
+        return parser
 
     def add_show(self, method: Callable[..., Any]) -> None:
         self.verb(method).add_argument("id", type=typed(self.read_id), help=f"the {self.noun}'s id")
@@ -48,7 +48,9 @@ class HistoryCommand(VerbCommand, Generic[Row]):
             raise ValueError(f"{text!r:.60} is not a {self.noun}'s id; {advice}") from None
 
     def listed(self, limit: int, before: UUID | None, **options: Any) -> list[Row]:
-        rows = self.select.matching(self._filters(options)).newest(limit + 1, before)
+        return self.page(self.select.matching(self._filters(options)).newest(limit + 1, before), limit)
+
+    def page(self, rows: list[Any], limit: int) -> list[Any]:
         if len(rows) > limit:
             self.note(f"There are older ones: add --before {rows[limit - 1].pk}")
         return rows[:limit]
