@@ -21,7 +21,7 @@ MAX_BODY_SHOWN = 1024**2
 _OWNER = "Required unless the query has it."
 
 
-class EndpointSerializer(serializers.Serializer[Endpoint]):
+class EndpointSerializer(serializers.Serializer[Any]):
     id = serializers.UUIDField()
     owner = serializers.CharField()
     host = serializers.CharField(help_text="Lists leave out the rest of the URL, which may be a secret.")
@@ -91,7 +91,7 @@ class NewMessageSerializer(Input):
         }
 
 
-class PublishedSerializer(serializers.Serializer[Message]):
+class PublishedSerializer(serializers.Serializer[Any]):
     id = serializers.UUIDField(help_text="Its `webhook-id`.")
     owner = serializers.CharField()
     type = serializers.CharField()
@@ -100,7 +100,7 @@ class PublishedSerializer(serializers.Serializer[Message]):
     created_at = Time()
 
 
-class MessageSerializer(serializers.Serializer[Delivery]):
+class MessageSerializer(serializers.Serializer[Any]):
     """A message, and how far it has got with one endpoint."""
 
     id = serializers.UUIDField(source="message_id", help_text="Its `webhook-id`.")
@@ -131,7 +131,7 @@ class MessageFilterSerializer(PinSerializer):
     state = Word([each for each in State.values if each != State.UNKNOWN], required=False)
 
 
-class ReceivedWebhookSerializer(serializers.Serializer[Webhook]):
+class ReceivedWebhookSerializer(serializers.Serializer[Any]):
     def get_fields(self) -> dict[str, Any]:  # As an attribute, `source` would hide the serializer's own.
         return {
             "id": serializers.UUIDField(),

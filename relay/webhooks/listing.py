@@ -28,7 +28,7 @@ HANDLING_STATES = PENDING, SUCCEEDED, FAILED = "pending", "succeeded", "failed"
 
 def _may_succeed(model: Any, column: str, success: str) -> Q:
     hopeful = model.objects.filter(Q(finished_at=None) | Q(state=success), id=OuterRef(column))
-    return Q(**{column: None}) | Exists(hopeful)
+    return Q(**{column: None}) | Q(Exists(hopeful))
 
 
 def with_state(webhooks: Webhooks) -> Webhooks:

@@ -293,3 +293,8 @@ def test_the_command_does_the_same(upstream, receive):
     command("unsubscribe", id)
     with pytest.raises(CommandError, match="no endpoint"):
         command("endpoint", id)
+
+
+def test_a_bad_id_gets_a_problem_document(olga):
+    for path in ("endpoints/7/", f"endpoints/{uuid4()}/messages/7/", "received/7/", f"received/{uuid4()}/"):
+        assert problem(olga.get(API + path)) == (404, "not_found")

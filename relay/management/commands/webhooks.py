@@ -26,12 +26,12 @@ class Command(HistoryCommand[Webhook]):
         self.add_paging(self.verb(self.endpoints)).add_argument("--owner", help="only this owner's")
         subscribe = self.verb(self.subscribe)
         subscribe.add_argument("owner", help="such as customer:7")
-        subscribe.add_argument("url")
+        subscribe.add_argument("url", help="where its messages go")
         change = self._on_endpoint(self.change)
-        change.add_argument("--url")
+        change.add_argument("--url", help="pending messages go there too")
         for parser in (subscribe, change):
             parser.add_argument("--types", nargs="+", metavar="PATTERN", help="such as 'invoice.*'")
-            parser.add_argument("--description")
+            parser.add_argument("--description", help="a note for people")
         for method in (self.endpoint, self.unsubscribe, self.disable, self.test):
             self._on_endpoint(method)
         self._on_endpoint(self.enable).add_argument(
@@ -42,7 +42,7 @@ class Command(HistoryCommand[Webhook]):
         )
 
         publish = self.verb(self.publish)
-        publish.add_argument("owner")
+        publish.add_argument("owner", help="whose endpoints get it")
         publish.add_argument("type", help="such as invoice.paid")
         publish.add_argument("data", type=typed(typed_value), help="""JSON such as '{"id": 9}'""")
         publish.add_argument("--idempotency-key", dest="key", help="the same one again publishes nothing")
@@ -50,7 +50,9 @@ class Command(HistoryCommand[Webhook]):
             "--state", type=str.lower, choices=State.values, help="only messages in this state"
         )
         for of_message in (self.message, self.resend):
-            self._on_endpoint(of_message).add_argument("message_id", type=typed(_id), metavar="MESSAGE")
+            self._on_endpoint(of_message).add_argument(
+                "message_id", type=typed(_id), metavar="MESSAGE", help="the message's id"
+            )
 
     def _on_endpoint(self, method: Callable[..., Any]) -> CommandParser:
         parser = self.verb(method, method.__name__.replace("_", "-"))
