@@ -48,7 +48,7 @@ def _on_many(verb: str, request: Any = DeliverySelectionSerializer) -> Callable[
 class Deliveries(
     ProblemView, mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Delivery]
 ):
-    queryset = DeliverySelection.everything().defer(*Delivery.BULKY)
+    queryset = DeliverySelection.selectable().defer(*Delivery.BULKY)
     lookup_field = "id"
     lookup_value_converter = "uuid"
     filter_backends = [Filters]

@@ -82,6 +82,6 @@ class DeliverySelection(Selection[Delivery]):
     attempt_field = "attempt_count"
 
     @classmethod
-    def everything(cls) -> Deliveries:
-        """Messages to webhook endpoints are left out, because these actions know nothing of endpoints."""
+    def selectable(cls) -> Deliveries:
+        """Messages to webhook endpoints follow other rules, and are handled through their endpoints."""
         return Delivery.objects.exclude(upstream=TO_ENDPOINTS)

@@ -143,6 +143,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="webhook",
+            index=models.Index(fields=["type", "id"], name="seawall_webhook_list_type"),
+        ),
+        migrations.AddIndex(
+            model_name="webhook",
             index=models.Index(
                 condition=models.Q(("handled_at", None)), fields=["id"], name="seawall_webhook_unhandled"
             ),

@@ -42,6 +42,7 @@ class Webhook(models.Model):
         ]
         indexes = [
             models.Index(fields=["source", "id"], name="seawall_webhook_list_source"),
+            models.Index(fields=["type", "id"], name="seawall_webhook_list_type"),
             models.Index(fields=["id"], condition=Q(handled_at=None), name="seawall_webhook_unhandled"),
         ]
 

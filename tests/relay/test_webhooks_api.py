@@ -259,6 +259,7 @@ def test_received_webhooks_are_searched_read_and_replayed(olga, receive, setting
     ("path", "index"),
     [
         ("received/?source=partner", "seawall_webhook_list_source"),
+        ("received/?type=paid", "seawall_webhook_list_type"),
         ("received/?provider_id=7", "seawall_webhook_id"),
         ("received/?state=failed", "seawall_webhook_unhandled"),
         ("endpoints/?owner=c7", "seawall_endpoint_owner"),

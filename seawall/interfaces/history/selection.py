@@ -37,21 +37,20 @@ class Selection(Generic[Row]):
     shown: Mapping[UUID, str] = field(default_factory=dict)
 
     @classmethod
-    def everything(cls) -> QuerySet[Row]:
-        """The rows that can be selected."""
+    def selectable(cls) -> QuerySet[Row]:
         rows: QuerySet[Row] = cls.model.objects.all()
         return rows
 
     @classmethod
     def of(cls, ids: Collection[UUID]) -> Self:
-        return cls(cls.everything().filter(id__in=ids), ids=sorted(set(ids)))
+        return cls(cls.selectable().filter(id__in=ids), ids=sorted(set(ids)))
 
     @classmethod
     def matching(cls, filters: Mapping[str, str]) -> Self:
         for name, value in filters.items():
             if not value.strip():  # An unset shell variable must not widen what gets cancelled.
                 raise BadFilter(f"The filter `{name}` is empty. Give it a value, or leave it out.")
-        chosen = cls.filter_set(dict(filters), cls.everything())
+        chosen = cls.filter_set(dict(filters), cls.selectable())
         if not chosen.is_valid():
             raise BadFilter(" ".join(f"`{name}`: {why[0]}" for name, why in chosen.errors.items()))
         return cls(chosen.qs, filters=filters)
