@@ -1,0 +1,110 @@
+"""Webhooks on PostgreSQL, through a real server and real workers."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import requests
+from standardwebhooks import Webhook as Verifier
+
+from outbound.testing import Reply
+from tests.relay.deployment import Gate, start_worker
+from tests.relay.shell import Shell, sql
+from tests.support.waiting import eventually
+
+SECRET = "whsec_" + "abcd" * 8
+TASKS = """
+    import requests
+    from jobs import job
+    from relay import webhooks
+
+    @job(name="billing.on_stripe")
+    def on_stripe(id: str) -> None:
+        requests.post("{url}/handled", webhooks.received(id).body, timeout=30)
+
+    @job(name="billing.on_disabled")
+    def on_disabled(id: str) -> None:
+        requests.post("{url}/disabled", id, timeout=30)
+"""
+
+
+def subscribe(owner, url):
+    from relay import webhooks
+
+    endpoint = webhooks.subscribe(owner=owner, url=url)
+    return endpoint.id, endpoint.secret
+
+
+def publish(owner, count=1):
+    from relay import webhooks
+
+    return [webhooks.publish("invoice.paid", number, owner=owner).id for number in range(count)]
+
+
+def test_copies_that_arrive_at_once_are_handled_once_whatever_their_text(site, postgres_url, upstream):
+    from tests.relay.test_webhooks_receiving import by_stripe
+
+    site.add_app("billing", {"tasks.py": TASKS.format(url=upstream.url)})
+    site.configure(f"""
+        upstreams.ci = {{ url = "{upstream.url}", relay.delivery.signing_secrets = ["{SECRET}"] }}
+
+        [webhooks.sources.stripe]
+        verify = "stripe"
+        secrets = ["{SECRET}"]
+        job = "billing.on_stripe"
+        forward = {{ upstream = "ci", path = "/forwarded" }}
+        order_key = "{{data.object.id}}"
+    """)
+    upstream.script("*", Reply(200))
+    worker, shell, web = start_worker(site), Shell(site), site.web()
+    texts = ["in_1", "in_2", "\0", "\ud800", "{id}", "}{", "é" * 300, "x" * 230, " ", "%s", "x" * 300_000]
+    bodies = [
+        json.dumps({"id": f"{number} {text}", "type": text, "data": {"object": {"id": text}}})
+        for number in range(3)
+        for text in texts
+    ]
+
+    def send(body):
+        headers = by_stripe(SECRET, body, int(time.time()), "") | {"X-Note": "é"}
+        return requests.post(f"{web.url}/webhooks/stripe", body, headers=headers, timeout=30).status_code
+
+    statuses = list(ThreadPoolExecutor(24).map(send, [body for body in bodies for _ in range(4)]))
+    assert {body[:30] for at, body in enumerate(bodies) if statuses[4 * at : 4 * at + 4] != [200] * 4} == set()
+    shell.wait_for(delivered=len(bodies))
+    unfinished = "SELECT id FROM seawall_jobs_job WHERE state <> 'succeeded'"
+    worker.wait_until(lambda: not shell(sql, unfinished))
+    for path in ("/handled", "/forwarded"):
+        assert sorted(call.body.decode() for call in upstream.calls(path)) == sorted(bodies)
+
+
+def test_endpoints_keep_to_their_shares_and_a_killed_worker_loses_no_message(site, postgres_url, upstream):
+    site.add_app("billing", {"tasks.py": TASKS.format(url=upstream.url)})
+    site.configure("""
+        jobs = { lease = 1, sweep_every = 0.2 }
+        webhooks.endpoints = { allow_networks = ["127.0.0.0/8"], timeout = 3, job = "billing.on_disabled" }
+    """)
+    upstream.script("*", Reply(200))
+    upstream.script("/hangs", gate := Gate())
+    upstream.script("/gone", Reply(410))
+    upstream.script("/endless", Reply(200, b"x" * 1000, drip_body=0.5))
+    workers, shell = [start_worker(site), start_worker(site)], Shell(site)
+    paths = ("/hangs", "/well", "/gone", "/endless")
+    made = {path: shell(subscribe, path, f"{upstream.url}{path}?token=hush") for path in paths}
+    shell(publish, "/gone")
+    shell(publish, "/endless")
+    shell.wait_for(delivered=1, failed=1)
+    assert eventually(lambda: upstream.calls("/disabled"))[0].body.decode() == made["/gone"][0]
+
+    held = shell(publish, "/hangs", 20)
+    shell(publish, "/well", 20)
+    shell.wait_for(delivered=21, failed=1, running=4, pending=16)
+    assert len(eventually(lambda: upstream.calls("/hangs")[3:])) == 1
+    for worker in workers:
+        worker.kill()
+    gate.set()
+    workers.append(start_worker(site))
+    shell.wait_for(delivered=41, failed=1)
+    calls = upstream.calls("/hangs")
+    assert (len(calls), {call.headers["webhook-id"] for call in calls}) == (24, set(held))
+    assert all(Verifier(made["/hangs"][1]).verify(call.body, dict(call.headers)) for call in calls)
+    assert not any("hush" in worker.log or "Traceback" in worker.log for worker in workers)
