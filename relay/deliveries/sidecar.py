@@ -77,8 +77,12 @@ class _Loop:
         worker, sender = self._worker, self._sender
         start_thread("deliveries", self._calls.run_forever)
         messages = webhook_loop.DispatchLoop(worker, self._calls)
-        wakeups.listen(lambda: self._inbox.put(None))
-        wakeups.listen(messages.wake)
+
+        def wake() -> None:
+            self._inbox.put(None)
+            messages.wake()
+
+        wakeups.listen(wake)  # A process has one listener for a topic.
         while not worker.stopping or sender.in_flight or sender.unrecorded:
             if time.monotonic() >= worker.kills_at - LAST_WRITE:
                 sender.give_up()
