@@ -51,7 +51,7 @@ class _Resolver(AbstractResolver):
     async def resolve(self, host: str, port: int = 0, family: int = 0) -> list[ResolveResult]:
         now = sending.get()
         now.call.progress.phase = Phase.DNS
-        lookup = resolver().start(host, port)
+        lookup = resolver(now.networks).start(host, port)
         await now.call.io.wait(lookup)
         return [
             {"hostname": host, "host": at[0], "port": port, "family": family, "proto": protocol, "flags": 0}

@@ -20,6 +20,7 @@ from seawall.cancellation import waiting
 from seawall.processes.state import per_process, start_thread
 
 MAX_LOOKUPS = 64
+MAX_PUBLIC_LOOKUPS = 2048
 # An address that drops packets gets this long before the host's next address is tried.
 NEXT_ADDRESS_AFTER = 2.0
 CHECK_EVERY = 0.01
@@ -30,7 +31,8 @@ Addresses = list[tuple[Any, ...]]
 class Resolver:
     """`getaddrinfo` cannot be interrupted, so it runs on a helper thread, one for each host at most."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
+        self._most = most
         self._running: dict[tuple[str, int], Future[Addresses]] = {}
         self._lock = threading.Lock()
 
@@ -38,7 +40,7 @@ class Resolver:
         with self._lock:
             lookup = self._running.get((host, port))
             if lookup is None:
-                if len(self._running) >= MAX_LOOKUPS:
+                if len(self._running) >= self._most:
                     raise socket.gaierror(socket.EAI_AGAIN, "too many name lookups are waiting")
                 lookup = Future()
                 start_thread("dns", lambda: self._look_up(host, port, lookup))
@@ -57,7 +59,12 @@ class Resolver:
             lookup.set_exception(error if isinstance(error, OSError) else socket.gaierror(str(error)))
 
 
-resolver = per_process(Resolver)
+_resolvers = per_process(lambda: (Resolver(MAX_LOOKUPS), Resolver(MAX_PUBLIC_LOOKUPS)))
+
+
+def resolver(networks: Networks | None) -> Resolver:
+    """Users choose the names of `public_only` calls. They must not crowd out the site's own."""
+    return _resolvers()[networks is not None]
 
 
 def _addresses(host: str, port: int) -> Addresses:
@@ -73,7 +80,7 @@ def dial(
         ipaddress.ip_address(host)
     except ValueError:
         progress.phase = Phase.DNS
-        waiting.wait(lookup := resolver().start(host, port))
+        waiting.wait(lookup := resolver(networks).start(host, port))
         found = lookup.result()
     else:
         found = _addresses(host, port)
