@@ -66,7 +66,7 @@ class Webhook(models.Model):
 def parsed(body: bytes, content_type: str) -> Any:
     """JSON, or a form as a dict. A form's only field `payload` is JSON, as GitHub and Slack send it."""
     # Tools such as curl label JSON as a form unless they are told otherwise.
-    if not content_type.lower().startswith("application/x-www-form-urlencoded") or body[:1] in b"{[":
+    if not content_type.lower().startswith("application/x-www-form-urlencoded") or body[:1] in (b"{", b"["):
         return json.loads(body)
     form = dict(parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=10_000))
     return json.loads(form["payload"]) if form.keys() == {"payload"} else form

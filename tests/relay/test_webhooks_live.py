@@ -1,10 +1,12 @@
 """Webhooks on PostgreSQL, through a real server and real workers."""
 
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import requests
+from django.db import connection, transaction
 from standardwebhooks import Webhook as Verifier
 
 from outbound.testing import Reply
@@ -41,6 +43,72 @@ def publish(owner, count=1):
     return [webhooks.publish("invoice.paid", number, owner=owner).id for number in range(count)]
 
 
+def in_thread(function):
+    def run():
+        try:
+            function()
+        finally:
+            connection.close()
+
+    return ThreadPoolExecutor(1).submit(run)
+
+
+def forward_in_opposite_orders():
+    from relay.models import Webhook
+    from relay.webhooks.receiving import storing
+
+    together = threading.Barrier(2)
+
+    def store(keys):
+        connection.ensure_connection()
+        together.wait(30)
+        storing.store([Webhook(source="plain", order_key=key, stored_body=b"") for key in keys])
+
+    for each in [in_thread(lambda: store("abcdefgh")), in_thread(lambda: store("hgfedcba"))]:
+        each.result()
+
+
+def enable_while_publishing(url):
+    from relay import webhooks
+
+    webhooks.disable(id := subscribe("late", url)[0])
+    with transaction.atomic():
+        publish("late")
+        enabling = in_thread(lambda: webhooks.enable(id, send_missed=True))
+        eventually(lambda: enabling.done() or sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    enabling.result()
+
+
+def test_concurrent_transactions_neither_deadlock_nor_miss_a_message(site, postgres_url, upstream):
+    site.configure(f"""
+        upstreams.ci = {{ url = "{upstream.url}", relay.delivery.signing_secrets = ["{SECRET}"] }}
+        webhooks.sources.plain = {{ verify = "none", forward.upstream = "ci" }}
+        webhooks.endpoints.allow_networks = ["127.0.0.0/8"]
+    """)
+    shell = Shell(site)
+    shell(enable_while_publishing, upstream.url)
+    assert shell.states() == {"pending": 1}
+    shell(forward_in_opposite_orders)
+    assert shell.states() == {"pending": 17}
+
+
+def test_a_wake_up_reaches_both_deliveries_and_messages(site, upstream):
+    site.configure(f"""
+        jobs = {{ poll_every = 600, sweep_every = 600, lease = 6000 }}
+        upstreams.ci = {{ url = "{upstream.url}", relay = {{}} }}
+        webhooks.endpoints.allow_networks = ["127.0.0.0/8"]
+    """)
+    upstream.script("*", Reply(200))
+    start_worker(site)
+    shell = Shell(site)
+    shell(subscribe, "ana", upstream.url)
+    for round in (1, 2):  # The first may be found by the poll with which a sender starts.
+        shell.deliver("ci", "POST")
+        shell.wait_for(delivered=2 * round - 1)
+        shell(publish, "ana")
+        shell.wait_for(delivered=2 * round)
+
+
 def test_copies_that_arrive_at_once_are_handled_once_whatever_their_text(site, postgres_url, upstream):
     from tests.relay.test_webhooks_receiving import by_stripe
 
@@ -69,7 +137,9 @@ def test_copies_that_arrive_at_once_are_handled_once_whatever_their_text(site, p
         return requests.post(f"{web.url}/webhooks/stripe", body, headers=headers, timeout=30).status_code
 
     statuses = list(ThreadPoolExecutor(24).map(send, [body for body in bodies for _ in range(4)]))
-    assert {body[:30] for at, body in enumerate(bodies) if statuses[4 * at : 4 * at + 4] != [200] * 4} == set()
+    assert {
+        body[:30] for at, body in enumerate(bodies) if statuses[4 * at : 4 * at + 4] != [200] * 4
+    } == set()
     shell.wait_for(delivered=len(bodies))
     unfinished = "SELECT id FROM seawall_jobs_job WHERE state <> 'succeeded'"
     worker.wait_until(lambda: not shell(sql, unfinished))

@@ -161,6 +161,23 @@ def test_twilios_form_is_verified_against_the_public_url(partner, client):
     assert (response.content, partner.handled[0].json) == (b"<Response/>", form)
 
 
+def test_twilio_may_sign_with_sha256(partner, client):
+    partner.declare("twilio")
+    headers = {
+        "X-Twilio-Signature": RequestValidator(SECRET).compute_signature(URL, {}, "HMAC_SHA256"),
+        "X-Twilio-Webhooks-Signature-Settings": "key=k,algorithm=HMAC_SHA256",
+    }
+    response = client.generic("POST", URL, CONTENT_TYPE="application/x-www-form-urlencoded", headers=headers)
+    assert (response.status_code, Webhook.objects.get().json) == (200, {})
+
+
+@pytest.mark.parametrize("prefix", ["", "sha256=", "v1,", "HMAC ", "a=b, c="])
+def test_a_tables_prefix_may_be_any_text(partner, client, prefix):
+    partner.declare("table", verify={"header": "Authorization", "prefix": prefix})
+    headers = {"Authorization": f"{prefix}00, {prefix}{mac(SECRET, '{}').hex()}"}
+    assert client.post(URL, "{}", "application/json", headers=headers).status_code == 200
+
+
 def test_handshakes_and_unwanted_types_are_answered_and_not_stored(partner):
     partner.declare("slack", types=["message"])
     assert partner.send({"type": "url_verification", "challenge": "abc"}).content == b"abc"
@@ -202,6 +219,23 @@ def test_webhooks_about_one_object_wait_for_each_other_and_an_unhandled_one_is_n
     assert sorted(Webhook.objects.values_list("provider_id", flat=True)) == ["2", "evt_1"]
     storing.replay(Webhook.objects.get(provider_id="2"))
     assert Job.objects.filter(line="order webhook:partner:in_é").count() == 3
+
+
+@pytest.mark.parametrize(("job_now", "order"), [("test.handle", "12"), ("test.other", "21")])
+def test_a_replay_does_not_wait_behind_its_own_failed_job(partner, job_now, order, monkeypatch):
+    other = job(name="test.other")(lambda id: partner.handled.append(webhooks.received(id)))
+    monkeypatch.setitem(registry, "test.other", registry.pop(other.name))
+    partner.declare("stripe", order_key="{data.object.id}")
+    partner.fails = True
+    for id in "12":
+        partner.send(EVENT | {"id": id})
+    drain()
+    partner.fails, partner.handled = False, []
+    partner.declare("stripe", order_key="{data.object.id}", job=job_now)
+    storing.replay(Webhook.objects.get(provider_id="1"))
+    drain()
+    assert [webhook.provider_id for webhook in partner.handled] == [*order]
+    assert Webhook.objects.filter(retention.HAS_SUCCEEDED).count() == 2
 
 
 def test_a_forwarded_webhook_arrives_whole_with_our_signature(partner, upstream):

@@ -1,5 +1,7 @@
+import asyncio
 import json
 import socket
+import threading
 from datetime import timedelta
 
 import pytest
@@ -11,11 +13,18 @@ from standardwebhooks import WebhookVerificationError
 from jobs import job
 from jobs.definition.registry import registry
 from jobs.testing import Clock, drain
+from outbound.pipeline.progress import Progress
 from outbound.testing import Reply
+from outbound.wire import connecting
 from relay import KeyReused, Refusal, webhooks
 from relay.deliveries import overview
+from relay.deliveries.http_attempt import AttemptResult
+from relay.deliveries.states import Outcome
 from relay.models import Delivery, Endpoint, Message
-from relay.webhooks import retention
+from relay.webhooks import retention, sealing
+from relay.webhooks.sending import attempts, endpoints
+from relay.webhooks.sending.dispatcher import Dispatcher
+from seawall.cancellation.io_modes import ASYNC
 
 pytestmark = pytest.mark.django_db
 
@@ -201,3 +210,42 @@ def test_deleting_an_endpoint_cancels_its_messages_and_only_ended_ones_are_prune
     assert states() == ["cancelled", "pending"]
     retention.prune(timezone.now() + timedelta(days=31))
     assert (states(), Message.objects.get().id) == (["pending"], kept.id)
+
+
+def test_an_answer_from_a_former_url_does_not_disable_the_new_one(upstream):
+    endpoint, dispatcher = subscribe(upstream, "/old", description=None), Dispatcher("one")
+    publish()
+    [claim] = dispatcher.step(["default"])
+    endpoints.change(endpoint.id, url=f"{upstream.url}/new")
+    dispatcher.finished(claim, AttemptResult(Outcome.REJECTED, status=410))
+    dispatcher.step([])
+    drain("1m")
+    assert (states(), len(upstream.calls("/new"))) == (["delivered"], 1)
+
+
+def test_names_that_hang_in_dns_fail_no_other_endpoint_and_no_upstream(upstream, monkeypatch):
+    hanging, answer, resolve, dispatcher = [], threading.Event(), socket.getaddrinfo, Dispatcher("one")
+
+    def stub(host, *rest, **more):
+        if host.startswith("hangs"):
+            hanging.append(host)
+            answer.wait(30)
+        return resolve("127.0.0.1", *rest, **more)
+
+    async def send(claims):
+        *slow, well = [asyncio.create_task(attempts.send(claim, ASYNC)) for claim in claims]
+        try:
+            while len(hanging) + sum(task.done() for task in slow) < len(slow):
+                await asyncio.sleep(0.01)
+            assert (await well).status == 200
+            connecting.dial("partner.test", upstream.port, 5, Progress(0), None).close()
+        finally:
+            answer.set()
+        assert {result.status for result in await asyncio.gather(*slow)} == {200}
+
+    monkeypatch.setattr(socket, "getaddrinfo", stub)
+    for name in [*(f"hangs{number}" for number in range(70)), "well"]:
+        webhooks.subscribe(owner="customer:7", url=f"http://{name}.test:{upstream.port}/")
+    publish()
+    claims = dispatcher.step(["default"]) + dispatcher.step(["default"])
+    asyncio.run(send(sorted(claims, key=lambda claim: sealing.unseal(claim.sealed).url)))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from string import Formatter
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, parse_qsl, urlsplit
@@ -143,13 +143,15 @@ def fitted(text: str) -> str:
 def _check(source: Source, scheme: Scheme, request: Request, now: float) -> list[bytes]:
     """Returns the parts that the signature covers."""
     header = request.header(scheme.header)
-    items = re.split(r"\s+" if "," in scheme.prefix else r"[\s,]+", header)[:MAX_SIGNATURES]
-    offered = [item.removeprefix(scheme.prefix) for item in items if item and item.startswith(scheme.prefix)]
-    if not offered:
+    if not (offered := _items(scheme.prefix).findall(header)[:MAX_SIGNATURES]):
         raise Refused(401, "no_signature", f"The request has no signature in {scheme.header}.")
     timestamp = request.header(scheme.timestamp_header)
     if source.verify == "stripe":
-        timestamp = next((item[2:] for item in items if item.startswith("t=")), "")
+        timestamp = next(iter(_items("t=").findall(header)), "")
+    elif source.verify == "twilio" and _items("algorithm=").findall(
+        request.header("x-twilio-webhooks-signature-settings").lower()
+    ) == ["hmac_sha256"]:
+        scheme = scheme.model_copy(update={"algorithm": "sha256"})
     values = {"timestamp": timestamp, "id": request.header(scheme.id_header), "url": request.url}
     for parts in _of_twilio(request) if source.verify == "twilio" else [_parts(scheme, values, request.body)]:
         if any(_is_signed(scheme, key, parts, offered) for key in _keys(source)):
@@ -159,6 +161,12 @@ def _check(source: Source, scheme: Scheme, request: Request, now: float) -> list
     if scheme.timestamp_header and not _is_recent(timestamp, now, source.tolerance):
         raise Refused(400, "old_timestamp", f"The timestamp is not within {source.tolerance:g} s of now.")
     return parts
+
+
+@cache
+def _items(prefix: str) -> re.Pattern[str]:
+    """Finds what follows `prefix` in a header whose items have spaces or commas between them."""
+    return re.compile(rf"(?<![^\s,]){re.escape(prefix)}([^\s,]+)")
 
 
 def _keys(source: Source) -> list[bytes]:

@@ -6,6 +6,8 @@ from typing import Any
 from django.db import transaction
 
 from jobs import control
+from jobs.models import Job
+from jobs.models import State as JobState
 from jobs.sql import batches
 from relay.config import config
 from relay.deliveries import intake
@@ -20,6 +22,7 @@ from seawall.processes.state import per_process
 
 FORWARDER = Identity(None, "(webhooks.forward)", frozenset(), operator=False)  # No user can have this name.
 
+_HANDLERS = ("job_id", "delivery_id")
 _PROVIDERS_HEADERS = ("x-github-", "x-shopify-", "shopify-", "x-slack-", "x-twilio-", "i-twilio-")
 
 
@@ -28,7 +31,10 @@ def store(webhooks: Sequence[Webhook]) -> list[bool]:
     with transaction.atomic():
         # A concurrent copy waits here for this transaction. The order prevents deadlocks.
         stored = batches.insert(sorted(webhooks, key=lambda it: (it.provider_id, it.digest, it.source)))
-        hand_on([webhook for webhook in webhooks if webhook.id in stored])
+        new = [webhook for webhook in webhooks if webhook.id in stored]
+        _enqueue(new)
+        _forward(new)
+        batches.update(new, _HANDLERS)
     return [webhook.id in stored for webhook in webhooks]
 
 
@@ -43,21 +49,41 @@ def replay(webhook: Webhook) -> None:
         # The lock keeps it from being pruned meanwhile.
         if not Webhook.objects.filter(id=webhook.id).update(handled_at=None):
             raise Refusal("The webhook has been pruned.")
-        webhook.handled_at = webhook.job_id = webhook.delivery_id = None
-        hand_on([webhook])
+        webhook.refresh_from_db(fields=["job_id", "handled_at"])
+        if not _retry_failed_job(webhook):
+            webhook.job_id = None
+            _enqueue([webhook])
+        webhook.delivery_id = None
+        _forward([webhook])
+        batches.update([webhook], _HANDLERS)
 
 
-def hand_on(webhooks: Sequence[Webhook]) -> None:
+def _retry_failed_job(webhook: Webhook) -> bool:
+    """A failed job holds its order key, so a new one would wait behind it. It is retried or cancelled."""
+    failed = Job.objects.filter(id=webhook.job_id, state=JobState.FAILED).only("name").first()
+    if failed is None:
+        return False
+    if failed.name == config().webhooks.sources[webhook.source].job and control.retry(failed.id):
+        return True
+    control.cancel(failed.id, by="a replay of its webhook")
+    return False
+
+
+def _enqueue(webhooks: Sequence[Webhook]) -> None:
     sources = config().webhooks.sources
     for name in sorted({name for webhook in webhooks if (name := sources[webhook.source].job)}):
         own = [webhook for webhook in webhooks if sources[webhook.source].job == name]
         calls: list[Any] = [(str(webhook.id), _order_key(webhook) or None) for webhook in own]
         for webhook, job in zip(own, control.enqueue_each(name, calls), strict=True):
             webhook.job_id = job.id
-    for webhook in webhooks:
-        if sources[webhook.source].forward:
-            webhook.delivery_id = intake.accept(_forwarded(webhook))[0].id
-    batches.update(webhooks, ["job_id", "delivery_id"])
+
+
+def _forward(webhooks: Sequence[Webhook]) -> None:
+    sources = config().webhooks.sources
+    forwarded = [webhook for webhook in webhooks if sources[webhook.source].forward]
+    # Each locks its order key, so this order prevents deadlocks. Those with one key keep their own order.
+    for webhook in sorted(forwarded, key=_order_key):
+        webhook.delivery_id = intake.accept(_forwarded(webhook))[0].id
 
 
 def _order_key(webhook: Webhook) -> str:

@@ -38,7 +38,7 @@ DISABLED = "The endpoint is disabled"
 
 def create(owner: str, url: str, types: Iterable[str], description: str = "") -> Endpoint:
     endpoint = Endpoint(owner=text("owner", owner), stored_types=_types(types))
-    endpoint.description = description and text("description", description)
+    endpoint.description = text("description", description) if description else ""
     _set_url(endpoint, sealing.Contents(url, _new_secret()))
     most = config().webhooks.endpoints.max_per_owner
     if Endpoint.objects.filter(owner=endpoint.owner).order_by("id")[most - 1 : most].exists():
@@ -63,7 +63,7 @@ def change(
     if types is not None:
         endpoint.stored_types = _types(types)
     if description is not None:
-        endpoint.description = description and text("description", description)
+        endpoint.description = text("description", description) if description else ""
     endpoint.save()
     return endpoint
 

@@ -1,4 +1,4 @@
-"""Stores a message, and a delivery of it for each endpoint that wants it. It locks no endpoint."""
+"""Stores a message, and a delivery of it for each endpoint that wants it."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.db import transaction
 from django.db.models.functions import Now
 
-from jobs.sql import batches
+from jobs.sql import batches, rows
 from relay import events
 from relay.config import config
 from relay.config.webhooks import matches
@@ -80,6 +80,7 @@ def _store(message: Message, wanted: Sequence[tuple[UUID, bool]]) -> bool:
     if not batches.insert([message]):
         return False
     message.is_new = True
+    disabled = set() if all(enabled for _, enabled in wanted) else _keep_disabled(message.owner)
     for is_enabled in (True, False):
         like = Delivery(
             upstream=TO_ENDPOINTS,
@@ -96,9 +97,15 @@ def _store(message: Message, wanted: Sequence[tuple[UUID, bool]]) -> bool:
             state=State.PENDING if is_enabled else State.FAILED,
             detail="" if is_enabled else endpoints.DISABLED,
         )
-        ids = [[new_id(), id] for id, enabled in wanted if enabled == is_enabled]
+        ids = [[new_id(), id] for id, _ in wanted if (id not in disabled) == is_enabled]
         batches.insert_copies(like, ["id", "endpoint_id"], ids)
     transaction.on_commit(lambda: events.published(id=str(message.id), count=len(wanted)))
     if wanted:
         transaction.on_commit(wakeups.send)
     return True
+
+
+def _keep_disabled(owner: str) -> set[UUID]:
+    """Enabling one of these now waits for the commit, and so finds the message among those it missed."""
+    sql = f"SELECT id FROM {Endpoint._meta.db_table} WHERE owner = %s AND disabled_at IS NOT NULL ORDER BY id"
+    return {rows.as_uuid(id) for (id,) in rows.fetch(f"{sql} {rows.locking('FOR SHARE')}", [owner])}

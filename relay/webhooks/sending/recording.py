@@ -41,7 +41,9 @@ def record(finished: Sequence[Finished], now: datetime, ahead: timedelta) -> set
             State.RUNNING,
             claim.delivery.attempt_count,
         ):
-            if endpoint and (why := _note(endpoint, delivery, result, now)):
+            # An answer from a former URL, or to a former secret, says nothing about the endpoint as it is.
+            is_same = endpoint is not None and endpoint.sealed == claim.sealed
+            if endpoint and is_same and (why := _note(endpoint, delivery, result, now)):
                 to_disable[endpoint.id] = why
             _conclude(delivery, result, now)
             changed.append(delivery)
