@@ -26,6 +26,7 @@ HAS_SUCCEEDED = (
 
 
 def prune(now: datetime) -> None:
+    endpoints.seal_again()  # First, because an operator is about to drop the former key.
     before = now - timedelta(seconds=config().webhooks.keep)
     # This is noted at once, because the job and the delivery are pruned sooner than the webhook is.
     for batch in _batches(unhandled := Webhook.objects.filter(handled_at=None)):
@@ -37,7 +38,6 @@ def prune(now: datetime) -> None:
         _delete(Delivery.objects.filter(state=state, upstream=TO_ENDPOINTS, finished_at__lt=before))
     is_used = Exists(Delivery.objects.filter(message_id=OuterRef("id")))
     _delete(made(Message.objects.filter(~is_used), "until", before))
-    endpoints.seal_again()
 
 
 def _delete(old: QuerySet[Any]) -> None:

@@ -151,30 +151,32 @@ def test_endpoints_keep_to_their_shares_and_a_killed_worker_loses_no_message(sit
     site.add_app("billing", {"tasks.py": TASKS.format(url=upstream.url)})
     site.configure("""
         jobs = { lease = 1, sweep_every = 0.2 }
-        webhooks.endpoints = { allow_networks = ["127.0.0.0/8"], timeout = 3, job = "billing.on_disabled" }
+        webhooks.endpoints = { allow_networks = ["127.0.0.0/8"], timeout = 90, job = "billing.on_disabled" }
     """)
     upstream.script("*", Reply(200))
     upstream.script("/hangs", gate := Gate())
     upstream.script("/gone", Reply(410))
-    upstream.script("/endless", Reply(200, b"x" * 1000, drip_body=0.5))
-    workers, shell = [start_worker(site), start_worker(site)], Shell(site)
-    paths = ("/hangs", "/well", "/gone", "/endless")
+    first, shell = start_worker(site), Shell(site)
+    paths = ("/hangs", "/well", "/gone")
     made = {path: shell(subscribe, path, f"{upstream.url}{path}?token=hush") for path in paths}
-    shell(publish, "/gone")
-    shell(publish, "/endless")
-    shell.wait_for(delivered=1, failed=1)
-    assert eventually(lambda: upstream.calls("/disabled"))[0].body.decode() == made["/gone"][0]
+    held = shell(publish, "/hangs", 10)
+    eventually(lambda: len(upstream.calls("/hangs")) >= 4, 60)
+    second = start_worker(site)
+    shell(publish, "/well", 10)
+    shell.wait_for(delivered=10, running=4, pending=6)
 
-    held = shell(publish, "/hangs", 20)
-    shell(publish, "/well", 20)
-    shell.wait_for(delivered=21, failed=1, running=4, pending=16)
-    assert len(eventually(lambda: upstream.calls("/hangs")[3:])) == 1
-    for worker in workers:
-        worker.kill()
+    first.kill()  # The second has no call of its own in flight, and still finds the share used up.
+    held += shell(publish, "/hangs", 10)
+    shell(publish, "/well", 10)
+    shell(publish, "/gone")
+    shell.wait_for(delivered=20, failed=1, running=4, pending=16)
+    assert len(upstream.calls("/hangs")) == 4
+    assert eventually(lambda: upstream.calls("/disabled"), 60)[0].body.decode() == made["/gone"][0]
+
     gate.set()
-    workers.append(start_worker(site))
-    shell.wait_for(delivered=41, failed=1)
+    shell(sql, "UPDATE seawall_relay_delivery SET lease_until = now() WHERE lease_until > now()")
+    shell.wait_for(delivered=40, failed=1)
     calls = upstream.calls("/hangs")
     assert (len(calls), {call.headers["webhook-id"] for call in calls}) == (24, set(held))
     assert all(Verifier(made["/hangs"][1]).verify(call.body, dict(call.headers)) for call in calls)
-    assert not any("hush" in worker.log or "Traceback" in worker.log for worker in workers)
+    assert not any("hush" in worker.log or "Traceback" in worker.log for worker in (first, second))

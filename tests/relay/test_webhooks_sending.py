@@ -249,3 +249,14 @@ def test_names_that_hang_in_dns_fail_no_other_endpoint_and_no_upstream(upstream,
     publish()
     claims = dispatcher.step(["default"]) + dispatcher.step(["default"])
     asyncio.run(send(sorted(claims, key=lambda claim: sealing.unseal(claim.sealed).url)))
+
+
+@pytest.mark.parametrize(("slow", "status"), [("drip_body", 200), ("drip_headers", None)])
+def test_an_answer_that_never_ends_is_cut_off_and_its_status_decides(upstream, allow, slow, status):
+    allow(timeout=1)
+    subscribe(upstream)
+    upstream.script("/hook", Reply(200, b"x" * 1000, **{slow: 0.5}))
+    publish()
+    [claim] = Dispatcher("one").step(["default"])
+    result = asyncio.run(attempts.send(claim, ASYNC))
+    assert (result.status, "timed out" in result.error) == (status, True)

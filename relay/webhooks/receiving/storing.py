@@ -60,8 +60,8 @@ def replay(webhook: Webhook) -> None:
 
 def _retry_failed_job(webhook: Webhook) -> bool:
     """A failed job holds its order key, so a new one would wait behind it. It is retried or cancelled."""
-    failed = Job.objects.filter(id=webhook.job_id, state=JobState.FAILED).only("name").first()
-    if failed is None:
+    jobs = Job.objects.filter(state=JobState.FAILED).only("name")
+    if webhook.job_id is None or (failed := jobs.filter(id=webhook.job_id).first()) is None:
         return False
     if failed.name == config().webhooks.sources[webhook.source].job and control.retry(failed.id):
         return True
