@@ -19,10 +19,10 @@ from seawall.ids import made
 
 BATCH = 500
 
+_JOB_SUCCEEDED = Exists(Job.objects.filter(id=OuterRef("job_id"), state=JobState.SUCCEEDED))
+_DELIVERED = Exists(Delivery.objects.filter(id=OuterRef("delivery_id"), state=State.DELIVERED))
 # Whether a received webhook's job and delivery, of those that it has, have succeeded.
-HAS_SUCCEEDED = (
-    Q(job_id=None) | Exists(Job.objects.filter(id=OuterRef("job_id"), state=JobState.SUCCEEDED))
-) & (Q(delivery_id=None) | Exists(Delivery.objects.filter(id=OuterRef("delivery_id"), state=State.DELIVERED)))
+HAS_SUCCEEDED = (Q(job_id=None) | _JOB_SUCCEEDED) & (Q(delivery_id=None) | _DELIVERED)
 
 
 def prune(now: datetime) -> None:
@@ -33,6 +33,9 @@ def prune(now: datetime) -> None:
         with transaction.atomic():
             list(unhandled.filter(id__in=batch).select_for_update().values_list("id"))  # Against a replay.
             unhandled.filter(HAS_SUCCEEDED, id__in=batch).update(handled_at=now)
+            # The one of the two that has succeeded may be gone by the time that the other has.
+            unhandled.filter(_JOB_SUCCEEDED, id__in=batch).update(job_id=None)
+            unhandled.filter(_DELIVERED, id__in=batch).update(delivery_id=None)
     _delete(made(Webhook.objects.filter(handled_at__lt=before), "until", before))
     for state in (State.DELIVERED, State.FAILED, State.CANCELLED):
         _delete(Delivery.objects.filter(state=state, upstream=TO_ENDPOINTS, finished_at__lt=before))

@@ -249,6 +249,27 @@ def test_a_forwarded_webhook_arrives_whole_with_our_signature(partner, upstream)
     assert not {"cookie", "x-hub-signature-256"} & {name.lower() for name in call.headers}
 
 
+def test_a_webhook_counts_as_handled_although_its_job_was_pruned_before_its_delivery_ended(partner, upstream):
+    ci = {"url": upstream.url, "relay": {"delivery": {"signing_secrets": [SECRET]}}}
+    partner.declare("github", {"ci": ci}, forward={"upstream": "ci", "path": "/hooks/github"})
+    partner.send()
+    Job.objects.update(state="succeeded")
+    retention.prune(timezone.now())
+    Job.objects.all().delete()
+    assert not Webhook.objects.filter(retention.HAS_SUCCEEDED).exists()
+    drain()
+    retention.prune(timezone.now())
+    assert Webhook.objects.get().handled_at
+
+
+def test_an_order_key_with_braces_is_not_taken_for_a_template(partner):
+    partner.declare("stripe", order_key="{key}")
+    [argument] = registry["test.handle"].arguments.parameters
+    for id in "12":
+        partner.send({"id": id, "key": f"{{{argument}}}"})
+    assert Job.objects.values("line").distinct().count() == 1
+
+
 def test_a_webhook_whose_job_is_missing_is_not_acknowledged(partner):
     partner.declare("stripe", job="test.missing")
     assert (partner.send().status_code, Webhook.objects.count()) == (503, 0)

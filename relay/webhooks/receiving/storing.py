@@ -87,7 +87,8 @@ def _forward(webhooks: Sequence[Webhook]) -> None:
 
 
 def _order_key(webhook: Webhook) -> str:
-    return webhook.order_key and signatures.fitted(f"webhook:{webhook.source}:{webhook.order_key}")
+    key = webhook.order_key.replace("{", "(")  # A job would take it for a template.
+    return key and signatures.fitted(f"webhook:{webhook.source}:{key}")
 
 
 def _forwarded(webhook: Webhook) -> intake.Submission:
