@@ -58,8 +58,10 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "The circuit of {{ $labels.upstream }} is open"}
 
+      # Calls to customers' webhook endpoints are left out.
       - alert: SeawallUpstreamSlow
-        expr: histogram_quantile(0.95, rate(seawall_outbound_attempted_seconds_bucket[5m])) > 2.5
+        expr: >
+          histogram_quantile(0.95, rate(seawall_outbound_attempted_seconds_bucket{upstream!="(webhooks)"}[5m])) > 2.5
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "The p95 of {{ $labels.upstream }} is {{ $value | humanizeDuration }}"}
@@ -108,3 +110,24 @@ groups:
         expr: max_over_time(seawall_deliveries_backlog_full[5m]) == 1
         labels: {severity: critical}
         annotations: {summary: "Writes to {{ $labels.upstream }} are refused, because its backlog is full"}
+
+      # Refusals must outnumber the good requests, so that a scanner among them does not fire this.
+      - alert: SeawallWebhookSourceFailing
+        expr: >
+          sum by (source) (increase(seawall_webhooks_refused_total[30m])) >= 3
+          unless sum by (source) (increase(seawall_webhooks_received_total[30m]))
+          >= sum by (source) (increase(seawall_webhooks_refused_total[30m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Most webhooks from {{ $labels.source }} are refused. Its secret may be wrong"}
+
+      - alert: SeawallWebhookMessagesLate
+        expr: seawall_webhooks_oldest_due_seconds > 300
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "Messages to webhook endpoints are due, and wait for a worker"}
+
+      - alert: SeawallWebhookEndpointsUnreadable
+        expr: seawall_webhooks_unreadable_endpoints > 0
+        labels: {severity: critical}
+        annotations: {summary: "Endpoints cannot be decrypted. Put the former key in SECRET_KEY_FALLBACKS"}

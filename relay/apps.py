@@ -35,6 +35,7 @@ class RelayApp(AppConfig):
         from relay.deliveries.sidecar import SenderSidecar
         from relay.front import claim, respond
         from relay.reads.pasted_urls import cached_under
+        from relay.webhooks import overview as webhook_overview
         from relay.webhooks.checks import webhooks_can_be_handled
         from relay.webhooks.receiving import views as webhook_views
 
@@ -47,5 +48,6 @@ class RelayApp(AppConfig):
         deferred.register(claim)
         deferred.register(webhook_views.claim)
         panels.register("deliveries", panel, place=40)
+        panels.register("webhooks", webhook_overview.panel, place=45)
         panels.upstream_sections.append(upstream_section)
         cache_operations.url_resolvers.append(cached_under)

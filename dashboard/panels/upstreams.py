@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,6 +27,7 @@ from seawall.telemetry.counter_store import MINUTES
 from seawall.telemetry.series import Counts
 
 ATTEMPTED = "outbound.attempted"
+TO_ENDPOINTS = "(webhooks)"  # As in `relay`, which a site may leave out.
 MIN_FAILURES, WARN_AT = 5, 0.1
 # Seconds after its last failure for which an upstream that has since succeeded can still count as failing.
 FLAKY_FOR = 15
@@ -121,14 +123,20 @@ def _times(upstream: Mapping[str, Any]) -> str:
     )
 
 
-def _answered(counts: Counts, **labels: str) -> int:
+def _outcomes(counts: Counts, **labels: str) -> Counter[str]:
+    """Customers' webhook endpoints are not the site's upstreams, so calls to them are left out."""
     outcomes = counts.by(ATTEMPTED, "outcome", **labels)
+    return outcomes if labels else outcomes - counts.by(ATTEMPTED, "outcome", upstream=TO_ENDPOINTS)
+
+
+def _answered(counts: Counts, **labels: str) -> int:
+    outcomes = _outcomes(counts, **labels)
     return sum(n for outcome, n in outcomes.items() if outcome.isdigit() and not is_error(int(outcome)))
 
 
 def _failed(counts: Counts, **labels: str) -> int:
     """A cancelled attempt is neither a failure nor a success."""
-    outcomes = counts.by(ATTEMPTED, "outcome", **labels)
+    outcomes = _outcomes(counts, **labels)
     return outcomes.total() - outcomes["cancelled"] - _answered(counts, **labels)
 
 

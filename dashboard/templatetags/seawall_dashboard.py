@@ -26,7 +26,15 @@ MAX_ROWS = 10
 LATEST_ACTIONS = 5
 
 _SPANS = {MINUTES: "10 minutes", HOUR: "Hour", DAY: "Day"}
-_MENU = ["upstream", "delivery", "cache", "job", "queue", "schedule", "healthcheck"]
+# The menu's headings, and the models under each. Any other page goes under the last.
+_MENU = {
+    "Traffic": ["upstream", "delivery", "backlog", "cache"],
+    "Webhooks": ["webhook", "endpoint"],
+    "Work": ["job", "queue", "schedule"],
+    "Access": ["token", "user", "group"],
+    "Site": ["healthcheck", "auditrecord"],
+}
+_SHORT_NAMES = {"webhook": "Received", "endpoint": "Endpoints"}  # Their heading says the rest.
 
 
 @register.filter
@@ -61,20 +69,27 @@ def seawall_overview(request: HttpRequest, app_list: list[dict[str, Any]]) -> di
 
 
 @register.simple_tag(takes_context=True)
-def seawall_menu(context: template.Context) -> list[dict[str, Any]]:
-    """Seawall's pages that this user may see."""
-    apps = filter(_is_ours, context.get("available_apps") or ())
-    pages = [page for app in apps for page in app["models"] if page["admin_url"]]
-    places = {name: place for place, name in enumerate(_MENU)}
-    pages.sort(key=lambda page: places.get(page["object_name"].lower(), len(places)))
-    if pages:
-        others = (page for app in context["available_apps"] for page in app["models"] if page["admin_url"])
-        pages += [page for page in others if page["model"] in (get_user_model(), Group)]
+def seawall_menu(context: template.Context) -> dict[str, list[dict[str, Any]]]:
+    """Seawall's pages that this user may see, by heading. A heading with no page is left out."""
+    apps = context.get("available_apps") or ()
+    listed = [(app, page) for app in apps for page in app["models"] if page["admin_url"]]
+    pages = {page["object_name"].lower(): page for app, page in listed if _is_ours(app)}
+    if not pages:
+        return {}
+    accounts = {get_user_model(): "user", Group: "group"}
+    pages |= {accounts[page["model"]]: page for _, page in listed if page.get("model") in accounts}
     path = context["request"].path if "request" in context else ""
-    if pages and path and is_operator(context["request"].user):
+    if path and is_operator(context["request"].user):
         with suppress(NoReverseMatch):
-            pages.append({"name": "API", "admin_url": reverse("seawall_openapi:docs")})
-    return [page | {"current": path.startswith(page["admin_url"])} for page in pages]
+            pages["api"] = {"name": "API", "admin_url": reverse("seawall_openapi:docs")}
+    links = {
+        key: page
+        | {"name": _SHORT_NAMES.get(key, page["name"]), "current": path.startswith(page["admin_url"])}
+        for key, page in pages.items()
+    }
+    menu = {heading: [links.pop(key) for key in keys if key in links] for heading, keys in _MENU.items()}
+    menu["Site"] += links.values()
+    return {heading: own for heading, own in menu.items() if own}
 
 
 def _is_ours(app: dict[str, Any]) -> bool:

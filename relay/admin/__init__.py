@@ -1,3 +1,3 @@
-from relay.admin import backlogs, deliveries
+from relay.admin import backlogs, deliveries, endpoints, webhooks
 
-__all__ = ["backlogs", "deliveries"]
+__all__ = ["backlogs", "deliveries", "endpoints", "webhooks"]

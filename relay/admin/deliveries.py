@@ -13,12 +13,12 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 
-from relay.admin import filters
+from relay.admin import bodies, filters
 from relay.deliveries import lines, operations, ordering, timeline
 from relay.deliveries.selection import DeliverySelection
 from relay.deliveries.states import OPEN, State
 from relay.models import Delivery
-from seawall.formatting import excerpt, timestamp
+from seawall.formatting import timestamp
 from seawall.interfaces.admin.history import HistoryAdmin, badge
 from seawall.interfaces.history.actions import Action
 from seawall.interfaces.history.selection import Selection
@@ -84,14 +84,10 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
         if not self.has_view_permission(request):
             raise PermissionDenied
         field = {"request": "body", "response": "response_body"}.get(side)
-        kept = Delivery.objects.filter(id=id, bodies_expired=False)
+        kept = self.select.selectable().filter(id=id, bodies_expired=False)
         if field is None or (body := kept.values_list(field, flat=True).first()) is None:
             raise Http404("That body is not kept.")
-        headers = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox"}
-        if "download" not in request.GET:
-            return HttpResponse(excerpt(body, len(body)), "text/plain; charset=utf-8", headers=headers)
-        headers["Content-Disposition"] = f'attachment; filename="{id}-{side}.bin"'
-        return HttpResponse(bytes(body), "application/octet-stream", headers=headers)
+        return bodies.response(request, body, f"{id}-{side}")
 
     def link(self, row: Delivery) -> Link:
         return timeline.link(row)
@@ -102,10 +98,10 @@ class DeliveryAdmin(HistoryAdmin[Delivery]):
             setattr(row, _HOLDS, found.get(row.id, []))
 
     def timeline_context(self, request: HttpRequest, row: Delivery) -> dict[str, Any]:
-        bodies = {"request": row.body, "response": row.response_body}
+        sides = {"request": row.body, "response": row.response_body}
         return {
             "entries": timeline.of(row),
-            "bodies": {side: len(it) for side, it in bodies.items() if it},
+            "bodies": {side: len(it) for side, it in sides.items() if it},
             "may_go_now": row.run_at is not None and row.due_at <= timezone.now(),
             "request_id": row.request_id,
         }

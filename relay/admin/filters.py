@@ -1,5 +1,7 @@
 from collections.abc import Iterable
 
+from relay.admin.selections import ENDPOINT_STATES, WEBHOOK_STATES
+from relay.config import config
 from relay.deliveries.states import State
 from relay.routes import route_names
 from seawall.interfaces.admin import listing
@@ -24,3 +26,20 @@ class SinceFilter(listing.SinceFilter):
 
 
 FILTERS = (StateFilter, UpstreamFilter, SinceFilter)
+
+
+class SourceFilter(listing.Offer):
+    title = parameter_name = "source"
+
+    def words(self) -> Iterable[str]:
+        return sorted(config().webhooks.sources)
+
+
+class WebhookStateFilter(StateFilter):
+    def words(self) -> Iterable[str]:
+        return WEBHOOK_STATES
+
+
+class EndpointStateFilter(StateFilter):
+    def words(self) -> Iterable[str]:
+        return ENDPOINT_STATES

@@ -28,9 +28,9 @@ _ENDED_AT_ONCE = 10
 
 
 def find(only: str | None = None) -> list[str]:
-    """Return the upstreams whose due deliveries have had no attempt for longer than `_patience()`."""
+    """Return the upstreams whose due deliveries have had no attempt for longer than `patience()`."""
     now = clock.now()
-    since = now - timedelta(seconds=_patience())
+    since = now - timedelta(seconds=patience())
     if not (names := [name for name in _overdue(since, now) if only in (None, name)]):
         return []
     running = Delivery.objects.filter(state=State.RUNNING, lease_until__gt=now).order_by()
@@ -38,7 +38,7 @@ def find(only: str | None = None) -> list[str]:
     busy = set(running.values_list("upstream", flat=True).distinct())
     if not (idle := [route for name in names if name not in busy and (route := find_route(name))]):
         return []
-    limiters, attempted = Limiter.objects.in_bulk([route.name for route in idle]), _last_attempts()
+    limiters, attempted = Limiter.objects.in_bulk([route.name for route in idle]), last_attempts()
     quiet = [
         route.name
         for route in idle
@@ -53,11 +53,11 @@ def describe(names: Sequence[str]) -> str:
     more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
     return (
         f"Deliveries to {', '.join(names[:MAX_NAMED])}{more} are not moving: "
-        f"they are due, and none was attempted for over {span(_patience())}"
+        f"they are due, and none was attempted for over {span(patience())}"
     )
 
 
-def _patience() -> float:
+def patience() -> float:
     """Return how long a healthy sender may take to start a due delivery.
 
     An idle sender polls at least every `sweep_every`, however short the lease is.
@@ -84,7 +84,7 @@ def _overdue(since: datetime, now: datetime) -> set[str]:
     return {name for name, queue in found if queue in served and name not in paused}
 
 
-def _last_attempts() -> dict[str, datetime]:
+def last_attempts() -> dict[str, datetime]:
     """When an attempt last began or ended, for the upstreams of the latest attempts."""
     latest = Attempt.objects.order_by("-id").values_list("delivery__upstream", "started_at", "duration")
     found: dict[str, datetime] = {}

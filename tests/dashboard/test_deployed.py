@@ -184,6 +184,7 @@ def test_any_process_reports_the_counts_of_all_and_the_alerts_name_real_metrics(
     assert value(samples, "seawall_processes", role="worker") == 1
     named = set(re.findall(r"seawall_\w+", (CHECKOUT / "docs/alerts.yml").read_text()))
     absent = {"seawall_inbound_refused_total", "seawall_overload_permits"}  # Nothing was refused or limited.
+    absent |= {"seawall_webhooks_refused_total", "seawall_webhooks_received_total"}  # It has no source.
     assert named - {it.name for it in samples} == absent
 
 

@@ -11,6 +11,7 @@ from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import BadRequest, PermissionDenied
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.defaultfilters import pluralize
 from django.urls import reverse
@@ -31,13 +32,69 @@ def badge(state: str, note: str = "") -> str:
     return format_html('<span class="seawall-badge {0}">{0}{1}</span>', state, note and f" {note}")
 
 
-class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
+class NewestFirstAdmin(ReadOnlyAdmin, Generic[Row]):
+    """A list of a table that may be too large to count or sort."""
+
     list_per_page = 50
     search_fields = ["id"]  # Only so that the box is shown.
     sortable_by = []  # Any other order would sort the whole history.
     show_facets = admin.ShowFacets.NEVER
 
     select: type[Selection[Row]]
+    gone = "It may have been pruned."
+
+    def annotate(self, rows: Sequence[Row]) -> None:
+        """Look up, for a whole page of the list at once, what its columns need."""
+
+    def stamps(self, rows: Iterable[Row]) -> str:
+        return ""
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Row]:
+        return self.select.selectable()
+
+    def row_for(self, request: HttpRequest, object_id: str) -> Row | None:
+        """The row that a page is about. If it is gone, the next page says so."""
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        row: Row | None = self.get_object(request, object_id)
+        if row is None:
+            self.message_user(
+                request, f"There is no such {self.opts.verbose_name}. {self.gone}", messages.WARNING
+            )
+        return row
+
+    def get_changelist(self, request: HttpRequest, **_: Any) -> type[ChangeList]:
+        return NewestFirstList
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        return lookup == CURSOR or lookup in self.select.filter_set.base_filters
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        title = str(self.opts.verbose_name_plural).capitalize()
+        context = {"title": title, "may_operate": self.has_operate_permission(request)}
+        return super().changelist_view(request, context | (extra_context or {}))
+
+    def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse | None:
+        try:
+            self.selected(request)
+        except (BadFilter, ValueError):
+            self.message_user(request, "The selection is not valid, so nothing changed.", messages.ERROR)
+            return None
+        return super().response_action(request, *args, **kwargs)
+
+    def redirect(self, page: str, *args: Any) -> HttpResponse:
+        name = f"admin:{self.opts.app_label}_{self.opts.model_name}_{page}"
+        return HttpResponseRedirect(reverse(name, args=args, current_app=self.admin_site.name))
+
+    def selected(self, request: HttpRequest) -> Selection[Row]:
+        if ONLY in request.POST:
+            return self.select.of([UUID(each) for each in request.POST[ONLY].split(" ", MAX_AT_ONCE - 1)])
+        if request.POST.get("select_across") == "1":
+            return selection_in(request, self.select)
+        return self.select.of([UUID(each) for each in request.POST.getlist(ACTION_CHECKBOX_NAME)])
+
+
+class HistoryAdmin(NewestFirstAdmin[Row]):
     open_states: Collection[str]  # A row's page updates itself while it is in one of these.
     verbs: Mapping[str, Action[Row]]
     consequences: Mapping[str, str]  # The warning of each verb that needs confirmation.
@@ -60,40 +117,14 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         """A confirmation's buttons, by the value that each posts as `confirmed`."""
         return {"yes": f"Yes, {action.verb.replace('-', ' ')}"}
 
-    def annotate(self, rows: Sequence[Row]) -> None:
-        """Look up, for a whole page of the list at once, what its columns need."""
-
     def stamps(self, rows: Iterable[Row]) -> str:
         """The value of a form's `shown` field, with which its action applies only to what the page shows."""
         return " ".join(f"{row.pk}={self.select.stamp(row)}" for row in rows)
 
-    def get_changelist(self, request: HttpRequest, **_: Any) -> type[ChangeList]:
-        return NewestFirstList
-
-    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        return lookup == CURSOR or lookup in self.select.filter_set.base_filters
-
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        title = str(self.opts.verbose_name_plural).capitalize()
-        context = {"title": title, "may_operate": self.has_operate_permission(request)}
-        return super().changelist_view(request, context | (extra_context or {}))
-
-    def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse | None:
-        try:
-            self.selected(request)
-        except (BadFilter, ValueError):
-            self.message_user(request, "The selection is not valid, so nothing changed.", messages.ERROR)
-            return None
-        return super().response_action(request, *args, **kwargs)
-
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
-        if (row := self.get_object(request, object_id)) is None:
-            said = f"There is no such {self.opts.verbose_name}. It may have been pruned."
-            self.message_user(request, said, messages.WARNING)
+        if (row := self.row_for(request, object_id)) is None:
             return self.redirect("changelist")
         allowed = self.verbs if self.has_operate_permission(request) else {}
         if request.method == "POST":
@@ -105,17 +136,6 @@ class HistoryAdmin(ReadOnlyAdmin, Generic[Row]):
         context = {"is_open": row.state in self.open_states} | self.timeline_context(request, row)
         context["shown"] = self.stamps([row])
         return self.render(request, "timeline", self.link(row).text, row=row, verbs=verbs, **context)
-
-    def redirect(self, page: str, *args: Any) -> HttpResponse:
-        name = f"admin:{self.opts.app_label}_{self.opts.model_name}_{page}"
-        return HttpResponseRedirect(reverse(name, args=args, current_app=self.admin_site.name))
-
-    def selected(self, request: HttpRequest) -> Selection[Row]:
-        if ONLY in request.POST:
-            return self.select.of([UUID(each) for each in request.POST[ONLY].split(" ", MAX_AT_ONCE - 1)])
-        if request.POST.get("select_across") == "1":
-            return selection_in(request, self.select)
-        return self.select.of([UUID(each) for each in request.POST.getlist(ACTION_CHECKBOX_NAME)])
 
     def act(
         self, request: HttpRequest, action: Action[Row], selection: Selection[Row]

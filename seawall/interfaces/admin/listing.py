@@ -22,7 +22,7 @@ def selection_in(request: HttpRequest, select: type[Selection[Row]]) -> Selectio
 
 
 class NewestFirstList(ChangeList):
-    model_admin: Any  # A `HistoryAdmin`.
+    model_admin: Any  # A `NewestFirstAdmin`.
     problem = ""  # The error to show if the URL's parameters are invalid.
     before: UUID | None = None
 
