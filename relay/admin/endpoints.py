@@ -71,7 +71,7 @@ class EndpointForm(forms.Form):
     def refuse(self, error: Exception) -> None:
         """A refusal that is about one field starts with its name."""
         field = next((name for name in self.fields if str(error).startswith(f"`{name}`")), None)
-        self.add_error(field, str(error).replace("`", ""))
+        self.add_error(field, str(error).replace(f"`{field}`", "This", 1))
 
 
 @admin.register(Endpoint)
@@ -241,7 +241,7 @@ def _circuit(endpoint: Endpoint) -> str:
         return f"Closed.{since}"
     if not endpoint.is_enabled:
         return f"Open.{since}"
-    when = f"at {timestamp(endpoint.probe_at)}" if endpoint.probe_at > timezone.now() else "once one is due"
+    when = f"at {timestamp(endpoint.probe_at)}" if endpoint.probe_at > timezone.now() else "next"
     return f"Open.{since} One message is tried {when}."
 
 
@@ -272,7 +272,7 @@ def _resend(request: HttpRequest, endpoint: Endpoint) -> str:
     chosen = Delivery.objects.filter(endpoint_id=endpoint.id, pk__in=[_id(request.POST.get("message"))])
     if not endpoints.send_again(chosen):
         raise Refusal("That message is being sent, or has been pruned.")
-    return "The message is queued to be sent again."
+    return "The message is queued."
 
 
 def _rotate_secret(request: HttpRequest, endpoint: Endpoint) -> str:

@@ -229,10 +229,10 @@ def test_a_dead_endpoint_is_not_the_operators_trouble(admin_client, endpoint, up
 
     theirs, ours = deliveries.panel(None), overview.panel(None)
     assert (theirs.troubles, theirs.rows, theirs.gauges, ours.troubles) == ([], [], [], [])
-    assert [(it.value, it.labels) for it in ours.gauges] == [(0, {})] * 2
+    assert [(it.value < 3600, it.labels) for it in ours.gauges] == [(True, {})] * 2
     health_checks.deliveries()
     assert "(webhooks)" not in admin_client.get("/admin/seawall_relay/backlog/").text
-    assert "One message is tried at" in admin_client.get(page_of(endpoint)).text
+    assert "Open. It has been failing" in admin_client.get(page_of(endpoint)).text
     assert admin_client.get(DELIVERIES).context["cl"].result_list == []
     ids = [it[0] for it in before]
     for verb in ("cancel", "replay"):

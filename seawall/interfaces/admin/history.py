@@ -124,7 +124,8 @@ class HistoryAdmin(NewestFirstAdmin[Row]):
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        if (row := self.row_for(request, object_id)) is None:
+        row: Any = self.row_for(request, object_id)
+        if row is None:
             return self.redirect("changelist")
         allowed = self.verbs if self.has_operate_permission(request) else {}
         if request.method == "POST":
