@@ -7,7 +7,7 @@ from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.db import transaction
-from django.db.models import F, Value
+from django.db.models import F
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.defaultfilters import truncatechars
 from django.urls import URLPattern, path
@@ -20,7 +20,7 @@ from relay.admin.selections import EndpointSelection
 from relay.deliveries.states import State
 from relay.errors import Refusal
 from relay.models import Attempt, Delivery, Endpoint
-from relay.webhooks import sealing
+from relay.webhooks import listing, sealing
 from relay.webhooks.sending import endpoints, publishing
 from seawall import operators
 from seawall.formatting import number, plural, timestamp
@@ -159,7 +159,8 @@ class EndpointAdmin(NewestFirstAdmin[Endpoint]):
     def _page(self, request: HttpRequest, row: Endpoint, **shown: str) -> HttpResponse:
         state = request.GET.get("state", "")
         state = state if state in State.values else ""
-        latest = _latest(row, [State(state)] if state else list(State), _id(request.GET.get(CURSOR)))
+        states, before = [state] if state else State.values, _id(request.GET.get(CURSOR))
+        latest = list(listing.messages_near(row.id, states, MESSAGES_SHOWN + 1, before))
         listed = latest[:MESSAGES_SHOWN]
         attempts = Attempt.objects.filter(
             delivery__in=listed, number__gt=F("delivery__attempt_count") - ATTEMPTS_SHOWN
@@ -243,17 +244,6 @@ def _circuit(endpoint: Endpoint) -> str:
         return f"Open.{since}"
     when = f"at {timestamp(endpoint.probe_at)}" if endpoint.probe_at > timezone.now() else "next"
     return f"Open.{since} One message is tried {when}."
-
-
-def _latest(endpoint: Endpoint, states: list[State], before: UUID | None) -> list[Delivery]:
-    """One more than a page. The index has them in order only within a state, parked or not."""
-    found: list[Delivery] = []
-    for state in states:
-        for parked in (False, True):
-            rows = endpoints.messages_of(endpoint.id, state).filter(awaits_recovery=Value(parked))
-            rows = rows.filter(id__lt=before) if before else rows
-            found += rows.defer(*Delivery.BULKY).order_by("-id")[: MESSAGES_SHOWN + 1]
-    return sorted(found, key=lambda it: it.id, reverse=True)[: MESSAGES_SHOWN + 1]
 
 
 def _require_enabled(endpoint: Endpoint) -> None:

@@ -1,9 +1,10 @@
 from collections.abc import Iterable
 
-from relay.admin.selections import ENDPOINT_STATES, WEBHOOK_STATES
+from relay.admin.selections import ENDPOINT_STATES
 from relay.config import config
 from relay.deliveries.states import State
 from relay.routes import route_names
+from relay.webhooks.listing import HANDLING_STATES
 from seawall.interfaces.admin import listing
 
 
@@ -37,7 +38,7 @@ class SourceFilter(listing.Offer):
 
 class WebhookStateFilter(StateFilter):
     def words(self) -> Iterable[str]:
-        return WEBHOOK_STATES
+        return HANDLING_STATES
 
 
 class EndpointStateFilter(StateFilter):

@@ -1,25 +1,19 @@
 """The filters of the lists of received webhooks and of endpoints."""
 
 from contextlib import suppress
-from datetime import datetime
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
 from django_filters import FilterSet
 
 from relay.models import Endpoint, Webhook
-from relay.webhooks.retention import HAS_SUCCEEDED
-from seawall.ids import made
-from seawall.interfaces.history.filters import AnyCaseFilter, PastFilter, TextFilter
+from relay.webhooks import listing
+from seawall.interfaces.history.filters import AnyCaseFilter, TextFilter
 from seawall.interfaces.history.selection import Selection
 
 Webhooks = QuerySet[Webhook]
 Endpoints = QuerySet[Endpoint]
 
-WEBHOOK_STATES = {
-    "handled": Q(handled_at__isnull=False) | HAS_SUCCEEDED,
-    "unhandled": Q(handled_at=None) & ~HAS_SUCCEEDED,
-}
 ENDPOINT_STATES = {
     "enabled": Q(disabled_at=None),
     "failing": Q(disabled_at=None, failing_since__isnull=False),
@@ -27,25 +21,9 @@ ENDPOINT_STATES = {
 }
 
 
-class WebhookFilter(FilterSet):
-    state = AnyCaseFilter(WEBHOOK_STATES, method="in_state")
-    source = TextFilter()
-    type = TextFilter()
-    provider_id = TextFilter(method="with_id")
+class WebhookFilter(listing.WebhookFilter):
     order_key = TextFilter()
-    since = PastFilter(method="received")
-    until = PastFilter(method="received")
     search = TextFilter(method="found_by")
-
-    def in_state(self, webhooks: Webhooks, _: str, state: str) -> Webhooks:
-        return webhooks.filter(WEBHOOK_STATES[state])
-
-    def with_id(self, webhooks: Webhooks, _: str, id: str) -> Webhooks:
-        # The exclusion is the condition of the id's index, which is not used without it.
-        return webhooks.exclude(provider_id="").filter(provider_id=id)
-
-    def received(self, webhooks: Webhooks, bound: str, moment: datetime) -> Webhooks:
-        return made(webhooks, bound, moment)
 
     def found_by(self, webhooks: Webhooks, _: str, text: str) -> Webhooks:
         """Try the text as an id first, because only the last query reads the whole table."""
@@ -57,8 +35,8 @@ class WebhookFilter(FilterSet):
         return webhooks.filter(Q(type__icontains=text) | Q(provider_id__icontains=text) | Q(order_key=text))
 
 
-class WebhookSelection(Selection[Webhook]):
-    model, filter_set, bulky = Webhook, WebhookFilter, ("stored_body", "stored_headers")
+class WebhookSelection(listing.WebhookSelection):
+    filter_set = WebhookFilter
 
 
 class EndpointFilter(FilterSet):

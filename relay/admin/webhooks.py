@@ -1,11 +1,10 @@
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
 from django.db.models import BinaryField, QuerySet
 from django.db.models.functions import Length, Substr
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
@@ -21,8 +20,7 @@ from relay.admin.selections import WebhookSelection
 from relay.deliveries.states import State
 from relay.errors import Refusal
 from relay.models import Delivery, Webhook
-from relay.webhooks.receiving import storing
-from seawall import operators
+from relay.webhooks import actions, listing
 from seawall.formatting import excerpt, plural, timestamp
 from seawall.interfaces.admin.history import NewestFirstAdmin, badge
 from seawall.interfaces.history.actions import MAX_AT_ONCE
@@ -33,6 +31,7 @@ BODY_SHOWN = 16 * 1024  # Bytes.
 _MAX_NAMED = 20
 _HANDLERS = "handlers"  # `annotate` stores here the kind, state and URL of a row's job and delivery.
 _PRUNED = "pruned"
+_SUCCESSES = {JobState.SUCCEEDED, State.DELIVERED}
 
 
 @admin.register(Webhook)
@@ -49,7 +48,7 @@ class WebhookAdmin(NewestFirstAdmin[Webhook]):
         return [path("<uuid:id>/body/", view, name="seawall_relay_webhook_body"), *super().get_urls()]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Webhook]:
-        return Webhook.objects.defer("stored_body")
+        return listing.with_state(Webhook.objects.defer("stored_body"))
 
     def body_view(self, request: HttpRequest, id: UUID) -> HttpResponse:
         if not self.has_view_permission(request):
@@ -106,9 +105,7 @@ class WebhookAdmin(NewestFirstAdmin[Webhook]):
 
     @admin.display(description="state")
     def status(self, webhook: Webhook) -> str:
-        states = {state for _, state, _ in getattr(webhook, _HANDLERS)}
-        is_handled = webhook.handled_at or states <= {JobState.SUCCEEDED, State.DELIVERED}
-        return badge("handled" if is_handled else "unhandled")
+        return badge(cast(Any, webhook).state)
 
     @admin.display(description="received")
     def created(self, webhook: Webhook) -> str:
@@ -135,12 +132,7 @@ class WebhookAdmin(NewestFirstAdmin[Webhook]):
         refused: Counter[str] = Counter()
         for id in (row.id for row in rows):
             try:
-                with transaction.atomic():
-                    # One at a time, because a body may be large.
-                    if (webhook := Webhook.objects.filter(id=id).first()) is None:
-                        raise Refusal("The webhook has been pruned.")
-                    storing.replay(webhook)
-                    operators.record(request.user.get_username(), "webhooks.replay", str(id))
+                actions.replay(id, request.user.get_username())  # One at a time, as a body may be large.
             except (Refusal, JobError) as error:
                 refused[str(error)] += 1
         if (done := len(rows) - refused.total()) or not refused:
@@ -151,20 +143,19 @@ class WebhookAdmin(NewestFirstAdmin[Webhook]):
 
     def _ask(self, request: HttpRequest, rows: Sequence[Webhook], *, has_more: bool) -> HttpResponse:
         self.annotate(rows)
-        ended = {JobState.FAILED, JobState.CANCELLED, _PRUNED}
         twice = sum(
-            bool(row.handled_at) or any(state not in ended for _, state, _ in getattr(row, _HANDLERS))
+            bool(row.handled_at) or any(state in _SUCCESSES for _, state, _ in getattr(row, _HANDLERS))
             for row in rows
         )
         return self.confirm(
             request,
             f"Replay {'the oldest ' * has_more}{plural(len(rows), 'webhook')}?",
             "replay",
-            "Each gets a new job or delivery, as its source is configured now. The earlier one is kept.",
+            "Each is handled again, as its source is configured now, unless it is still being handled.",
             [f"{self.webhook(row)} from {row.source} {row.provider_id}" for row in rows[:_MAX_NAMED]],
             only=[row.id for row in rows],
             unnamed=max(0, len(rows) - _MAX_NAMED),
             warning=twice
-            and f"{twice} of these may be handled twice, because the earlier handling has not failed.",
+            and f"{twice} of these may be handled twice, because the earlier handling has succeeded.",
             danger=False,
         )

@@ -72,8 +72,8 @@ def test_received_webhooks_are_found_without_loading_their_bodies(admin_client):
     for query, found in [
         ({"source": "partner"}, [bad, good]),
         ({"source": "other"}, []),
-        ({"state": "handled"}, [good]),
-        ({"state": "unhandled"}, [bad]),
+        ({"state": "succeeded"}, [good]),
+        ({"state": "failed"}, [bad]),
         ({"type": "bad"}, [bad]),
         ({"provider_id": "evt_1"}, [good]),
         *(({"q": text}, [good]) for text in ("evt_1", "GOO", good.id)),
@@ -101,6 +101,10 @@ def test_a_replay_asks_first_and_says_why_it_is_refused(admin_client, settings):
     assert "1 webhook replayed" in confirm(admin_client, RECEIVED, question, "yes")
     assert (Job.objects.count(), AuditRecord.objects.get().action) == (2, "webhooks.replay")
 
+    question = admin_client.post(RECEIVED, {"action": "replay", "_selected_action": webhook.id})
+    assert "still being handled" in confirm(admin_client, RECEIVED, question, "yes")
+
+    drain()
     settings.SEAWALL, url = {}, f"{RECEIVED}{webhook.id}/change/"
     assert "no longer has the source" in confirm(
         admin_client, url, admin_client.post(url, {"action": "replay"}), "yes"

@@ -18,6 +18,7 @@ from jobs import Fail, job
 from jobs.definition.registry import registry
 from jobs.models import Job
 from jobs.testing import drain
+from outbound.testing import Reply
 from relay import webhooks
 from relay.models import Webhook
 from relay.webhooks import retention
@@ -252,6 +253,7 @@ def test_a_forwarded_webhook_arrives_whole_with_our_signature(partner, upstream)
 def test_a_webhook_counts_as_handled_although_its_job_was_pruned_before_its_delivery_ended(partner, upstream):
     ci = {"url": upstream.url, "relay": {"delivery": {"signing_secrets": [SECRET]}}}
     partner.declare("github", {"ci": ci}, forward={"upstream": "ci", "path": "/hooks/github"})
+    upstream.script("*", Reply(200))
     partner.send()
     Job.objects.update(state="succeeded")
     retention.prune(timezone.now())
