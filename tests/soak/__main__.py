@@ -16,6 +16,7 @@ from outbound.testing import Reply, Upstream
 from tests.soak import findings
 from tests.soak.cluster import TARGETS, Cluster
 from tests.soak.traffic import Traffic
+from tests.soak.webhooks import BROKEN, Customer
 from tests.support.servers import PostgresServer
 from tests.support.site import Site
 from tests.support.waiting import eventually
@@ -32,7 +33,11 @@ AHEAD = """
         ON big.fair_key = replace(small.fair_key, 'small', 'big') AND big.started_at < first.started_at
     WHERE starts_with(small.fair_key, 'tenant:small') GROUP BY small.id
 """
-UNSENT = "SELECT id FROM seawall_relay_delivery WHERE state IN ('pending', 'running')"
+UNSENT = f"""
+    SELECT delivery.id FROM seawall_relay_delivery AS delivery
+    LEFT JOIN seawall_relay_endpoint AS endpoint ON endpoint.id = delivery.endpoint_id
+    WHERE state IN ('pending', 'running') AND endpoint.description IS DISTINCT FROM '{BROKEN}'
+"""
 
 
 def soak(site, postgres, upstream, seconds, seed):
@@ -44,6 +49,7 @@ def soak(site, postgres, upstream, seconds, seed):
     for path in ("/orders", "/mails"):
         upstream.script(path, Reply(json={}, delay=0.2))  # So that faults find calls in flight.
     cluster = Cluster(site, postgres, upstream)
+    customer = Customer(site, upstream)
     tokens = {name: site.run("token", "create", name).stdout.strip() for name in ("caller0", "caller1")}
     traffic, chance, samples = Traffic(cluster.urls, tokens, seed), random.Random(seed), []
     faults, started = list(itertools.product(TARGETS, ["kill", "freeze"])), time.monotonic()
@@ -70,6 +76,10 @@ def soak(site, postgres, upstream, seconds, seed):
     yield from findings.keyed_jobs(versions, rows("SELECT job, key, version FROM soaked_run ORDER BY id"))
     yield from findings.fairness([count for (count,) in rows(AHEAD)])
     yield from findings.deliveries(traffic, upstream, dict(rows(STATES)), cluster.faults)
+    yield from findings.webhooks(
+        traffic, [id for (id,) in rows("SELECT provider_id FROM seawall_relay_webhook")]
+    )
+    yield from findings.messages(traffic, customer)
     yield from findings.pages(traffic)
     yield from findings.staleness(traffic, cluster.faults)
     yield from findings.growth(samples)

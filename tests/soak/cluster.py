@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.soak.webhooks import PARTNER_SECRET
 from tests.support.servers import free_port
 
 LIFETIME = 5
@@ -35,6 +36,13 @@ url = "{upstream}"
 total_timeout = 5
 attempt_timeout = 5
 relay = {{ callers = ["caller0"], delivery = {{ delay = 0.5 }} }}
+[webhooks.sources.partner]
+verify = "standard"
+secrets = ["{secret}"]
+job = "soaked.on_webhook"
+[webhooks.endpoints]
+allow_networks = ["127.0.0.1/32"]
+timeout = 5
 """
 TARGETS = ("web", "worker", "beat", "Redis", "PostgreSQL")
 
@@ -53,7 +61,7 @@ class Cluster:
     def __init__(self, site, postgres, upstream):
         self.faults = []
         self._servers = {"Redis": site.redis, "PostgreSQL": postgres}
-        site.configure(CONFIGURATION.format(upstream=upstream.url, lifetime=LIFETIME))
+        site.configure(CONFIGURATION.format(upstream=upstream.url, lifetime=LIFETIME, secret=PARTNER_SECRET))
         site.add_app(
             "soaked", {it.name: it.read_text() for it in Path(__file__).with_name("app").glob("*.py")}
         )

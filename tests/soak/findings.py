@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from benchmarks import deliveries as checks
 from benchmarks.measuring import Target, figure
 from tests.soak.cluster import LIFETIME
+from tests.soak.webhooks import BROKEN, HEALTHY
 
 NEWS_WITHIN = 0.1
 RECOVERY = 2  # For a process to find Redis again and replay what it missed.
@@ -17,7 +18,8 @@ SLACK = {"MB": 5, "threads": 4, "descriptors": 8}
 
 def effects(traffic, labels):
     happened = Counter(labels)
-    for what, accepted in {"jobs": traffic.jobs, "payments": traffic.payments}.items():
+    kinds = {"jobs": traffic.jobs, "payments": traffic.payments, "webhooks": traffic.webhooks}
+    for what, accepted in kinds.items():
         yield Target(f"{what} accepted", len(accepted), at_least=1)
         yield Target(f"{what} lost", sum(label not in happened for label in accepted), at_most=0)
     yield Target("effects repeated", sum(count > 1 for count in happened.values()), at_most=0)
@@ -63,6 +65,27 @@ def deliveries(traffic, upstream, states, faults):
     yield Target("out of order", checks.out_of_order(traffic.orders, dict.fromkeys(orders)), at_most=0)
     interruptions = sum(fault.target in ("worker", "PostgreSQL") for fault in faults)
     yield from checks.at_most_once(traffic.mails, mails, states, interruptions)
+
+
+def webhooks(traffic, stored_ids):
+    """`effects` checks that each was handled once."""
+    stored = Counter(stored_ids)
+    yield Target(
+        "accepted webhooks not stored once", sum(stored[it] != 1 for it in traffic.webhooks), at_most=0
+    )
+
+
+def messages(traffic, customer):
+    healthy, everywhere = [customer.labels(path) for path in HEALTHY], customer.labels(*HEALTHY, BROKEN)
+    yield Target("messages published", len(traffic.messages), at_least=1)
+    missing = sum(label not in arrived for arrived in healthy for label in traffic.messages)
+    yield Target("of those, missing at a healthy endpoint", missing, at_most=0)
+    yield figure("repeats at healthy endpoints", sum(it.total() - len(it) for it in healthy))
+    yield Target("repeats with another webhook-id", customer.with_changed_ids(), at_most=0)
+    yield Target("messages with a bad signature", customer.badly_signed(), at_most=0)
+    yield Target("calls to the broken endpoint", customer.labels(BROKEN).total(), at_least=1)
+    yield Target("messages rolled back", len(traffic.undone_messages), at_least=1)
+    yield Target("of those, sent", sum(it in everywhere for it in traffic.undone_messages), at_most=0)
 
 
 def pages(traffic):

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 import requests
 
+from tests.soak.webhooks import signed
+
 PAUSE = 0.04
 ORDER_KEYS = 3
 MAX_TRIES = 100
@@ -21,6 +23,7 @@ class Traffic:
         self._numbers = itertools.count()
         self.statuses = Counter()
         self.jobs, self.payments, self.mails = [], [], []  # Those that were accepted.
+        self.webhooks, self.messages, self.undone_messages = [], [], []
         self.orders = {}  # The order key of each accepted delivery, by its id, in the order of acceptance.
         self.pages, self.wrong_pages = 0, []
         self.prices_read, self.prices_written = [], []  # When the read began or the write ended, and what.
@@ -28,7 +31,7 @@ class Traffic:
     @contextmanager
     def flowing(self):
         kinds = [self._page, self._page, self._price, self._reprice, self._job, self._payment, self._relay]
-        kinds += [self._change, self._change, self._flood]
+        kinds += [self._change, self._change, self._flood, self._webhook, self._publish]
         threads = [threading.Thread(target=self._repeat, args=each) for each in enumerate(kinds)]
         for thread in threads:
             thread.start()
@@ -43,11 +46,13 @@ class Traffic:
         chance = random.Random(f"{self._seed}-{number}")
         with requests.Session() as session:
 
-            def call(method, path, caller="", headers=None):
+            def call(method, path, caller="", headers=None, body=None):
                 token = {"Authorization": f"Bearer {self._tokens[caller]}"} if caller else {}
                 url = chance.choice(self._urls) + path
                 try:
-                    response = session.request(method, url, headers=token | (headers or {}), timeout=4)
+                    response = session.request(
+                        method, url, data=body, headers=token | (headers or {}), timeout=4
+                    )
                 except requests.RequestException:
                     self.statuses["no answer"] += 1
                     return None
@@ -90,16 +95,34 @@ class Traffic:
         self._stopped.wait(10)
 
     def _payment(self, call, chance):
-        """Sent until it is accepted, and then once more."""
         label = f"payment{next(self._numbers)}"
-        request = ("POST", f"/soaked/pay/{label}", "", {"Idempotency-Key": label})
+        if self._insist(call, "POST", f"/soaked/pay/{label}", "", {"Idempotency-Key": label}):
+            self.payments.append(label)
+
+    def _webhook(self, call, chance):
+        label = f"webhook{next(self._numbers)}"
+        if self._insist(call, "POST", "/webhooks/partner", "", *signed(label)):
+            self.webhooks.append(label)
+        self._stopped.wait(0.1)
+
+    def _publish(self, call, chance):
+        label = f"message{next(self._numbers)}"
+        if chance.random() < 0.2:
+            self.undone_messages.append(label)
+            call("POST", f"/soaked/publish/{label}?undo")
+        elif self._insist(call, "POST", f"/soaked/publish/{label}"):
+            self.messages.append(label)
+        self._stopped.wait(0.1)
+
+    def _insist(self, call, *request):
+        """Send it until it is accepted, and then once more. Returns whether it was accepted."""
         for _ in range(MAX_TRIES):
             if call(*request):
-                self.payments.append(label)
                 call(*request)
-                return
+                return True
             if self._stopped.wait(0.2):
-                return
+                break
+        return False
 
     def _relay(self, call, chance):
         call("GET", f"/relay/partner/items/{chance.randrange(20)}", "caller0")

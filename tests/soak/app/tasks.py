@@ -1,6 +1,7 @@
 from soaked.models import Effect, Run
 
 from jobs import job
+from relay import webhooks
 from seawall import cancellation
 
 
@@ -8,6 +9,12 @@ from seawall import cancellation
 def post(label: str) -> None:
     Effect.objects.create(label=label)
     cancellation.sleep(0.03)  # So that faults find it between its write and its commit.
+
+
+@job(name="soaked.on_webhook", atomic=True, retry_delay=0.5)
+def on_webhook(id: str) -> None:
+    Effect.objects.create(label=webhooks.received(id).json["label"])
+    cancellation.sleep(0.03)
 
 
 @job(name="soaked.apply", atomic=True, order_key="account:{account}", retry_delay=0.5)

@@ -9,6 +9,7 @@ from soaked.tasks import apply, index, post, report
 
 from cache_app import data_cache, output_cache
 from inbound import concurrency_limit, idempotent
+from relay import webhooks
 
 FLOOD = 150
 
@@ -55,6 +56,14 @@ def flood(request, number):
 
 
 @csrf_exempt
+@transaction.atomic
+def publish(request, label):
+    webhooks.publish("order.shipped", label, owner="customer", key=label)
+    transaction.set_rollback("undo" in request.GET)
+    return HttpResponse()
+
+
+@csrf_exempt
 @concurrency_limit(permits=4, queue=8, cluster=True)
 @idempotent
 def pay(request, label):
@@ -70,5 +79,6 @@ urlpatterns = [
     path("enqueue/<label>", enqueue),
     path("change/<int:number>", change),
     path("flood/<int:number>", flood),
+    path("publish/<label>", publish),
     path("pay/<label>", pay),
 ]
