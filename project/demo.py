@@ -1,6 +1,7 @@
 """`--demo` runs the sample shop as a separate site, in a subfolder of the data folder."""
 
 import os
+import re
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from project.ports import free_port
 
 APP = "project.shop"
 _MARK = "SEAWALL_DEMO_DIR"
+_PORT = re.compile(r":\d+/")
 _SITE_VARIABLES = (
     "ALLOWED_HOSTS",
     "BROKER_URL",
@@ -36,11 +38,12 @@ def enter() -> None:
             "SEAWALL_DATA_DIR": str(data.path),
             "SEAWALL_CONFIG": str(file),
             "DJANGO_SETTINGS_MODULE": "project.settings",
+            "SHOP_CARDS_SECRET": f"whsec_{data.secret('cards-secret', size=24)}",
             "no_proxy": "*",
         }
     )
-    # `up` rewrites this file later, but the settings need its list of apps before then.
-    if not file.exists() or f'"{APP}"' not in file.read_text():
+    # `up` rewrites this file later, but the settings need it before then. An earlier release's is replaced.
+    if not file.exists() or _PORT.sub(":PORT/", file.read_text()) != _template():
         configure()
 
 
@@ -51,6 +54,9 @@ def is_entered() -> bool:
 def configure() -> int:
     """Write the shop's configuration. Returns the port where it expects its upstreams."""
     port = free_port()
-    template = files(APP).joinpath("seawall.toml").read_text()
-    Path(os.environ[_MARK], "seawall.toml").write_text(template.replace(":PORT/", f":{port}/"))
+    Path(os.environ[_MARK], "seawall.toml").write_text(_template().replace(":PORT/", f":{port}/"))
     return port
+
+
+def _template() -> str:
+    return files(APP).joinpath("seawall.toml").read_text()

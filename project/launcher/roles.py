@@ -83,10 +83,11 @@ def flower(port: int, login: str, worker: Child, copy: Path) -> Child:
     return Child("flower", command, env, probe=partial(_responds, port, "/healthcheck"), after=worker)
 
 
-def upstreams(port: int) -> Child:
-    """The services that the sample shop calls."""
-    command = [sys.executable, "-m", "project.shop.upstreams", str(port)]
-    return Child("remote", command, _environment(), ready_text="Listening")
+def upstreams(port: int, site_port: int, endpoint_secret: str) -> Child:
+    """The services that the sample shop calls, and its customer."""
+    command = [sys.executable, "-m", "project.shop.upstreams", str(port), str(site_port)]
+    env = _environment() | {"SHOP_ENDPOINT_SECRET": endpoint_secret}
+    return Child("remote", command, env, ready_text="Listening")
 
 
 def _environment() -> dict[str, str]:

@@ -8,6 +8,7 @@ from jobs import Fail, current_job, job, steps
 from outbound import session
 from project.shop.models import Payment, Stock
 from project.shop.receipts import send_receipt
+from relay import webhooks
 
 SKU = "DOCK-7"
 
@@ -26,6 +27,7 @@ def checkout(payment_id: int) -> None:
     steps.sleep("pack", "3s")
     steps.run("label", buy_label, payment_id, undo=void_label)
     steps.run("receipt", enqueue_receipt, payment_id, atomic=True)
+    steps.run("publish", publish_shipment, payment_id, atomic=True)
 
 
 def reserve(sku: str) -> str:
@@ -74,3 +76,10 @@ def void_label(label: str) -> None:
 def enqueue_receipt(payment_id: int) -> None:
     """The mail is a job of its own, so that a broken mail service cannot undo a sale."""
     send_receipt.enqueue(payment_id)
+
+
+def publish_shipment(payment_id: int) -> None:
+    """Sends a webhook to each endpoint that this client has, if any."""
+    payment = Payment.objects.select_related("invoice").get(pk=payment_id)
+    data = {"payment": payment.pk, "city": payment.city}
+    webhooks.publish("order.shipped", data, owner=f"client:{payment.invoice.client}")

@@ -6,7 +6,7 @@ from django.db.models import Count, Sum
 from django.utils import timezone
 
 from jobs import job
-from project.shop import checkout  # noqa: F401
+from project.shop import checkout, confirmations  # noqa: F401
 from project.shop.models import Payment, Report
 
 

@@ -4,9 +4,11 @@ import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 import requests
+from standardwebhooks import Webhook
 
 from tests.support.browser import chromium
 from tests.support.site import Site
@@ -159,6 +161,17 @@ def test_a_payment_cannot_be_confirmed_before_it_exists(shop):
     assert confirm(shop, 999).status_code == 404
 
 
+def test_a_confirmation_needs_the_secret_that_this_shop_generated(site):
+    def send(secret):
+        now, body = datetime.now(UTC), '{"type": "charge.pending"}'
+        headers = {"webhook-id": "1", "webhook-timestamp": str(int(now.timestamp()))}
+        headers["webhook-signature"] = Webhook(secret).sign("1", now, body)
+        return requests.post(f"{site.launcher.url}/webhooks/cards", body, headers=headers, timeout=30)
+
+    own = (site.folder / ".seawall/demo/cards-secret").read_text().strip()
+    assert [send(secret).status_code for secret in (own, "A" * 48)] == [200, 401]
+
+
 def test_one_key_gives_one_payment_one_receipt_and_one_line_in_the_report(site, shop):
     def books():
         return get(f"{shop}/api/books/").json()
@@ -166,12 +179,14 @@ def test_one_key_gives_one_payment_one_receipt_and_one_line_in_the_report(site, 
     before, first, again = in_stock(shop), pay(shop, "first"), pay(shop, "first")
     assert (first.status_code, again.json()) == (201, first.json())
     assert pay(shop, "first", cents=1).status_code == 422
-    assert [confirm(shop, first.json()["id"]).json()["is_first"] for _ in range(2)] == [True, False]
+    assert [confirm(shop, first.json()["id"]).status_code for _ in range(2)] == [204, 204]
     eventually(lambda: books()["payments"][0]["receipt_sent"], timeout=30)
     assert [it["receipt_sent"] for it in books()["payments"] if it["status"] != "refunded"] == [True]
     assert in_stock(shop) == before - 1
     site.launcher.wait_for_log("label bought: .*Lyon")
     site.launcher.wait_for_log("mail sent: .*Company 0001.*2500 cents")
+    site.launcher.wait_for_log("webhook verified: .*order.shipped.*Lyon")
+    assert site.launcher.log.count("webhook verified") == 1  # An undone checkout publishes nothing.
 
     site.run("--demo", "schedules", "run", "shop.report")
     eventually(lambda: (1, 2500) in [(it["payments"], it["cents"]) for it in books()["reports"]], timeout=30)

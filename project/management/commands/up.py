@@ -9,7 +9,7 @@ from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandParser
 from django.db import connections
 
-from project import config_copies, demo, environment
+from project import config_copies, demo, demo_customer, environment
 from project.data_folder import DataFolder
 from project.errors import LaunchError
 from project.launcher import console, preloading, reloading, roles, welcome
@@ -66,7 +66,8 @@ class Command(BaseCommand):
         else:
             stages.append([private_redis(data)])
         if demo.is_entered():
-            stages.append([roles.upstreams(demo.configure())])
+            remote_port = demo.configure()
+            stages.append([roles.upstreams(remote_port, port, demo_customer.subscribe(remote_port))])
         login = f"{welcome.ADMIN}:{data.secret(FLOWER_PASSWORD, size=10)}"
         copy, listener = config_copies.take(data, settings.SEAWALL_FILE), listen(port)
         plan = roles.plan(copy)
