@@ -1,7 +1,6 @@
 """`--demo` runs the sample shop as a separate site, in a subfolder of the data folder."""
 
 import os
-import re
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from project.ports import free_port
 
 APP = "project.shop"
 _MARK = "SEAWALL_DEMO_DIR"
-_PORT = re.compile(r":\d+/")
 _SITE_VARIABLES = (
     "ALLOWED_HOSTS",
     "BROKER_URL",
@@ -42,8 +40,8 @@ def enter() -> None:
             "no_proxy": "*",
         }
     )
-    # `up` rewrites this file later, but the settings need it before then. An earlier release's is replaced.
-    if not file.exists() or _PORT.sub(":PORT/", file.read_text()) != _template():
+    # `up` rewrites this file later, but the settings need its apps and its allowed networks before then.
+    if not file.exists() or not all(it in file.read_text() for it in (f'"{APP}"', "allow_networks")):
         configure()
 
 
@@ -54,9 +52,6 @@ def is_entered() -> bool:
 def configure() -> int:
     """Write the shop's configuration. Returns the port where it expects its upstreams."""
     port = free_port()
-    Path(os.environ[_MARK], "seawall.toml").write_text(_template().replace(":PORT/", f":{port}/"))
+    template = files(APP).joinpath("seawall.toml").read_text()
+    Path(os.environ[_MARK], "seawall.toml").write_text(template.replace(":PORT/", f":{port}/"))
     return port
-
-
-def _template() -> str:
-    return files(APP).joinpath("seawall.toml").read_text()

@@ -149,6 +149,10 @@ assert shipped == [(7, "card")]
         SERVICES + examples("services.md", "python")[0],
         "assert price_list.called and remind_abandoned_carts.called and Search.objects.bulk_create.called",
     ),
+    "webhooks-out.md": (
+        "from relay.models import Delivery",
+        'drain(); assert Delivery.objects.get(endpoint_id=endpoint.id).state == "delivered"',
+    ),
 }
 
 

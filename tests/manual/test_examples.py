@@ -29,6 +29,7 @@ def test_the_python_examples_run(site):
         site.configure(f"""
             upstreams.weather = {{ url = "{upstream.url}" }}
             upstreams.shop = {{ url = "{upstream.url}", relay = {{}} }}
+            webhooks.endpoints.allow_networks = ["127.0.0.1/32"]
         """)
         env = {"DJANGO_SETTINGS_MODULE": "project.settings"}
         assert site.start("reader", "-m", "tests.manual.reader", upstream.url, env=env).wait(100) == 0
