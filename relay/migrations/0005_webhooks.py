@@ -138,6 +138,14 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(
+                condition=models.Q(("upstream", "(webhooks)"), _negated=True),
+                fields=["id"],
+                name="seawall_delivery_list",
+            ),
+        ),
+        migrations.AddIndex(
             model_name="webhook",
             index=models.Index(fields=["source", "id"], name="seawall_webhook_list_source"),
         ),

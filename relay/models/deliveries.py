@@ -100,6 +100,10 @@ class Delivery(models.Model):
             models.Index(fields=["caller", "id"], name="seawall_delivery_list_caller"),
             models.Index(fields=["upstream", "id"], name="seawall_delivery_list_upstream"),
             models.Index(fields=["state", "id"], name="seawall_delivery_list_state"),
+            # Lists leave out messages to endpoints, which may be nearly all of the table.
+            models.Index(
+                fields=["id"], condition=~models.Q(upstream=TO_ENDPOINTS), name="seawall_delivery_list"
+            ),
             models.Index(fields=["state", "upstream", "finished_at"], name="seawall_delivery_state"),
             models.Index(
                 fields=["upstream", "due_at"],

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import socket
 import threading
 from datetime import timedelta
@@ -19,6 +20,7 @@ from outbound.wire import connecting
 from relay import KeyReused, Refusal, webhooks
 from relay.deliveries import overview
 from relay.deliveries.http_attempt import AttemptResult
+from relay.deliveries.selection import DeliverySelection
 from relay.deliveries.states import Outcome
 from relay.models import Delivery, Endpoint, Message
 from relay.webhooks import retention, sealing
@@ -260,3 +262,7 @@ def test_an_answer_that_never_ends_is_cut_off_and_its_status_decides(upstream, a
     [claim] = Dispatcher("one").step(["default"])
     result = asyncio.run(attempts.send(claim, ASYNC))
     assert (result.status, "timed out" in result.error) == (status, True)
+
+
+def test_a_list_of_deliveries_does_not_read_past_messages_to_endpoints():
+    assert re.search(r"seawall_delivery_list\b", DeliverySelection.selectable()[:20].explain())
