@@ -7,28 +7,21 @@ from datetime import timedelta
 from queue import Empty, SimpleQueue
 
 import uvloop
-from django.db import Error, connection
 from django.db.models import F
 
 from jobs.sidecars import Sidecar, Worker
 from relay import events
-from relay.config import config
 from relay.deliveries import wakeups
 from relay.deliveries.http_attempt import AttemptResult, Claim
 from relay.deliveries.sender import Sender, attempt
 from relay.deliveries.states import Outcome, State
+from relay.deliveries.stepping import LAST_WRITE, Stepper
 from relay.models import Delivery, Endpoint, Limiter, Turn
 from relay.routes import route_names
 from relay.webhooks.sending import loop as webhook_loop
 from seawall.cancellation.io_modes import ASYNC, SYNC, start_task
 from seawall.limits import rates
 from seawall.processes.state import start_thread
-from seawall.sql.reconnecting import disconnecting_after
-from seawall.telemetry import sentry
-
-RETRY_AFTER = 0.25  # Seconds to wait after a step has failed.
-MIN_STEP_TIMEOUT = 3.0
-LAST_WRITE = 0.5  # A sender stops waiting for its calls this many seconds before it is killed.
 
 
 class SenderSidecar(Sidecar):
@@ -71,12 +64,12 @@ class _Loop:
         self._calls = uvloop.new_event_loop()
         self._inbox: SimpleQueue[tuple[Claim, AttemptResult] | None] = SimpleQueue()  # None is a wake-up.
         self._recheck_at = math.inf
-        self._failing = self._is_woken = False
+        self._is_woken = False
+        self._messages = webhook_loop.DispatchLoop(worker, self._calls)
 
     def run(self) -> None:
-        worker, sender = self._worker, self._sender
+        worker, sender, messages, stepper = self._worker, self._sender, self._messages, Stepper()
         start_thread("deliveries", self._calls.run_forever)
-        messages = webhook_loop.DispatchLoop(worker, self._calls)
 
         def wake() -> None:
             self._inbox.put(None)
@@ -87,28 +80,17 @@ class _Loop:
             if time.monotonic() >= worker.kills_at - LAST_WRITE:
                 sender.give_up()
                 break
-            self._step()
-            messages.start_if(sender.has_started)
+            if claimed := stepper.take(self._step):
+                self._calls.call_soon_threadsafe(self._start, claimed)
             self._wait()
         messages.join()
 
-    def _step(self) -> None:
+    def _step(self) -> list[Claim]:
         queues, look = () if self._worker.stopping else self._worker.queues, self._is_woken
         self._is_woken = False
-        try:
-            with sentry.untraced(), disconnecting_after(max(config().jobs.lease / 2, MIN_STEP_TIMEOUT)):
-                claimed = self._sender.step(queues, look=look)
-        except Exception as error:
-            if not self._failing:  # Once for each outage.
-                events.sender_failed(None if isinstance(error, Error) else error, error=type(error).__name__)
-            self._failing = True
-            with suppress(Error):
-                connection.close()
-            time.sleep(RETRY_AFTER)
-            return
-        self._failing = False
-        if claimed:
-            self._calls.call_soon_threadsafe(self._start, claimed)
+        if self._sender.has_started:  # It has rescued all that was running under the name that the two share.
+            self._messages.start_if_needed()
+        return self._sender.step(queues, look=look)
 
     def _wait(self) -> None:
         """Wait until a call ends, a delivery is stored or a poll is due. Then drain the inbox."""

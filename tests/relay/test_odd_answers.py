@@ -34,7 +34,8 @@ def test_the_status_decides_a_delivery_and_a_read_gets_what_a_session_gets(db, c
                 case.body,
             )
         try:
-            body = asyncio.run(calls.read(find_route("shop"), "GET", "/", {}, b"", ASYNC, False)).content
+            with calls.Buffering(route := find_route("shop")) as buffering:
+                body = asyncio.run(calls.read(route, "GET", "/", {}, b"", ASYNC, False, buffering)).content
         except OSError:
             body = BROKEN
         assert body == case.body

@@ -7,7 +7,6 @@ from contextlib import suppress
 from datetime import timedelta
 from queue import Empty, SimpleQueue
 
-from django.db import Error, connection
 from django.db.models import F
 
 from jobs.sidecars import Worker
@@ -16,6 +15,7 @@ from relay.config import config
 from relay.deliveries import wakeups
 from relay.deliveries.http_attempt import LOST, AttemptResult
 from relay.deliveries.states import State
+from relay.deliveries.stepping import LAST_WRITE, Stepper
 from relay.models import TO_ENDPOINTS, Delivery, Endpoint
 from relay.webhooks.sending import attempts
 from relay.webhooks.sending.attempts import Claim
@@ -23,13 +23,9 @@ from relay.webhooks.sending.dispatcher import MAX_CALLS, Dispatcher
 from seawall.cancellation.io_modes import ASYNC, SYNC, IOMode, start_task
 from seawall.processes.descriptors import raise_descriptor_limit
 from seawall.processes.state import start_thread
-from seawall.sql.reconnecting import disconnecting_after
-from seawall.telemetry import sentry, traces
+from seawall.telemetry import traces
 
-RETRY_AFTER = 0.25  # Seconds to wait after a step has failed.
 GATHER_FOR = 0.005  # After a call has ended, so that one step records several.
-MIN_STEP_TIMEOUT = 3.0
-LAST_WRITE = 0.5  # It stops waiting for its calls this many seconds before it is killed.
 
 
 class DispatchLoop:
@@ -37,13 +33,16 @@ class DispatchLoop:
         self._worker, self._calls = worker, calls
         self._dispatcher = Dispatcher(worker.name)
         self._inbox: SimpleQueue[tuple[Claim, AttemptResult] | None] = SimpleQueue()  # None is a wake-up.
-        self._failing = False
+        self._stepper = Stepper()
         self._thread: threading.Thread | None = None
+        self._look_at = 0.0
 
-    def start_if(self, is_ready: bool) -> None:
-        """The sender first rescues all that is running under the name which the two share."""
-        if is_ready and self._thread is None:
-            self._thread = start_thread("webhooks", self._run)
+    def start_if_needed(self) -> None:
+        """A site that publishes nothing is spared this thread's connection and its polls."""
+        if self._thread is None and time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + config().jobs.poll_every
+            if Delivery.objects.filter(upstream=TO_ENDPOINTS).exists():
+                self._thread = start_thread("webhooks", self._run)
 
     def join(self) -> None:
         if self._thread:
@@ -62,19 +61,8 @@ class DispatchLoop:
             self._wait()
 
     def _step(self) -> None:
-        try:
-            with sentry.untraced(), disconnecting_after(max(config().jobs.lease / 2, MIN_STEP_TIMEOUT)):
-                claimed = self._dispatcher.step(() if self._worker.stopping else self._worker.queues)
-        except Exception as error:
-            if not self._failing:  # Once for each outage.
-                events.sender_failed(None if isinstance(error, Error) else error, error=type(error).__name__)
-            self._failing = True
-            with suppress(Error):
-                connection.close()
-            time.sleep(RETRY_AFTER)
-            return
-        self._failing = False
-        if claimed:
+        queues = () if self._worker.stopping else self._worker.queues
+        if claimed := self._stepper.take(lambda: self._dispatcher.step(queues)):
             self._calls.call_soon_threadsafe(lambda: [start_task(self._send(claim)) for claim in claimed])
 
     def _wait(self) -> None:
