@@ -19,7 +19,7 @@ from relay.deliveries import claims, http_attempt, limiters, ordering, results
 from relay.deliveries.claims import Claiming, Destination
 from relay.deliveries.http_attempt import LOST, WITHDRAWN, AttemptResult, Claim
 from relay.deliveries.states import State
-from relay.models import Delivery, Limiter
+from relay.models import TO_ENDPOINTS, Delivery, Limiter
 from relay.routes import find_route
 from seawall.cancellation.io_modes import IOMode
 from seawall.sql import clock
@@ -48,6 +48,7 @@ class Sender:
         self._ended: list[tuple[UUID, str]] = []  # Deliveries that have yet to release their order keys.
         self._expired_leases = ExpiredLeases()
         self.has_started = self._has_failed = False
+        self.saw_messages = False  # Some were due for webhook endpoints, which are not this class's to send.
 
     @property
     def next_step_at(self) -> float:
@@ -132,6 +133,7 @@ class Sender:
 
     def _note_due(self, found: Iterable[tuple[str, str]]) -> None:
         for name, queue in found:
+            self.saw_messages |= name == TO_ENDPOINTS
             if name not in self.destinations and (route := find_route(name)):
                 self.destinations[name] = Destination(route)
             if name in self.destinations:  # The configuration may no longer have it.

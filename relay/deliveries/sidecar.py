@@ -89,8 +89,11 @@ class _Loop:
         queues, look = () if self._worker.stopping else self._worker.queues, self._is_woken
         self._is_woken = False
         if self._sender.has_started:  # It has rescued all that was running under the name that the two share.
-            self._messages.start_if_needed()
-        return self._sender.step(queues, look=look)
+            self._messages.look_for_work()
+        claimed = self._sender.step(queues, look=look)
+        if self._sender.saw_messages:
+            self._messages.start()
+        return claimed
 
     def _wait(self) -> None:
         """Wait until a call ends, a delivery is stored or a poll is due. Then drain the inbox."""

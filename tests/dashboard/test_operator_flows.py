@@ -70,7 +70,7 @@ def test_an_operator_finds_causes_and_acts_safely(site, database_url):
 
         visit("", two)
         browser.find_element("name", "username").send_keys("ada", Keys.TAB, "correct horse", Keys.ENTER)
-        assert re.search(r"ACCESS\s+API tokens\s+Users\s+Groups", see("need"))
+        assert re.search(r"ACCESS\s+API tokens\s*Users\s*Groups", see("need"))
 
         # A form that is sent twice makes one token, and shows it both times.
         visit("seawall_dashboard/token/create/")

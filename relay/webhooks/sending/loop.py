@@ -37,12 +37,16 @@ class DispatchLoop:
         self._thread: threading.Thread | None = None
         self._look_at = 0.0
 
-    def start_if_needed(self) -> None:
-        """A site that publishes nothing is spared this thread's connection and its polls."""
+    def start(self) -> None:
+        """It waits for a first message, so that other sites are spared its connection and its polls."""
+        self._thread = self._thread or start_thread("webhooks", self._run)
+
+    def look_for_work(self) -> None:
+        """The sender sees only the messages that are due, and not those that are parked."""
         if self._thread is None and time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + config().jobs.poll_every
             if Delivery.objects.filter(upstream=TO_ENDPOINTS).exists():
-                self._thread = start_thread("webhooks", self._run)
+                self.start()
 
     def join(self) -> None:
         if self._thread:
