@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -36,14 +35,12 @@ def overloaded(site):
 
 
 def test_an_overloaded_view_and_upstream_keep_serving_and_are_named_until_the_surge_ends(site, start):
-    one_at_a_time = threading.Lock()
-
     def slowly(request):
-        with one_at_a_time:
-            time.sleep(0.1)
+        # A lock would let some newcomers go first, and calls at the usual speed rule a limit out.
+        in_order.submit(time.sleep, 0.1).result()
         return Reply(200)
 
-    with Upstream() as partner, ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as in_order, Upstream() as partner, ThreadPoolExecutor(1) as pool:
         partner.script("*", slowly)
         site.configure(f'upstreams.partner = {{ url = "{partner.url}", relay.callers = ["ana"] }}')
         token, monitor = (
@@ -51,6 +48,9 @@ def test_an_overloaded_view_and_upstream_keep_serving_and_are_named_until_the_su
             for names in (["ana"], ["prometheus", "--metrics"])
         )
         web = start()
+        # A limit needs some calls that went well, and on a busy machine two calm seconds may have none.
+        for path in (*(f"/relay/partner/calm{number}" for number in range(8)), *["/busy/report"] * 2):
+            assert requests.get(web.url + path, headers=token, timeout=30).ok
         streams = [
             Stream(f"{web.url}/busy/report", [(2, 1), (16, 12)]),
             Stream(f"{web.url}/relay/partner/{{}}", [(2, 4), (16, 25)]),
