@@ -89,9 +89,9 @@ def test_gunicorn_an_explicit_limit_and_a_cached_view_keep_serving_too(site, sta
     web = start("--threads", 120, server="gunicorn")
     assert requests.get(f"{web.url}/busy/cached/0", timeout=30).ok
     reports, explicit, misses, known = offer(
-        Stream(f"{web.url}/busy/report", [(2, 1), (13, 8)], 1.2),
-        Stream(f"{web.url}/busy/explicit", [(15, 8)], 1.2),
-        Stream(f"{web.url}/busy/cached/{{}}", [(2, 1), (13, 16)], 1.2),
+        Stream(f"{web.url}/busy/report", [(2, 1), (13, 12)]),
+        Stream(f"{web.url}/busy/explicit", [(15, 8)]),
+        Stream(f"{web.url}/busy/cached/{{}}", [(2, 1), (13, 16)]),
         Stream(f"{web.url}/busy/cached/0", [(9, 0.001), (6, 8)], 20),
     )
     for visits in (reports, explicit, misses):
